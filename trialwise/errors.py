@@ -1,0 +1,17 @@
+"""The error for input that the user can correct."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the place and the way out."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -> InputError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = [str(each) for each in known]
+    nearest = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return InputError(f"{where + ': ' if where else ''}unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}.")

@@ -1,0 +1,1 @@
+"""Comparison, checks, plots and the report."""

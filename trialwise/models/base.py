@@ -1,0 +1,250 @@
+"""What every model offers. Formulas, samplers, fits and comparisons know a model only through this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data import Sequences, Trials
+from trialwise.errors import InputError, unknown
+from trialwise.models.formulas import Formula, parse_formula
+from trialwise.models.parameters import Draws, Parameter, family_of, setting_for
+from trialwise.models.priors import as_prior, saved
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from trialwise.recursion.likelihood import Likelihood
+
+
+@dataclass(frozen=True)
+class Latents:
+    """Draws of the hidden quantities on some rows, each of shape (rows, draws)."""
+
+    rows: np.ndarray
+    smoothed: dict[str, np.ndarray]  # given the whole sequence
+    filtered: dict[str, np.ndarray]  # given the sequence so far; a name left out is the same as smoothed
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """A model's own maximum of the likelihood on one table."""
+
+    values: dict[str, float]  # every free parameter, on its natural scale
+    log_likelihood: float
+    converged: bool
+
+
+class Model(ABC):
+    """A model and the user's settings. It holds no data, and pickles.
+
+    fixed: values to hold parameters at. free: parameters to fit that by default are fixed or follow another.
+    priors: PyMC distributions, or text such as "Beta(2, 2)". formulas: such as "alpha ~ drug + (1|subject)".
+    correlated: let a subject's effects on different parameters be correlated.
+    """
+
+    name: ClassVar[str] = ""
+    equations: ClassVar[str] = ""
+    source: ClassVar[str] = ""
+    conventions: ClassVar[str] = ""
+    defaults: ClassVar[dict[str, Any]] = {}  # the options; those of base classes are inherited
+
+    def __init__(
+        self,
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        free: Sequence[str] = (),
+        priors: Mapping[str, Any] | None = None,
+        formulas: Sequence[str] = (),
+        correlated: bool = False,
+        **options: Any,
+    ) -> None:
+        self.options = self.default_options()
+        for name in options.keys() - self.options.keys():
+            raise unknown("option", name, [*self.options, "fixed", "free", "priors", "formulas", "correlated"])
+        self.options.update(options)
+        self.fixed = dict(fixed or {})
+        self.free = as_list(free)
+        self.priors = {name: as_prior(prior, name) for name, prior in (priors or {}).items()}
+        self.correlated = correlated
+        self.formulas: dict[str, Formula] = {}
+        for formula in map(parse_formula, as_list(formulas)):
+            if self.formulas.setdefault(formula.parameter, formula) is not formula:
+                raise InputError(f"{formula.parameter} has two formulas. Join their terms with + in one.")
+        for name in self.fixed.keys() & {*self.free, *self.formulas, *self.priors}:
+            raise InputError(f"{name} is fixed, so it cannot also be freed or have a prior or formula. Drop one.")
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    @classmethod
+    def default_options(cls) -> dict[str, Any]:
+        return {key: value for base in cls.__mro__[::-1] for key, value in vars(base).get("defaults", {}).items()}
+
+    def settings(self) -> dict[str, Any]:
+        """Keywords that build this model again, fit for JSON."""
+        return {
+            **self.options,
+            "fixed": {name: np.asarray(value).tolist() for name, value in self.fixed.items()},
+            "free": self.free,
+            "priors": {name: saved(prior) for name, prior in self.priors.items()},
+            "formulas": [formula.text for formula in self.formulas.values()],
+            "correlated": self.correlated,
+        }
+
+    def with_settings(self, **changes: Any) -> Any:
+        return type(self)(**(self.settings() | changes))
+
+    # What each kind of model supplies.
+
+    @abstractmethod
+    def declared(self, trials: Trials | None) -> list[Parameter]:
+        """Every parameter, named, before the user's settings; with no table, for a typical one."""
+
+    @abstractmethod
+    def scored(self, trials: Trials) -> np.ndarray:
+        """Which rows are data points. Raises InputError if the table does not suit the model."""
+
+    @abstractmethod
+    def observed(self, trials: Trials) -> np.ndarray:
+        """What is predicted: shape (rows,) or (rows, columns)."""
+
+    @abstractmethod
+    def likelihood(self, trials: Trials, per_trial: Collection[str] = ()) -> "Likelihood":
+        """The compiled likelihood. Free parameters in `per_trial` get a slot a row, the others a slot a sequence."""
+
+    @abstractmethod
+    def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Chunks of rows, each with its one-step-ahead log-likelihood of shape (rows, draws); 0 where unscored."""
+
+    @abstractmethod
+    def predict(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> np.ndarray:
+        """One-step-ahead draws of what is observed, given the real history: (rows, draws[, columns])."""
+
+    @abstractmethod
+    def latent_draws(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
+        """Chunks that cover the table, with one draw of the hidden path for each draw of the parameters."""
+
+    @abstractmethod
+    def replicate(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Trials]:
+        """For each draw, a table of the same design whose observations are simulated, free-running."""
+
+    @abstractmethod
+    def log_likelihood(self, trials: Any, /, **parameters: Any) -> np.ndarray:
+        """One-step-ahead, one value a row, in the table's order."""
+
+    @abstractmethod
+    def latents(self, trials: Any, /, **parameters: Any) -> pd.DataFrame:
+        """The hidden quantities at these parameter values, one row a trial."""
+
+    @abstractmethod
+    def simulate(self, task: Any, /, subjects: int = 1, seed: Any = None, **parameters: Any) -> pd.DataFrame:
+        """A table that `read_trials` takes as it is."""
+
+    # What a kind of model may refine.
+
+    def for_table(self, trials: Trials) -> Any:
+        """This model with whatever it takes from the data written into its settings, as a fit keeps it."""
+        return self
+
+    def sequences(self, trials: Trials) -> Sequences:
+        return trials.sequences()
+
+    def starting_values(self, trials: Trials, rng: np.random.Generator) -> dict[str, float]:
+        """Natural values to search from, where the prior's centre is a poor start."""
+        return {}
+
+    def maximise(self, trials: Trials, rng: np.random.Generator) -> Maximum | None:
+        """The model's own way to the maximum likelihood, such as EM; None leaves it to the general search."""
+        return None
+
+    def relabelling(self, trials: Trials, centres: dict[str, np.ndarray]) -> np.ndarray | None:
+        """For interchangeable states: per draw, the free parameter whose effects each free parameter takes.
+
+        `centres` has each free parameter's natural population value, shape (draws,). Returns (draws, parameters).
+        """
+        return None
+
+    def derived(self, trials: Trials, centres: dict[str, "xr.DataArray"]) -> dict[str, "xr.DataArray"]:
+        """Quantities to report beside the free parameters, from their natural values (any leading dimensions)."""
+        return {}
+
+    def hidden(self) -> Collection[str]:
+        """Families of parameters whose centres the summary leaves to `derived`."""
+        return ()
+
+    def sampled_paths(self, trials: Trials) -> dict[str, str]:
+        """Extra per-trial slots of the likelihood that hold the steps of a walk, each with its sd's parameter."""
+        return {}
+
+    # The same for all.
+
+    def parameters(self, trials: Trials | None = None) -> dict[str, Parameter]:
+        """Every parameter under the user's settings: free ones have neither `fixed` nor `follows`."""
+        declared = self.declared(trials)
+        names = dict.fromkeys(name for each in declared for name in (family_of(each.name), each.name))
+        freed = dict.fromkeys([*self.free, *self.formulas, *(name.partition(":")[0] for name in self.priors)], True)
+        for name in [*self.fixed_values(trials), *freed]:
+            if name not in names and (trials is not None or family_of(name) not in names):
+                raise unknown("parameter", name, names, self.name)
+        fixed, resolved = self.fixed_values(trials), {}
+        for each in declared:
+            if (prior := setting_for(each.name, self.priors)) is not None:
+                each = replace(each, prior=prior.within(each.domain))
+            if (value := setting_for(each.name, fixed)) is not None:
+                if np.ndim(value := checked(each, value)):
+                    raise InputError(f"{each.name} must be fixed at one number.")
+                each = replace(each, fixed=float(value), follows=None)
+            elif setting_for(each.name, freed):
+                each = replace(each, fixed=None, follows=None)
+            resolved[each.name] = each
+        return resolved
+
+    def fixed_values(self, trials: Trials | None) -> Mapping[str, Any]:
+        """The user's `fixed`, as one number for each parameter or family."""
+        return self.fixed
+
+    def free_parameters(self, trials: Trials | None = None) -> dict[str, Parameter]:
+        return {name: each for name, each in self.parameters(trials).items() if (each.fixed, each.follows) == (None,) * 2}
+
+    def to_pymc(self, trials: Any) -> Any:
+        """An ordinary `pm.Model`, with the variables of a fit's posterior and one observed variable."""
+        from trialwise.models.pymc_model import build
+
+        return build(self, trials)
+
+    def __repr__(self) -> str:
+        defaults = self.default_options()
+        changed = ", ".join(f"{key}={value!r}" for key, value in self.options.items() if value != defaults[key])
+        rows = []
+        for name, each in self.parameters().items():
+            formula = setting_for(name, self.formulas)
+            if each.fixed is not None or each.follows:
+                rows.append((name, "", f"= {each.follows or format(each.fixed, 'g')}", each.meaning))
+            else:
+                rows.append((name, each.link.name, str(each.prior), formula.text if formula else each.meaning))
+        rows.insert(0, ("parameter", "link", "prior", "formula or meaning"))
+        widths = [max(len(row[column]) for row in rows) for column in range(3)]
+        lines = ["  " + "  ".join([*map(str.ljust, row, widths), row[3]]) for row in rows]
+        note = "With several subjects, a free parameter with no formula gets (1|subject)."
+        return "\n".join([f"{self.name}({changed})" if changed else self.name, *lines, note])
+
+
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def checked(parameter: Parameter, value: Any) -> np.ndarray:
+    """The value as floats, if all of it lies in the parameter's domain."""
+    try:
+        array = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{parameter.name} must be a number, not {value!r}.") from None
+    low, high = parameter.domain.lower, parameter.domain.upper
+    if (outside := ~(np.isfinite(array) & (array >= low) & (array <= high))).any():
+        raise InputError(f"{parameter.name} must be finite and within [{low:g}, {high:g}], not {array[outside][0]:g}.")
+    return array

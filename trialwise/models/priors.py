@@ -1,0 +1,224 @@
+"""Links and priors, as plain data: they can be printed, saved, compiled, and handed to PyMC."""
+
+import ast
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trialwise.errors import InputError, unknown
+
+INF = math.inf
+
+
+@dataclass(frozen=True)
+class Link:
+    """The map between a parameter's range and the whole line. `maths` is NumPy, or anything with its exp and log."""
+
+    lower: float = -INF
+    upper: float = INF
+
+    @property
+    def name(self) -> str:
+        return ("none", "log", "logit")[math.isfinite(self.lower) + math.isfinite(self.upper)]
+
+    def __call__(self, value: Any, maths: Any = np) -> Any:
+        if self.name == "none":
+            return value
+        above = maths.log(value - self.lower) if self.lower > -INF else 0.0
+        return above - maths.log(self.upper - value) if self.upper < INF else above
+
+    def inverse(self, x: Any, maths: Any = np) -> Any:
+        if self.name == "logit":
+            return self.lower + (self.upper - self.lower) * maths.exp(-maths.logaddexp(0.0, -x))
+        if self.name == "log":
+            return self.lower + maths.exp(x) if self.lower > -INF else self.upper - maths.exp(-x)
+        return x
+
+    def log_slope(self, x: Any, maths: Any = np) -> Any:
+        """The log of the derivative of `inverse`."""
+        if self.name == "logit":
+            return math.log(self.upper - self.lower) + x - 2 * maths.logaddexp(0.0, x)
+        return 0.0 * x if self.name == "none" else x if self.lower > -INF else -x
+
+
+class Family(NamedTuple):
+    arguments: tuple[str, ...]  # as PyMC names them
+    support: Link
+    log_density: Callable[..., Any]  # of (maths, value, *arguments), up to a constant
+
+
+def _normal(_: Any, x: Any, mu: Any, sigma: Any) -> Any:
+    return -0.5 * ((x - mu) / sigma) ** 2
+
+
+def _student(m: Any, x: Any, nu: Any, mu: Any, sigma: Any) -> Any:
+    return -(nu + 1) / 2 * m.log(1 + ((x - mu) / sigma) ** 2 / nu)
+
+
+REAL, POSITIVE, UNIT = Link(), Link(0.0), Link(0.0, 1.0)
+FAMILIES = {
+    "Normal": Family(("mu", "sigma"), REAL, _normal),
+    "LogNormal": Family(("mu", "sigma"), POSITIVE, lambda m, x, *a: _normal(m, m.log(x), *a) - m.log(x)),
+    "LogitNormal": Family(("mu", "sigma"), UNIT, lambda m, x, *a: _normal(m, UNIT(x, m), *a) - m.log(x * (1 - x))),
+    "HalfNormal": Family(("sigma",), POSITIVE, lambda m, x, sigma: _normal(m, x, 0.0, sigma)),
+    "Uniform": Family(("lower", "upper"), REAL, lambda m, x, lower, upper: 0.0 * x),
+    "Beta": Family(("alpha", "beta"), UNIT, lambda m, x, a, b: (a - 1) * m.log(x) + (b - 1) * m.log(1 - x)),
+    "Gamma": Family(("alpha", "beta"), POSITIVE, lambda m, x, a, b: (a - 1) * m.log(x) - b * x),
+    "InverseGamma": Family(("alpha", "beta"), POSITIVE, lambda m, x, a, b: -(a + 1) * m.log(x) - b / x),
+    "Exponential": Family(("lam",), POSITIVE, lambda m, x, lam: -lam * x),
+    "Weibull": Family(("alpha", "beta"), POSITIVE, lambda m, x, a, b: (a - 1) * m.log(x) - (x / b) ** a),
+    "StudentT": Family(("nu", "mu", "sigma"), REAL, _student),
+    "HalfStudentT": Family(("nu", "sigma"), POSITIVE, lambda m, x, nu, sigma: _student(m, x, nu, 0.0, sigma)),
+    "Cauchy": Family(("alpha", "beta"), REAL, lambda m, x, a, b: _student(m, x, 1.0, a, b)),
+    "HalfCauchy": Family(("beta",), POSITIVE, lambda m, x, b: _student(m, x, 1.0, 0.0, b)),
+    "Laplace": Family(("mu", "b"), REAL, lambda m, x, mu, b: -abs(x - mu) / b),
+    "Logistic": Family(("mu", "s"), REAL, lambda m, x, mu, s: UNIT.log_slope((x - mu) / s, m)),
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A distribution of a parameter's natural value, cut to the range of `link`."""
+
+    family: str
+    arguments: tuple[float, ...]
+    link: Link
+
+    @classmethod
+    def of(cls, family: str, *arguments: float) -> "Prior":
+        if family not in FAMILIES:
+            raise unknown("prior", family, FAMILIES)
+        names, support, _ = FAMILIES[family]
+        locations = {"mu", "lower", "upper"} | ({"alpha"} if family == "Cauchy" else set())
+        values = tuple(float(each) for each in arguments)
+        if len(values) != len(names) or not all(
+            math.isfinite(value) and (value > 0 or name in locations) for name, value in zip(names, values, strict=True)
+        ):
+            raise InputError(f"the prior {family} takes ({', '.join(names)}), finite and with scales above 0.")
+        return cls(family, values, support).within(Link(*values) if family == "Uniform" else REAL)
+
+    def within(self, limits: Link) -> "Prior":
+        link = Link(max(self.link.lower, limits.lower), min(self.link.upper, limits.upper))
+        if not link.lower < link.upper:
+            raise InputError(f"the prior {self} has no mass between {limits.lower:g} and {limits.upper:g}.")
+        return replace(self, link=link)
+
+    @property
+    def truncated(self) -> bool:
+        return self.link != (Link(*self.arguments) if self.family == "Uniform" else FAMILIES[self.family].support)
+
+    def __str__(self) -> str:
+        cut = f" within [{self.link.lower:g}, {self.link.upper:g}]" if self.truncated else ""
+        return f"{self.family}({', '.join(f'{each:.4g}' for each in self.arguments)}){cut}"
+
+    def log_density(self, x: Any, maths: Any = np, arguments: Any = None) -> Any:
+        """On the link scale, up to a constant."""
+        arguments = self.arguments if arguments is None else arguments
+        if self.family in ("LogNormal", "LogitNormal") and not self.truncated:
+            return _normal(maths, x, *arguments)
+        value = self.link.inverse(x, maths)
+        return FAMILIES[self.family].log_density(maths, value, *arguments) + self.link.log_slope(x, maths)
+
+    def quantile(self, probability: Any) -> Any:
+        """On the link scale."""
+        x, cumulative = _tabulate(self)
+        return np.interp(probability, cumulative, x)
+
+    @property
+    def centre(self) -> float:
+        """The median on the link scale."""
+        return float(self.quantile(0.5))
+
+    @functools.cached_property
+    def scale(self) -> float:
+        """The sd on the link scale; for tails so heavy that it says nothing, half the central 68%."""
+        x, cumulative = _tabulate(self)
+        sd = math.sqrt(np.cov((x[1:] + x[:-1]) / 2, aweights=np.diff(cumulative), ddof=0))
+        robust = float(self.quantile(0.8413) - self.quantile(0.1587)) / 2
+        return float(f"{sd if sd < 3 * robust else robust:.4g}")
+
+    def to_pymc(self, name: str, **keywords: Any) -> Any:
+        import pymc as pm
+
+        family = getattr(pm, self.family)
+        arguments = dict(zip(FAMILIES[self.family].arguments, self.arguments, strict=True))
+        keywords["initval"] = np.broadcast_to(self.link.inverse(self.centre), keywords.get("shape", ()))
+        if not self.truncated:
+            del keywords["initval"]
+            return family(name, **arguments, **keywords)
+        lower, upper = (each if math.isfinite(each) else None for each in (self.link.lower, self.link.upper))
+        return pm.Truncated(name, family.dist(**arguments), lower=lower, upper=upper, **keywords)
+
+
+@functools.lru_cache(maxsize=512)
+def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """The distribution function on a grid that is densest at the mode, wherever and however narrow that is."""
+    offsets = 1e-7 * np.sinh(np.linspace(-37, 37, 12_001))
+    mode = 0.0
+    with np.errstate(all="ignore"):
+        for _ in range(5):
+            x = mode + offsets
+            log_density = np.nan_to_num(prior.log_density(x), nan=-INF, posinf=-INF, neginf=-INF)
+            mode, previous = x[log_density.argmax()], mode
+            if abs(mode - previous) < 1e-6:
+                break
+    density = np.exp(log_density - log_density.max())
+    cumulative = np.concatenate([[0.0], np.cumsum(np.diff(x) * (density[1:] + density[:-1]))])
+    return x, cumulative / cumulative[-1]
+
+
+def as_prior(given: Any, name: str) -> Prior:
+    """From a PyMC distribution, text such as "Beta(2, 2)", or a saved prior."""
+    if isinstance(given, Prior):
+        return given
+    if isinstance(given, dict):
+        lower, upper = (float(each) for each in given["range"])
+        return Prior.of(given["family"], *given["arguments"]).within(Link(lower, upper))
+    if isinstance(given, str):
+        family, _, rest = given.partition("(")
+        try:
+            return Prior.of(family.strip(), *ast.literal_eval(f"[{rest.strip().removesuffix(')')}]"))
+        except (SyntaxError, TypeError, ValueError) as error:
+            reason = error if isinstance(error, InputError) else "write it like Normal(0, 1)."
+            raise InputError(f"prior of {name}, {given!r}: {reason}") from None
+    return _from_pymc(given, name)
+
+
+def saved(prior: Prior) -> dict[str, Any]:
+    limits = [repr(float(prior.link.lower)), repr(float(prior.link.upper))]  # as text: JSON has no infinity
+    return {"family": prior.family, "arguments": list(prior.arguments), "range": limits}
+
+
+def _from_pymc(variable: Any, name: str) -> Prior:
+    import pymc as pm
+    from pymc.distributions.truncated import TruncatedRV
+    from pymc.pytensorf import rvs_in_graph
+
+    node = getattr(variable, "owner", None)
+    refusal = InputError(
+        f"the prior of {name} must be one PyMC distribution with numbers for arguments, such as pm.Beta.dist(2, 2), "
+        f"from: {', '.join(FAMILIES)}, or one of them truncated."
+    )
+    if node is None or variable.ndim or not hasattr(node.op, "dist_params"):
+        raise refusal
+    op, limits = node.op, REAL
+    inputs = node.inputs[2:] if isinstance(op, TruncatedRV) else op.dist_params(node)
+    if rvs_in_graph(inputs):
+        raise refusal
+    values = [float(each.eval(mode="FAST_COMPILE")) for each in inputs]
+    if isinstance(op, TruncatedRV | pm.TruncatedNormal.rv_type):
+        *values, lower, upper = values
+        op, limits = getattr(op, "base_rv_op", pm.Normal.rv_op), Link(lower, upper)
+    family = next((each for each in FAMILIES if isinstance(op, getattr(pm, each).rv_type or ())), None)
+    if family is None:
+        raise refusal
+    # PyTensor gives the half-normal a location, and these two a scale where PyMC's users give a rate.
+    if family == "HalfNormal":
+        values = values[-1:]
+    if family in ("Gamma", "Exponential"):
+        values[-1] = 1 / values[-1]
+    return Prior.of(family, *values).within(limits)

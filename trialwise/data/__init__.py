@@ -1,0 +1,6 @@
+"""The table of trials, and reading it from the files that labs keep."""
+
+from trialwise.data.reading import read_trials
+from trialwise.data.trials import Sequences, Trials
+
+__all__ = ["Sequences", "Trials", "read_trials"]

@@ -1,0 +1,187 @@
+"""From a column of choices to arms and misses. A miss is never taken for an arm: in doubt, the user is asked."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data import limits
+from trialwise.data.cells import NO_NUMBER, Labels, label, listed, natural, number, squeezed
+from trialwise.data.origin import RawTable
+from trialwise.errors import InputError
+
+_MISS_WORDS = re.compile(
+    r"miss(ed|es)?(trial|response)?|no(response|resp|choice|answer|press|lick|key)|omi(t|tted|ssion)|"
+    r"timed?out|too(slow|late)|abort(ed)?|ignored?|skip(ped)?|invalid"
+)
+_SIDES = {"left": "l", "right": "r"}
+_OTHER_PLACES = {"center", "centre", "middle", "mid", "c", "m", "up", "down", "top", "bottom", "u", "d", "forward"}
+_PAIRS = [
+    *(("left", "right"), ("Left", "Right"), ("LEFT", "RIGHT"), ("l", "r"), ("L", "R")),
+    *(("0", "1"), ("1", "2"), ("-1", "1"), ("False", "True")),
+]
+_USUAL_MISS_CODES = {9, 88, 99, 255, 999, 9999}
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    arms: tuple[str, ...]
+    choice: np.ndarray
+    codes: tuple[str, ...]  # how the file writes each arm
+    notes: list[str]
+
+    def position(self, arm: object) -> int | None:
+        for names in (self.arms, self.codes):
+            identities = [identity(name) for name in names]
+            if identity(arm) in identities:
+                return identities.index(identity(arm))
+        return None
+
+    def as_column(self) -> np.ndarray | pd.Categorical:
+        values = [number(arm) for arm in self.arms]
+        if None in values:
+            return pd.Categorical.from_codes(self.choice, pd.Index(self.arms), validate=False)
+        column = np.array([*values, np.nan])[self.choice]
+        return column.astype(np.int64) if (column == np.rint(column)).all() else column
+
+
+def identity(value: object) -> str:
+    """What the spellings of one code share: "Left", "left" and "L" agree, as do "01" and 1."""
+    text = label(value).casefold()
+    as_number = number(text)
+    return _SIDES.get(text, text) if as_number is None else label(as_number)
+
+
+def several(values: object) -> list[object]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def is_miss(text: str) -> bool:
+    return text.casefold() in NO_NUMBER or bool(_MISS_WORDS.fullmatch(squeezed(text)))
+
+
+def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choices:
+    column = raw.frame[name]
+    labels = Labels.of(column)
+    if len(labels.texts) > 10 * limits.MAX_ARMS:
+        raise _too_many(raw, name, len(labels.texts))
+    declared_misses = {identity(value) for value in several(missed)} if missed is not None else set()
+
+    def spellings(texts: Iterable[str]) -> dict[str, str]:
+        # Sorted, so that the spelling that names an arm does not depend on the order of the rows.
+        kept = (text for text in texts if not is_miss(text) and identity(text) not in declared_misses)
+        return {identity(text): text for text in sorted(kept, key=lambda text: (len(text), text))}
+
+    seen = spellings(labels.texts)
+    notes: list[str] = []
+    if arms is not None:
+        names, codes = _declared_arms(raw, arms, declared_misses)
+        others = [text for key, text in seen.items() if key not in map(identity, codes)]
+        unseen = [code for code in codes if identity(code) not in map(identity, labels.texts)]
+        if others and (unseen or missed is not None):
+            problem = f"is none of the arms {listed(codes)}. Add it to arms= (--arms) or to missed= (--missed)."
+            raise raw.origin.bad_cell(labels.first_row(others[0]), column, problem)
+    else:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            seen = spellings(map(label, column.dtype.categories))
+        scheduled = _scheduled_arms(raw.frame.columns)
+        if len(scheduled) > 1 and seen.keys() <= scheduled.keys():
+            codes = _in_arm_order((scheduled | seen).values())
+        else:
+            codes = _in_arm_order(seen.values())
+            if len(codes) > limits.MAX_ARMS:
+                raise _too_many(raw, name, len(codes))
+            if missed is None:
+                _ask_about_miss_codes(raw, name, labels, codes)
+            if len(codes) < 2:
+                codes = _evident_pair(raw, name, codes)
+        names = codes
+    if len(names) > limits.MAX_ARMS:
+        raise _too_many(raw, name, len(names))
+    positions = {identity(code): position for position, code in enumerate(codes)}
+    misses = [text for text in labels.texts if text and identity(text) not in positions]
+    if misses:
+        notes.append(f"Read as missed: {listed(map(repr, sorted(misses)))}.")
+    choice = labels.spread((positions.get(identity(text), -1) for text in labels.texts), np.int8)
+    return Choices(tuple(names), choice, tuple(codes), notes)
+
+
+def _in_arm_order(names: Iterable[str]) -> list[str]:
+    # Sorting already puts left before right and l before r; this also covers "right" against "L".
+    return sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name), name)))
+
+
+def _declared_arms(raw: RawTable, arms: object, misses: set[str]) -> tuple[list[str], list[str]]:
+    if isinstance(arms, Mapping):
+        code_of = {label(name): label(code) for code, name in arms.items()}
+        names = _in_arm_order(code_of)
+        codes = [code_of[name] for name in names]
+    else:
+        names = codes = [label(arm) for arm in several(arms)]
+    distinct = {identity(code) for code in codes} - {""}
+    if len(distinct) < max(2, len(several(arms))):
+        raise InputError(f"{raw.source}: arms= (--arms) needs two or more different arms; it has {listed(codes)}.")
+    if distinct & misses:
+        raise InputError(f"{raw.source}: {listed(sorted(distinct & misses))} is both an arm and a miss. Keep one.")
+    return names, codes
+
+
+def _scheduled_arms(columns: Iterable[str]) -> dict[str, str]:
+    """The arms that columns such as p_left name. Others, such as p_value, are told by being unlike the rest."""
+    names = [column[2:] for column in columns if column[:2] in ("p_", "P_")]
+    arms = [name for name in names if len(name) == 1 or number(name) is not None or name.casefold() in _SIDES]
+    return {identity(name): name for name in arms} if len(arms) == len(names) or len(arms) > 1 else {}
+
+
+def _ask_about_miss_codes(raw: RawTable, name: str, labels: Labels, arms: list[str]) -> None:
+    suspect = _suspect(arms)
+    if suspect is not None:
+        where = raw.origin.where(labels.first_row(suspect)) if suspect in labels.texts else raw.source
+        raise miss_or_arm(where, name, suspect, arms)
+
+
+def miss_or_arm(where: str, name: str, suspect: str, arms: Iterable[str], reason: str = "") -> InputError:
+    arms = list(arms)
+    shown = [arm if number(arm) is not None else repr(arm) for arm in arms]
+    code = shown[arms.index(suspect)]
+    return InputError(
+        f"{where}, column {name!r}: {code} may be an arm or the code for a missed trial{reason}. If a miss, give "
+        f"missed={code} (--missed={code}); if an arm, arms=[{listed(shown, 12)}] (--arms={','.join(shown[:12])})."
+    )
+
+
+def _suspect(arms: list[str]) -> str | None:
+    values = {value: arm for arm in arms if (value := number(arm)) is not None}
+    words = [arm for arm in arms if number(arm) is None]
+    if values and words:  # The odd one out is a code, or a slip of the keyboard.
+        return words[0] if len(words) <= len(values) else next(iter(values.values()))
+    if words:
+        others = [word for word in words if identity(word) not in {"l", "r"} | _OTHER_PLACES]
+        has_sides = {"l", "r"} <= set(map(identity, words))
+        return others[0] if has_sides and others and len(words) < 6 else None
+    for value in values:
+        if (value in _USUAL_MISS_CODES and value - 1 not in values) or -value in _USUAL_MISS_CODES:
+            return values[value]
+    if len(values) < 2 or values.keys() in ({0, 1}, {-1, 1}):
+        return None
+    ordered = sorted(values)
+    if ordered[0] <= 0 and (len(values) > 2 or 0 in values):
+        return values[ordered[0]]
+    return values[ordered[-1]] if len(values) > 2 and ordered[-1] > 3 * ordered[-2] else None
+
+
+def _evident_pair(raw: RawTable, name: str, arms: list[str]) -> list[str]:
+    for pair in _PAIRS:
+        if arms and arms[0] in pair:
+            return list(pair)
+    found = f"only the choice {listed(arms)}" if arms else "no choice at all"
+    raise InputError(f"{raw.source}: column {name!r} holds {found}. Name the arms with arms= (--arms).")
+
+
+def _too_many(raw: RawTable, name: str, count: int) -> InputError:
+    return InputError(
+        f"{raw.source}: column {name!r} has {count:,} different choices, past the limit of {limits.MAX_ARMS} arms. "
+        "Name the right column with choice= (--column choice=COLUMN), or none with choice=False (--column choice=)."
+    )

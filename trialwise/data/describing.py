@@ -1,0 +1,118 @@
+"""Say what was understood of a table, and what looks odd in it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trialwise.data.cells import listed, shortened, squeezed
+from trialwise.data.roles import BLOCK_NAMES, how_to_map
+from trialwise.data.trials import Trials
+from trialwise.errors import InputError
+
+
+def describe(trials: Trials) -> str:
+    counts = [_counted(len(trials), "trial"), _counted(len(trials.subjects), "subject")]
+    counts.append(_counted(int(trials.session.max(initial=-1)) + 1, "session"))
+    if "context" in trials.roles:
+        counts.append(f"{_counted(len(np.unique(trials.context)), 'context')} ({len(trials.sequences()):,} sequences)")
+    roles = [role if role == name else f"{role} = {name}" for role, name in trials.roles.items()]
+    lines = [("Roles", listed(roles) or "none recognised")]
+    if trials.arms:
+        missed, *chosen = np.bincount(trials.choice + 1, minlength=len(trials.arms) + 1)
+        arms = listed((f"{arm} ({count:,})" for arm, count in zip(trials.arms, chosen, strict=True)), 12)
+        lines.append(("Arms", f"{arms}; {missed:,} missed, {trials.forced.sum():,} forced"))
+    if "reward" in trials.roles:
+        lines.append(("Rewards", _rewards(trials)))
+    others = [name for name in trials.table.columns if name not in trials.roles.values()]
+    if others:
+        lines.append(("Covariates", listed(others, 15)))
+    lines += [("Note", note) for note in trials.notes]
+    lines += [("Odd", oddity) for oddity in _oddities(trials)]
+    return "\n".join([f"{trials.source}: {', '.join(counts)}", *(f"  {head + ':':<12}{text}" for head, text in lines)])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _rewards(trials: Trials) -> str:
+    known = ~np.isnan(trials.reward)
+    levels, counts = np.unique(trials.reward[known], return_counts=True)
+    if len(levels) > 6:
+        text = f"{len(levels):,} levels from {levels[0]:g} to {levels[-1]:g}, mean {trials.reward[known].mean():.3g}"
+    else:
+        text = ", ".join(f"{level:g} ({count:,})" for level, count in zip(levels, counts, strict=True)) or "none"
+    empty = (~known & (trials.choice >= 0)).sum() if trials.arms else (~known).sum()
+    return text + (f"; {empty:,} empty" if empty else "")
+
+
+def _oddities(trials: Trials) -> Iterator[str]:
+    alike: dict[str, list[str]] = {}
+    for subject in trials.subjects:
+        alike.setdefault(subject.casefold().lstrip("0"), []).append(subject)
+    twins = [" and ".join(names) for names in alike.values() if len(names) > 1]
+    if twins:
+        yield f"Subjects {listed(twins)} are spelled almost alike, and are counted apart."
+    if "session" not in trials.roles and "trial" not in trials.roles:
+        for name in trials.table.columns:
+            if squeezed(name) in BLOCK_NAMES and 1 < trials.table[name].nunique() < len(trials):
+                yield f"Learning runs on from one {name!r} to the next. To start each afresh: {how_to_map('session', name)}."
+    for name in trials.table.columns:
+        if name not in trials.roles.values() and trials.table[name].isna().all():
+            yield f"Column {shortened(name)!r} is empty."
+    if trials.arms:
+        yield from _odd_choices(trials)
+        yield from _odd_rewards(trials)
+    try:
+        trials.schedule()
+    except InputError as error:
+        yield str(error)
+
+
+def _odd_choices(trials: Trials) -> Iterator[str]:
+    def by_arm(group: np.ndarray) -> np.ndarray:
+        """Free choices of each arm in each group."""
+        free, arms = (trials.choice >= 0) & ~trials.forced, len(trials.arms)
+        size = (group.max(initial=-1) + 1) * arms
+        return np.bincount(group[free] * arms + trials.choice[free], minlength=size).reshape(-1, arms)
+
+    subjects = np.array(trials.subjects)
+    chosen = by_arm(trials.subject)
+    missed = np.bincount(trials.subject, trials.choice < 0) / np.bincount(trials.subject)
+    stuck = ((chosen > 0).sum(axis=1) == 1) & (chosen.sum(axis=1) > 1)
+    for mask, what in (
+        (stuck, "never switched arms"),
+        (chosen.sum(axis=1) == 0, "made no free choice"),
+        (missed > 0.25, "missed over a quarter of the trials"),
+    ):
+        if mask.any():
+            yield f"{'Subject' if mask.sum() == 1 else 'Subjects'} {listed(subjects[mask])} {what}."
+    sessions = by_arm(trials.session)
+    rows = np.flatnonzero((((sessions > 0).sum(axis=1) == 1) & (sessions.sum(axis=1) >= 30))[trials.session])
+    rows = rows[~stuck[trials.subject[rows]]]
+    if len(rows):
+        count = _counted(len(np.unique(trials.session[rows])), "session")
+        yield f"{count} of 30 or more choices without a switch; the first is at {trials.where(rows[0])}."
+    never = [arm for position, arm in enumerate(trials.arms) if not (trials.choice == position).any()]
+    if never:
+        yield f"Arm {listed(never)} was never chosen."
+
+
+def _odd_rewards(trials: Trials) -> Iterator[str]:
+    known = ~np.isnan(trials.reward)
+    if not known.any():
+        return
+    rewards, choices = trials.reward[known], trials.choice[known]
+    levels, counts = np.unique(rewards, return_counts=True)
+    if len(levels) == 1:
+        blanks = " Empty cells are unknown rewards, not 0." if (~known & (trials.choice >= 0)).any() else ""
+        yield f"Every reward is {levels[0]:g}.{blanks}"
+        return
+    if len(levels) == 3 and counts.min() < 0.01 * counts.sum():
+        rare = levels[counts.argmin()]
+        yield f"The reward {rare:g} is rare and may be a code; the first is at {trials.where(np.argmax(trials.reward == rare))}."
+    tries = np.bincount(choices, minlength=len(trials.arms))
+    wins = np.bincount(choices, rewards > levels[0], minlength=len(trials.arms))
+    barren = np.array(trials.arms)[(tries >= 10) & (wins == 0)]
+    if len(barren):
+        yield f"Arm {listed(barren)} never paid. If it is the code for a miss, give missed= (--missed)."

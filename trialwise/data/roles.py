@@ -1,0 +1,88 @@
+"""Which column plays which role."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data.cells import parse_numbers, squeezed
+from trialwise.errors import InputError, unknown
+
+
+def _numbered(*stems: str) -> frozenset[str]:
+    endings = ("", "id", "ids", "n", "no", "nr", "num", "number", "idx", "index", "name", "code")
+    return frozenset(stem + ending for stem in stems for ending in endings)
+
+
+USUAL_NAMES = {
+    "subject": _numbered("subject", "subj", "sub", "participant", "mouse", "rat", "animal", "monkey", "patient"),
+    "session": _numbered("session", "sess", "ses"),
+    "trial": _numbered("trial"),
+    "choice": frozenset({"choice", "choices", "response", "resp", "action", "chosen", "chosenarm", "chosenside"}),
+    "reward": frozenset({"reward", "rewards", "rewarded", "rew", "outcome", "outcomes"}),
+    "forced": frozenset({"forced", "isforced", "forcedchoice", "forcedtrial"}),
+    "free": frozenset({"freechoice", "isfree", "isfreechoice"}),
+    "context": frozenset({"context"}),
+}
+# These often mean something else, so they count only where no usual name is present.
+_LAST_RESORT = {"subject": {"id", "pid"}, "trial": {"trials", "trialsthisn"}, "reward": {"feedback"}}
+# These are the session only where the trial number restarts in each.
+BLOCK_NAMES = _numbered("block", "run", "day", "date", "game") | {"sessiondate"}
+
+
+def how_to_map(role: str, column: str = "COLUMN") -> str:
+    return f"{role}={column!r} (--column {role}={column if column.isidentifier() else repr(column)})"
+
+
+def match_column(name: object, columns: Iterable[str]) -> str | None:
+    """The column of that name: exactly, or else the only one that differs in case alone."""
+    columns, text = list(columns), str(name).strip()
+    if text in columns:
+        return text
+    matches = [column for column in columns if column.casefold() == text.casefold()]
+    return matches[0] if len(matches) == 1 else None
+
+
+def find_column(name: object, columns: Iterable[str], source: str) -> str:
+    found = match_column(name, columns)
+    if found is None:
+        raise unknown("column", str(name), columns, source)
+    return found
+
+
+def find_roles(frame: pd.DataFrame, given: Mapping[str, object], source: str) -> dict[str, str]:
+    """Map roles to columns. In `given`, None asks to recognise the column and False says that there is none."""
+    columns = list(frame.columns)
+    roles: dict[str, str] = {}
+    for role, name in given.items():
+        if name is not None and name is not False:
+            column = find_column(name, columns, source)
+            for other in (other for other in roles if roles[other] == column):
+                raise InputError(f"{source}: column {column!r} is given as both {other} and {role}. Keep one.")
+            roles[role] = column
+    unclaimed = {column: squeezed(column) for column in columns if column not in roles.values()}
+    for role, usual in USUAL_NAMES.items():
+        rivals = ("forced", "free") if role in ("forced", "free") else (role,)
+        if any(given.get(rival) is not None or rival in roles for rival in rivals):
+            continue
+        candidates = [column for column, name in unclaimed.items() if name in usual] or [
+            column for column, name in unclaimed.items() if name in _LAST_RESORT.get(role, ())
+        ]
+        candidates = [column for column in candidates if _could_be(role, frame[column])]
+        if len(candidates) > 1:
+            raise InputError(
+                f"{source}: columns {' and '.join(map(repr, candidates))} could each be the {role}. "
+                f"Say which, as in {how_to_map(role, candidates[0])}."
+            )
+        if candidates:
+            roles[role] = candidates[0]
+    return {role: roles[role] for role in USUAL_NAMES if role in roles}
+
+
+def _could_be(role: str, column: pd.Series) -> bool:
+    name = squeezed(str(column.name))
+    if name == "id":  # A different id on every row numbers the rows.
+        return len(column) == 1 or not column.is_unique
+    if role == "choice" and name != "choice":  # A response of 0.73 is a measurement.
+        return not (np.mod(parse_numbers(column.iloc[:1000])[0], 1) > 0).any()
+    return True

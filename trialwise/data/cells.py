@@ -1,7 +1,9 @@
 """What cells mean: labels, numbers and emptiness. Work is done once for each distinct value, not once a row."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 
@@ -14,7 +16,16 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 EMPTY = frozenset({"", "na", "n/a", "n.a.", "#n/a", "nan", "<na>", "null", "[]"})
 # Among numbers these say "no value"; among words they may be a level, as in drug = none.
 NO_NUMBER = EMPTY | {"none", "-", "--", "–", "—", ".", "?", "missing", "undefined"}
-_WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0{1,2}|\.0+)?", re.ASCII)
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\ufeff\u200b]")
+
+
+def tidy(text: str) -> str:
+    """Without the differences that nobody can see: spaces around it, kinds of space, ways to store an accent."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).replace("\u00a0", " ")
+    return text.strip()
 
 
 def label(value: object) -> str:
@@ -23,7 +34,7 @@ def label(value: object) -> str:
         value = value.decode(errors="replace")
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
-    text = "" if value is None else str(value).strip().replace("−", "-")
+    text = "" if value is None else tidy(str(value)).replace("−", "-")
     whole = _WHOLE.fullmatch(text)
     return text if not whole else "0" if whole[1] == "-0" else whole[1].removeprefix("+")
 
@@ -95,11 +106,11 @@ class Labels:
 
 
 def text_column(texts: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
-    return pd.array(texts, dtype=pd.StringDtype("pyarrow", na_value=np.nan))
+    return pd.array(texts, dtype=TEXT)
 
 
 def as_arrow_text(column: pd.Series) -> pa.Array:
-    texts = pa.array(column.astype(pd.StringDtype("pyarrow", na_value=np.nan)), pa.large_string())
+    texts = pa.array(column.astype(TEXT), pa.large_string())
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
 
 
@@ -112,7 +123,14 @@ def parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     if column.dtype.kind in "iufb":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
         return values, np.isinf(values)
-    encoded = as_arrow_text(column).fill_null("").dictionary_encode()
+    if column.dtype.kind == "M":
+        return np.full(len(column), np.nan), column.notna().to_numpy()
+    cells = as_arrow_text(column).fill_null("")
+    if len(cells) and NUMBER.fullmatch(cells[0].as_py()):
+        with suppress(pa.ArrowInvalid):  # The usual case, and the quickest: nothing but plain numbers.
+            values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+            return values, np.isinf(values)
+    encoded = cells.dictionary_encode()
     texts = pc.replace_substring(pc.utf8_trim_whitespace(encoded.dictionary), "−", "-")
     numeric = pc.match_substring_regex(texts, f"^{NUMBER.pattern}$")
     values = pc.if_else(numeric, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -122,18 +140,20 @@ def parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def typed(column: pd.Series) -> pd.Series:
-    """A covariate as numbers if that is all it holds, and otherwise as trimmed text. Empty cells become NaN."""
-    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+    """A covariate as numbers or truth values if that is all it holds, and otherwise as text. Empty cells become NaN."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "M":
         return column
-    texts = as_arrow_text(column)
-    if not parse_numbers(column.iloc[:50])[1].any():
-        try:
-            values, wrong = texts.cast(pa.float64()).to_numpy(zero_copy_only=False), np.False_
-        except pa.ArrowInvalid:
-            values, wrong = parse_numbers(column)  # type: ignore[assignment]
-        if not wrong.any():
-            whole = np.abs(values).max() < 2**53 and (values == np.rint(values)).all()
-            return pd.Series(values.astype(np.int64) if whole else values)
-    encoded = texts.dictionary_encode()
-    words = pc.utf8_trim_whitespace(encoded.dictionary)
-    return pd.Series(text_column(pc.if_else(is_among(words, EMPTY), None, words).take(encoded.indices)))
+    if column.dtype.kind in "iufb":
+        if isinstance(column.dtype, np.dtype):
+            return column
+        return column.astype(np.float64 if column.hasnans else column.dtype.numpy_dtype)
+    values, wrong = parse_numbers(column)
+    if not wrong.any():
+        whole = np.abs(values).max() < 2**53 and (values == np.rint(values)).all()
+        return pd.Series(values.astype(np.int64) if whole else values, copy=False)
+    encoded = as_arrow_text(column).fill_null("").dictionary_encode()
+    words = [None if word.casefold() in EMPTY else word for word in map(tidy, encoded.dictionary.to_pylist())]
+    if all(word is None or word.casefold() in ("true", "false") for word in words):
+        flags = [np.nan if word is None else word.casefold() == "true" for word in words]
+        return pd.Series(np.array(flags)[encoded.indices.to_numpy()])
+    return pd.Series(text_column(pa.array(words, pa.large_string()).take(encoded.indices)))

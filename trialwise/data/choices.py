@@ -1,6 +1,7 @@
 """From a column of choices to arms and misses. A miss is never taken for an arm: in doubt, the user is asked."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -49,7 +50,8 @@ class Choices:
 
 def identity(value: object) -> str:
     """What the spellings of one code share: "Left", "left" and "L" agree, as do "01" and 1."""
-    text = label(value).casefold()
+    text = label(unicodedata.normalize("NFKC", label(value))).casefold()
+    text = text.rstrip(".") or text
     as_number = number(text)
     return _SIDES.get(text, text) if as_number is None else label(as_number)
 
@@ -72,7 +74,10 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
     def spellings(texts: Iterable[str]) -> dict[str, str]:
         # Sorted, so that the spelling that names an arm does not depend on the order of the rows.
         kept = (text for text in texts if not is_miss(text) and identity(text) not in declared_misses)
-        return {identity(text): text for text in sorted(kept, key=lambda text: (len(text), text))}
+        return {
+            identity(text): text
+            for text in sorted(kept, key=lambda text: (text.isalnum() and text.isascii(), len(text), text))
+        }
 
     seen = spellings(labels.texts)
     notes: list[str] = []
@@ -86,9 +91,9 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
     else:
         if isinstance(column.dtype, pd.CategoricalDtype):
             seen = spellings(map(label, column.dtype.categories))
-        scheduled = _scheduled_arms(raw.frame.columns)
+        scheduled = _scheduled_arms(raw.frame.columns, seen)
         if len(scheduled) > 1 and seen.keys() <= scheduled.keys():
-            codes = _in_arm_order((scheduled | seen).values())
+            codes = _in_arm_order(spellings((scheduled | seen).values()).values())
         else:
             codes = _in_arm_order(seen.values())
             if len(codes) > limits.MAX_ARMS:
@@ -109,7 +114,6 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
 
 
 def _in_arm_order(names: Iterable[str]) -> list[str]:
-    # Sorting already puts left before right and l before r; this also covers "right" against "L".
     return sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name), name)))
 
 
@@ -128,11 +132,20 @@ def _declared_arms(raw: RawTable, arms: object, misses: set[str]) -> tuple[list[
     return names, codes
 
 
-def _scheduled_arms(columns: Iterable[str]) -> dict[str, str]:
-    """The arms that columns such as p_left name. Others, such as p_value, are told by being unlike the rest."""
-    names = [column[2:] for column in columns if column[:2] in ("p_", "P_")]
-    arms = [name for name in names if len(name) == 1 or number(name) is not None or name.casefold() in _SIDES]
-    return {identity(name): name for name in arms} if len(arms) == len(names) or len(arms) > 1 else {}
+def schedule_columns(columns: Iterable[str]) -> dict[str, str]:
+    """Columns such as p_left, by the identity of the arm that they would name."""
+    return {identity(column[2:]): column for column in columns if re.match(r"[pP][_ ].", column)}
+
+
+def _scheduled_arms(columns: Iterable[str], seen: dict[str, str]) -> dict[str, str]:
+    """The arms that the schedule names. A column such as p_value is told by being unlike the arms that were chosen."""
+    names = {key: column[2:] for key, column in schedule_columns(columns).items()}
+
+    def kind(key: str) -> object:
+        return "number" if number(key) is not None else len(key) == 1 or key in _OTHER_PLACES
+
+    kinds = {kind(key) for key in seen or names}
+    return {key: name for key, name in names.items() if key in seen or (kind(key) and kind(key) in kinds)}
 
 
 def _ask_about_miss_codes(raw: RawTable, name: str, labels: Labels, arms: list[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trialwise.data.cells import listed, shortened, squeezed
+from trialwise.data.cells import listed, parse_numbers, shortened, squeezed
 from trialwise.data.roles import BLOCK_NAMES, how_to_map
 from trialwise.data.trials import Trials
 from trialwise.errors import InputError
@@ -58,8 +58,15 @@ def _oddities(trials: Trials) -> Iterator[str]:
             if squeezed(name) in BLOCK_NAMES and 1 < trials.table[name].nunique() < len(trials):
                 yield f"Learning runs on from one {name!r} to the next. To start each afresh: {how_to_map('session', name)}."
     for name in trials.table.columns:
-        if name not in trials.roles.values() and trials.table[name].isna().all():
+        column = trials.table[name]
+        if name in trials.roles.values():
+            continue
+        if column.isna().all():
             yield f"Column {shortened(name)!r} is empty."
+        elif column.dtype.kind == "O":
+            values, wrong = parse_numbers(column)
+            if 0 < 4 * wrong.sum() < np.isfinite(values).sum():
+                yield str(trials.origin.bad_cell(int(np.argmax(wrong)), column, "is no number, so the column is text."))
     if trials.arms:
         yield from _odd_choices(trials)
         yield from _odd_rewards(trials)

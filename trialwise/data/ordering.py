@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 import pandas as pd
+from dateutil.parser import parse
 
 from trialwise.data.cells import EMPTY, Labels, listed, natural, number, parse_numbers, squeezed
 from trialwise.data.origin import RawTable
@@ -47,7 +48,7 @@ def nested(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     return outer if size == 1 else outer * size + inner
 
 
-def find_order(raw: RawTable, roles: dict[str, str], block_may_be_session: bool) -> Order:
+def find_order(raw: RawTable, roles: dict[str, str], block_may_be_session: bool, played: np.ndarray) -> Order:
     frame, roles = raw.frame, dict(roles)
     zeros = np.zeros(len(frame), np.int64)
     columns: dict[str, object] = {}
@@ -61,7 +62,7 @@ def find_order(raw: RawTable, roles: dict[str, str], block_may_be_session: bool)
 
     subject = key("subject", roles["subject"]) if "subject" in roles else Labels(zeros, ["1"])
     context = key("context", roles["context"]).codes if "context" in roles else zeros
-    time = _trial_times(raw, roles["trial"]) if "trial" in roles else np.arange(len(frame))
+    time = _trial_times(raw, roles["trial"], played) if "trial" in roles else np.arange(len(frame))
     session, doubt, block = subject.codes, None, None
 
     def split(name: str) -> np.ndarray:
@@ -106,22 +107,21 @@ def _sorted_labels(raw: RawTable, role: str, name: str) -> Labels:
     return Labels(labels.spread((positions[text] for text in labels.texts), np.int64), texts)
 
 
-def _trial_times(raw: RawTable, name: str) -> np.ndarray:
+def _trial_times(raw: RawTable, name: str, played: np.ndarray) -> np.ndarray:
     column = raw.frame[name]
-    if column.dtype.kind in "iu":
-        values = column.to_numpy(np.float64, na_value=np.nan)
-    else:
-        values = parse_numbers(column)[0] if column.dtype.kind != "M" else np.full(len(column), np.nan)
-    if np.isfinite(values).all():
-        whole = (values - values.min()).astype(np.int64) if np.ptp(values) < 2**31 else None
-        return (
-            whole
-            if whole is not None and (whole == values - values.min()).all()
-            else pd.factorize(values, sort=True)[0]
-        )
-    if np.isfinite(values).any():
-        problem = "is no trial number. Correct it, or remove the row."
-        raise raw.origin.bad_cell(int(np.argmin(np.isfinite(values))), column, problem)
+    values, wrong = parse_numbers(column)
+    numbered = np.isfinite(values)
+    if numbered.any():
+        wrong = wrong | (~numbered & played)
+        if wrong.any():
+            raise raw.origin.bad_cell(
+                int(np.argmax(wrong)), column, "is no trial number. Correct it, or remove the row."
+            )
+        if not numbered.all():  # Rows with neither number nor choice, such as instruction screens, go last as misses.
+            values = np.where(numbered, values, np.nanmax(values) + np.cumsum(~numbered))
+        if np.ptp(values) < 2**24 and (values == np.rint(values)).all():
+            return (values - values.min()).astype(np.int64)
+        return pd.factorize(values, sort=True)[0]
     labels = _sorted_labels(raw, "trial", name)
     readings = _date_ranks(labels.texts)
     if len(readings) > 1:
@@ -157,12 +157,12 @@ def _in_time_order(
 
 
 def _date_ranks(texts: list[str]) -> list[np.ndarray]:
-    """Each distinct order that the labels can have as dates, day first or month first. Empty if they are no dates."""
+    """Each distinct order that the labels can have as dates, whichever part comes first. Empty if they are no dates."""
     if not all(_LOOKS_LIKE_A_DATE.match(text) for text in texts):
         return []
     readings: list[np.ndarray] = []
-    for day_first in (False, True):
-        dates = [_date(text, day_first) for text in texts]
+    for first in ("month", "day", "year"):
+        dates = [_date(text, first) for text in texts]
         if None not in dates:
             ranks = np.argsort(np.argsort(np.array(dates, "datetime64[us]"), kind="stable"))
             if not any(np.array_equal(ranks, other) for other in readings):
@@ -170,25 +170,25 @@ def _date_ranks(texts: list[str]) -> list[np.ndarray]:
     return readings
 
 
-def _date(text: str, day_first: bool) -> datetime | None:
-    from dateutil.parser import parse
-
-    short = re.match(r"(\d\d?)([-/.])(\d\d?)\2", text)
-    # dateutil would swap day and month for this one label, where the whole column must be read one way.
-    if short and (int(short[3 if day_first else 1]) > 12 or (short[2] == "." and not day_first)):
-        return None
+def _date(text: str, first: str) -> datetime | None:
+    """Read 01/02/03 with the given part first. Left to itself, dateutil would decide that anew for each label."""
+    parts = re.match(r"(\d\d?)([-/.])(\d\d?)\2(\d+)", text)
+    if parts:
+        one, two, three = parts[1], parts[3], parts[4]
+        year, month, day = {"month": (three, one, two), "day": (three, two, one), "year": (one, two, three)}[first]
+        if int(month) > 12 or int(day) > 31 or (parts[2] == "." and first == "month"):
+            return None
+        text = f"{int(year) + 2000 * (len(year) <= 2)}-{month}-{day}{text[parts.end() :]}"
     try:
-        return parse(
-            text.replace("_", " "), dayfirst=day_first and bool(short), ignoretz=True, default=datetime(2000, 1, 1)
-        )
+        return parse(text.replace("_", " "), ignoretz=True, default=datetime(2000, 1, 1))
     except (ValueError, OverflowError):
         return None
 
 
 def _ambiguous_dates(name: str, labels: Labels) -> str:
     return (
-        f"the dates in column {name!r} ({listed(labels.texts, 3)}) are in another order day first than month first. "
-        "Write them as year-month-day."
+        f"the dates in column {name!r} ({listed(labels.texts, 3)}) have no clear order: the day or the month may come first. "
+        "Write them like 2024-01-31."
     )
 
 

@@ -1,5 +1,6 @@
 """Where each row came from, so that a message can point into the user's own file."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,8 @@ class Origin:
     def bad_cell(self, row: int, column: pd.Series, problem: str) -> InputError:
         value = column.iloc[row]
         shown = "an empty cell" if pd.isna(value) is True or not str(value).strip() else repr(shortened(str(value)))
+        if re.fullmatch(r"\s*-?\d+,\d{3}\s*", str(value)):
+            problem = "can be read in two ways. Say which is the decimal mark, with decimal= (--decimal)."
         return InputError(f"{self.where(row)}, column {column.name!r}: {shown} {problem}")
 
 

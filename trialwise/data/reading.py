@@ -9,10 +9,11 @@ import pandas as pd
 from trialwise.data import rewards
 from trialwise.data.cells import listed, typed
 from trialwise.data.choices import Choices, miss_or_arm, read_choices
+from trialwise.data.covariates import add_covariates
 from trialwise.data.ordering import find_order
 from trialwise.data.origin import RawTable
-from trialwise.data.roles import USUAL_NAMES, find_roles, how_to_map
-from trialwise.data.sources import add_covariates, gather
+from trialwise.data.roles import USUAL_NAMES, Request, find_roles, how_to_map
+from trialwise.data.sources import gather, pattern_roles
 from trialwise.data.trials import Trials
 from trialwise.errors import InputError
 
@@ -72,61 +73,65 @@ def read_trials(
         return source
     if forced and free:
         raise InputError("Give forced= or free=, not both.")
-    wanted = [name for value in given.values() for name in (value.values() if isinstance(value, Mapping) else [value])]
-    raw = gather(source, pattern, sheet, decimal, [str(name) for name in wanted if name not in (None, False)])
-    roles = find_roles(raw.frame, given | ({"reward": False} if isinstance(reward, Mapping) else {}), raw.source)
-    order = find_order(raw, roles, block_may_be_session=session is None)
-    roles, columns, notes = order.roles, dict(order.columns), [*raw.notes, *order.notes]
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal= is '.' or ',', not {decimal!r}.")
+    given |= {role: field for role, field in pattern_roles(pattern).items() if given[role] is None}
+    raw = gather(source, Request(given, sheet, decimal), pattern, leave_out=covariates)
+    trials = _understand(raw, given, arms, missed, rewarded)
+    return trials if covariates is None else add_covariates(trials, covariates, decimal)
 
+
+def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed: object, rewarded: object) -> Trials:
+    roles = find_roles(raw.frame, given, raw.source)
     if "choice" in roles:
         choices = read_choices(raw, roles["choice"], arms, missed)
-        columns[roles["choice"]] = choices.as_column()
-    elif arms is not None or missed is not None or isinstance(reward, Mapping):
+    elif arms is not None or missed is not None or isinstance(given["reward"], Mapping):
         raise _no_column(raw, "choice")
     else:
         choices = Choices((), np.full(len(raw.frame), -1, np.int8), (), [])
-    notes += choices.notes
     played = choices.choice >= 0 if choices.arms else np.ones(len(raw.frame), bool)
+    order = find_order(raw, roles, given["session"] is None, played)
+    roles, columns, notes = order.roles, dict(order.columns), [*raw.notes, *order.notes, *choices.notes]
+    if choices.arms:
+        columns[roles["choice"]] = choices.as_column()
 
-    def add_column(role: str, values: np.ndarray) -> None:
+    def set_column(role: str, values: np.ndarray) -> None:
+        """Put the understood values in the role's column, or in a new one if they were derived from others."""
         name = role
         while name in raw.frame.columns:
             name += "_"
-        roles[role], columns[name] = name, values
+        columns[roles.setdefault(role, name)] = values
 
+    reward: np.ndarray | None
     if "reward" in roles:
-        values = columns[roles["reward"]] = rewards.read_rewards(raw, roles["reward"], played, rewarded)
+        reward = rewards.read_rewards(raw, roles["reward"], played, rewarded)
         if choices.arms and rewarded is None:
-            rewards.refuse_side_codes(raw, roles["reward"], values, choices)
-        if arms is None and missed is None:
-            _refuse_arm_without_outcomes(raw, roles["choice"], choices, values) if choices.arms else None
-    elif (
-        choices.arms
-        and reward is not False
-        and (derived := _derived_reward(raw, reward, choices, rewarded, notes)) is not None
-    ):
-        add_column("reward", values := derived)
+            rewards.refuse_side_codes(raw, roles["reward"], reward, choices)
+        if choices.arms and arms is None and missed is None:
+            _refuse_arm_without_outcomes(raw, roles["choice"], choices, reward)
+    else:
+        reward = _derived_reward(raw, given["reward"], choices, rewarded, notes)
+    if reward is not None:
+        set_column("reward", reward)
     elif rewarded is not None:
         raise _no_column(raw, "reward")
-    else:
-        values = np.full(len(raw.frame), np.nan)
 
-    is_forced = np.zeros(len(raw.frame), bool)
+    forced = np.zeros(len(raw.frame), bool)
     if "forced" in roles:
-        is_forced = columns[roles["forced"]] = rewards.read_forced(raw, roles["forced"], "forced", played)
+        set_column("forced", forced := rewards.read_forced(raw, roles["forced"], "forced", played))
     elif "free" in roles:
         notes.append(f"Trials are forced where {roles['free']!r} does not mark them as free.")
-        add_column("forced", is_forced := rewards.read_forced(raw, roles.pop("free"), "free", played))
+        set_column("forced", forced := rewards.read_forced(raw, roles.pop("free"), "free", played))
 
     table = {name: columns.pop(name) if name in columns else typed(column) for name, column in raw.frame.items()}
-    trials = Trials(
+    return Trials(
         table=pd.DataFrame(table | columns),
         roles={role: roles[role] for role in USUAL_NAMES if role in roles},
         source=raw.source,
         arms=choices.arms,
         choice=choices.choice,
-        reward=values,
-        forced=is_forced,
+        reward=np.full(len(raw.frame), np.nan) if reward is None else reward,
+        forced=forced,
         subject=order.subject,
         subjects=order.subjects,
         session=order.session,
@@ -137,12 +142,13 @@ def read_trials(
         unknown_session_order=order.unknown_session_order,
         notes=tuple(notes),
     )
-    return trials if covariates is None else add_covariates(trials, covariates, decimal)
 
 
 def _derived_reward(
     raw: RawTable, given: object, choices: Choices, rewarded: object, notes: list[str]
 ) -> np.ndarray | None:
+    if given is False or not choices.arms:
+        return None
     by_arm = given if isinstance(given, Mapping) else rewards.columns_named_after_arms(raw, choices)
     if by_arm is not None:
         notes.append(f"The reward is the chosen arm's column: {listed(f'{arm} in {by_arm[arm]}' for arm in by_arm)}.")

@@ -1,6 +1,9 @@
 """Which column plays which role."""
 
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -30,6 +33,43 @@ _LAST_RESORT = {"subject": {"id", "pid"}, "trial": {"trials", "trialsthisn"}, "r
 BLOCK_NAMES = _numbered("block", "run", "day", "date", "game") | {"sessiondate"}
 
 
+_ROLE_OF = {name: role for role, names in USUAL_NAMES.items() for name in names}
+
+
+def usual_role(column: str) -> str | None:
+    """The role for which this is a usual name. A unit in brackets, as in "Reward (ul)", does not matter."""
+    return _ROLE_OF.get(squeezed(re.sub(r"(?<=.)[(\[][^()\[\]]*[)\]]$", "", column)))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller said about the table. It also helps to find the table within a file."""
+
+    given: Mapping[str, object]  # role -> column; None asks to recognise it, and False says that there is none
+    sheet: str | None = None
+    decimal: str | None = None
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The role of each column that the caller named, by its name in lower case."""
+        return {
+            str(name).casefold(): role
+            for role, value in self.given.items()
+            for name in (value.values() if isinstance(value, Mapping) else [value])
+            if name is not None and name is not False
+        }
+
+    def names(self, column: str) -> bool:
+        return column.casefold() in self.columns
+
+    def finds(self, role: str, columns: Iterable[str]) -> bool:
+        """Whether the role is settled, or one of these columns will take it."""
+        name = self.given.get(role)
+        if name is None:
+            return any(usual_role(column.strip()) == role for column in columns)
+        return name is False or isinstance(name, Mapping) or match_column(name, columns) is not None
+
+
 def how_to_map(role: str, column: str = "COLUMN") -> str:
     return f"{role}={column!r} (--column {role}={column if column.isidentifier() else repr(column)})"
 
@@ -51,22 +91,22 @@ def find_column(name: object, columns: Iterable[str], source: str) -> str:
 
 
 def find_roles(frame: pd.DataFrame, given: Mapping[str, object], source: str) -> dict[str, str]:
-    """Map roles to columns. In `given`, None asks to recognise the column and False says that there is none."""
+    """Map roles to columns: as `given` (see Request), and otherwise by their usual names."""
     columns = list(frame.columns)
     roles: dict[str, str] = {}
     for role, name in given.items():
-        if name is not None and name is not False:
+        if name is not None and name is not False and not isinstance(name, Mapping):
             column = find_column(name, columns, source)
             for other in (other for other in roles if roles[other] == column):
                 raise InputError(f"{source}: column {column!r} is given as both {other} and {role}. Keep one.")
             roles[role] = column
-    unclaimed = {column: squeezed(column) for column in columns if column not in roles.values()}
-    for role, usual in USUAL_NAMES.items():
+    unclaimed = {column: usual_role(column) for column in columns if column not in roles.values()}
+    for role in USUAL_NAMES:
         rivals = ("forced", "free") if role in ("forced", "free") else (role,)
         if any(given.get(rival) is not None or rival in roles for rival in rivals):
             continue
-        candidates = [column for column, name in unclaimed.items() if name in usual] or [
-            column for column, name in unclaimed.items() if name in _LAST_RESORT.get(role, ())
+        candidates = [column for column in unclaimed if unclaimed[column] == role] or [
+            column for column in unclaimed if squeezed(column) in _LAST_RESORT.get(role, ())
         ]
         candidates = [column for column in candidates if _could_be(role, frame[column])]
         if len(candidates) > 1:

@@ -1,27 +1,175 @@
-"""Gather the rows of a table."""
+"""Gather the rows of a table: from a DataFrame, a file, or many files whose names may say whose they are."""
 
+import glob
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trialwise.data import limits
+from trialwise.data.cells import Labels, listed, natural
+from trialwise.data.formats import is_table, read_file, split_name
+from trialwise.data.formats.frames import counted_from_one, from_frame
 from trialwise.data.origin import Origin, RawTable
-from trialwise.data.trials import Trials
+from trialwise.data.roles import USUAL_NAMES, Request, find_roles, match_column
 from trialwise.errors import InputError
 
 
-def gather(source: Any, pattern: str | None, sheet: str | None, decimal: str | None, wanted: list[str]) -> RawTable:
+def gather(source: Any, request: Request, pattern: str | None = None, leave_out: Any = None) -> RawTable:
+    """The cells of `source`. `leave_out` is a file that is no table of trials, though it may lie among them."""
     if isinstance(source, pd.DataFrame):
-        name, frame = "the table", source.reset_index(drop=True).rename(columns=str)
-        origin = Origin.single("the table, row", np.arange(len(frame)))
+        raw = from_frame(source, "the table")
+    elif isinstance(source, np.ndarray) and source.ndim == 2:
+        raw = counted_from_one(pd.DataFrame(source, columns=range(1, source.shape[1] + 1)), "the table")
+    elif isinstance(source, Mapping):
+        try:
+            frame = pd.DataFrame(source)
+        except ValueError as error:
+            raise InputError(f"the table: give each column one value a trial ({error}).") from None
+        raw = from_frame(frame, "the table")
     else:
-        name, frame = Path(source).name, pd.read_csv(source, dtype=str, keep_default_na=False)
-        origin = Origin.single(f"{name}, line", np.arange(len(frame)) + 2)
-    if frame.empty:
-        raise InputError(f"{name} has no trials.")
-    return RawTable(frame, name, origin)
+        raw = _from_files(source if isinstance(source, list | tuple) else [source], request, pattern, leave_out)
+    if raw.frame.empty:
+        raise InputError(f"{raw.source} has no trials: it is empty. Give a table with one row a trial.")
+    return raw
 
 
-def add_covariates(trials: Trials, covariates: Any, decimal: str | None) -> Trials:
-    raise NotImplementedError
+def pattern_roles(pattern: str | None) -> dict[str, str]:
+    """The roles that a pattern's fields give, which go before any column of the files."""
+    return {field: field for field in (_compiled(pattern).groupindex if pattern else ()) if field in USUAL_NAMES}
+
+
+def _from_files(
+    sources: list[Any] | tuple[Any, ...], request: Request, pattern: str | None, leave_out: Any
+) -> RawTable:
+    notes: list[str] = []
+    found = [path for source in sources for path in _expand(source, pattern, leave_out, notes)]
+    paths = sorted(
+        {Path(os.path.abspath(path)): path for path in found}.items(), key=lambda pair: natural(str(pair[0]))
+    )
+    if not paths:
+        raise InputError("No file was given. Give a file, a folder or a DataFrame.")
+    if len(paths) > limits.MAX_FILES:
+        raise InputError(f"{len(paths):,} files is past the limit of {limits.MAX_FILES:,}. Give fewer at a time.")
+    root = os.path.commonpath([absolute.parent for absolute, _ in paths])
+    parts: list[RawTable] = []
+    rows = 0
+    for absolute, path in paths:
+        raw = read_file(path, absolute.relative_to(root).as_posix(), request)
+        parts.append(_with_fields(raw, absolute, pattern) if pattern else raw)
+        rows += len(raw.frame)
+        limits.check_shape(f"{len(paths):,} files", rows, raw.frame.shape[1])
+    raw = parts[0] if len(parts) == 1 else _stacked(parts, request)
+    return replace(raw, notes=(*notes, *raw.notes))
+
+
+def _expand(source: Any, pattern: str | None, leave_out: Any, notes: list[str]) -> list[Path]:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"Cannot read trials from a {type(source).__name__}. Give a path, a list of paths or a DataFrame."
+        )
+    path = Path(os.path.expanduser(source))
+    if os.path.isdir(path):
+        paths = list(filter(is_table, path.glob("*/" * (pattern or "").count("/") + "*")))
+    elif not os.path.exists(path) and re.search(r"[*?]", str(path)):
+        paths = [each for each in map(Path, glob.glob(str(path))) if each.is_file()]
+    else:
+        return [path]
+    if isinstance(leave_out, str | os.PathLike):
+        paths = [each for each in paths if each.resolve() != Path(leave_out).resolve()]
+    if not paths:
+        raise InputError(f"{source}: no table of trials is there. Files in subfolders need a pattern with a /.")
+    others = {each for each in paths if pattern and _fields(each.absolute(), pattern) is None}
+    if len(others) == len(paths):
+        raise _no_match(min(others).name, pattern)
+    if others:
+        notes.append(f"Left out, as they do not match the pattern: {listed(sorted(each.name for each in others))}.")
+    return [each for each in paths if each not in others]
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """{name} is a field and * is anything. A regular expression with named groups is taken as it is."""
+    pieces = re.split(r"(\{\w+\}|\*)", pattern)
+    expression = "".join(
+        re.escape(piece) if not odd % 2 else "[^/]*?" if piece == "*" else f"(?P<{piece[1:-1]}>[^/]+?)"
+        for odd, piece in enumerate(pieces)
+    )
+    # A field that comes again, as in {subject}/{subject}_{session}, must repeat its text.
+    for field in set(pieces[1::2]) - {"*"}:
+        group = f"(?P<{field[1:-1]}>[^/]+?)"
+        before, _, after = expression.partition(group)
+        expression = before + group + after.replace(group, f"(?P={field[1:-1]})")
+    try:
+        compiled = re.compile(pattern if "(?P<" in pattern else expression, re.IGNORECASE)
+    except re.error as error:
+        raise InputError(
+            f"The pattern {pattern!r} is not valid ({error}). Write it like '{{subject}}_{{session}}'."
+        ) from None
+    if not compiled.groupindex:
+        raise InputError(f"The pattern {pattern!r} has no field. Write it like '{{subject}}_{{session}}.csv'.")
+    return compiled
+
+
+def _fields(path: Path, pattern: str) -> dict[str, str] | None:
+    compiled, depth = _compiled(pattern), pattern.replace("[^/]", "").count("/")
+    folders = "".join(f"{part}/" for part in path.parts[-1 - depth : -1])
+    match = compiled.fullmatch(folders + split_name(path)[0]) or compiled.fullmatch(folders + path.name)
+    return match.groupdict() if match else None
+
+
+def _no_match(name: str, pattern: str | None) -> InputError:
+    return InputError(
+        f"{name} does not match the pattern {pattern!r}. In a pattern, {{name}} is a field and * is anything."
+    )
+
+
+def _with_fields(raw: RawTable, path: Path, pattern: str) -> RawTable:
+    fields = _fields(path, pattern)
+    if fields is None:
+        raise _no_match(raw.source, pattern)
+    taken = {name: f"{name}_in_file" for name in raw.frame.columns if match_column(name, fields)}
+    named = pd.DataFrame(fields, index=raw.frame.index)
+    return replace(raw, frame=pd.concat([named, raw.frame.rename(columns=taken)], axis=1))
+
+
+def _stacked(parts: list[RawTable], request: Request) -> RawTable:
+    source = f"{parts[0].source} and {len(parts) - 1:,} more file{'s' if len(parts) > 2 else ''}"
+    spellings: dict[str, str] = {}
+    frames = []
+    for part in parts:
+        names = {name: spellings.get(name.casefold(), name) for name in part.frame.columns}
+        frames.append(part.frame.rename(columns=names) if len(set(names.values())) == len(names) else part.frame)
+        spellings = {name.casefold(): name for name in part.frame.columns} | spellings
+    limits.check_shape(source, sum(map(len, frames)), len(spellings))
+    frame = pd.concat(frames, ignore_index=True)
+    roles = find_roles(frame, request.given, source)
+    for name in [*roles.values(), *filter(request.names, frame.columns)]:
+        for part, own in zip(parts, frames, strict=True):
+            if name not in own.columns:
+                raise InputError(
+                    f"{part.source} has no column {name!r}, as other files do. Add it, or leave the file out."
+                )
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    notes = notes if len(notes) < 6 else [*notes[:4], f"{len(notes) - 4:,} more notes on single files."]
+
+    file = np.repeat(np.arange(len(parts)), [len(each) for each in frames])
+    keys = [Labels.of(frame[roles[role]]).codes for role in ("subject", "session") if role in roles]
+    if not keys or pd.Series(file).groupby(keys).nunique().max() > 1:  # Some sequence would span several files.
+        if "subject" not in roles and request.given.get("subject") is not False:
+            raise InputError(
+                f"{source}: nothing says whose each file is. Give a pattern for their names, such as "
+                "pattern='{subject}_{session}' or '{subject}' (--pattern), or subject=False if all are one subject's."
+            )
+        if "session" not in roles and request.given.get("session") is None:
+            frame.insert(
+                0, "session", np.array([split_name(Path(part.source.replace("/", " ")))[0] for part in parts])[file]
+            )
+            notes.append("Each file is a session.")
+        else:
+            notes.append("Some sessions run on through several files, in the order of their names.")
+    return replace(from_frame(frame, source, Origin.joined([part.origin for part in parts])), notes=tuple(notes))

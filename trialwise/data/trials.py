@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data.cells import Labels, listed, parse_numbers
-from trialwise.data.choices import identity
+from trialwise.data.choices import identity, schedule_columns
 from trialwise.data.ordering import dense, nested
 from trialwise.data.origin import Origin
 from trialwise.data.roles import find_column, how_to_map, match_column
@@ -137,7 +137,7 @@ class Trials:
 
     def schedule(self) -> np.ndarray | None:
         """Each arm's reward probability on each row, from columns such as p_left, or None if an arm has none."""
-        columns = {identity(name[2:]): name for name in self.table.columns if name[:2] in ("p_", "P_")}
+        columns = schedule_columns(self.table.columns)
         names = [columns.get(identity(arm), "") for arm in self.arms]
         if not all(names) and len(self.arms) == 2:
             names = [columns.get("l", ""), columns.get("r", "")]

@@ -1,0 +1,47 @@
+"""Decode what went on inside an animal from its table of trials."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trialwise import models as models
+    from trialwise.data import Trials as Trials
+    from trialwise.data import datasets as datasets
+    from trialwise.data import read_trials as read_trials
+    from trialwise.errors import InputError as InputError
+    from trialwise.models import tasks as tasks
+    from trialwise.models.agent import Agent as Agent
+    from trialwise.models.parameters import Positive as Positive
+    from trialwise.models.parameters import Rate as Rate
+    from trialwise.models.parameters import Real as Real
+    from trialwise.models.play.state import State as State
+    from trialwise.models.registry import model as model
+
+# Each public name is imported on first use, so that the command line starts quickly.
+_MODULES = {"datasets": "data.datasets", "models": "models", "tasks": "models.tasks"}
+_HOMES = {
+    "data": ["Trials", "read_trials"],
+    "errors": ["InputError"],
+    "models.agent": ["Agent"],
+    "models.parameters": ["Positive", "Rate", "Real"],
+    "models.play.state": ["State"],
+    "models.registry": ["model"],
+    "inference.fitting": ["fit"],
+    "inference.result": ["Fit"],
+    "inference.storage": ["load_fit"],
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = sorted([*_MODULES, *_HOME_OF])
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_MODULES.get(name) or _HOME_OF[name]}")
+    return module if name in _MODULES else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -119,7 +119,7 @@ class Model(ABC):
 
     @abstractmethod
     def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Chunks of rows, each with its one-step-ahead log-likelihood of shape (rows, draws); 0 where unscored."""
+        """Chunks of rows with their one-step-ahead log-likelihood, (rows, draws). Unscored rows are 0 or left out."""
 
     @abstractmethod
     def predict(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> np.ndarray:
@@ -209,7 +209,9 @@ class Model(ABC):
         return self.fixed
 
     def free_parameters(self, trials: Trials | None = None) -> dict[str, Parameter]:
-        return {name: each for name, each in self.parameters(trials).items() if (each.fixed, each.follows) == (None,) * 2}
+        return {
+            name: each for name, each in self.parameters(trials).items() if (each.fixed, each.follows) == (None,) * 2
+        }
 
     def to_pymc(self, trials: Any) -> Any:
         """An ordinary `pm.Model`, with the variables of a fit's posterior and one observed variable."""

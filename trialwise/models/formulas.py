@@ -92,7 +92,9 @@ def complete_column(trials: Trials, name: str, needed: np.ndarray, formula: Form
                 f"formula {formula.text!r}: {trials.source} has no subject column, so it is one subject. "
                 "Drop the term, or name the column with subject= (--column subject=NAME)."
             )
-        raise unknown("column", name, dict.fromkeys([*trials.roles, *trials.table.columns]), f"formula {formula.text!r}")
+        raise unknown(
+            "column", name, dict.fromkeys([*trials.roles, *trials.table.columns]), f"formula {formula.text!r}"
+        )
     column = trials.column(name)
     empty = (~np.isfinite(column.astype(float)) if is_numeric(column) else column.isna()).to_numpy()
     if (empty & needed).any():

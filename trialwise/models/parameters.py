@@ -52,15 +52,24 @@ def setting_for(name: str, settings: Mapping[str, Any]) -> Any:
 class Draws:
     """Several sets of parameter values, computed for the rows asked for so that no table-sized array is needed.
 
-    `at(rows)` takes the rows of one sequence and maps each name to natural values of shape (1, count), or
-    (len(rows), count) where they change along those rows.
+    `at(rows)` maps each name to natural values of shape (1, count), or (len(rows), count) where they differ between
+    those rows.
     """
 
     count: int
     at: Callable[[np.ndarray], dict[str, np.ndarray]]
+    per_trial: frozenset[str] = frozenset()  # the names that may change within a sequence
+    # Where a fit drew the paths of walks: for the rows of one whole sequence, arrays of shape (len(rows), count).
+    paths: Callable[[np.ndarray], dict[str, np.ndarray]] | None = None
 
     @classmethod
     def single(cls, values: Mapping[str, Any]) -> "Draws":
         """One set: a number, or one value a table row, for each name."""
-        arrays = {name: np.asarray(value, dtype=float) for name, value in values.items()}
-        return cls(1, lambda rows: {name: (a[rows] if a.ndim else a).reshape(-1, 1) for name, a in arrays.items()})
+        return cls.of({name: np.reshape(value, (-1, 1)) for name, value in values.items()}, 1)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], count: int) -> "Draws":
+        """From arrays that broadcast to (table rows, count)."""
+        arrays = {name: np.atleast_2d(np.asarray(value, dtype=float)) for name, value in values.items()}
+        per_trial = frozenset(name for name, array in arrays.items() if len(array) > 1)
+        return cls(count, lambda rows: {n: a[rows] if n in per_trial else a for n, a in arrays.items()}, per_trial)

@@ -1,0 +1,132 @@
+"""The exact filter and path draws for one walk, on a grid that follows its probability."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trialwise.models.parameters import Draws
+from trialwise.models.play.player import Batch, Player
+from trialwise.models.play.wiring import LOG_LIKELIHOOD, SCORED
+from trialwise.recursion.native import jit
+
+NEGLIGIBLE = 1e-18  # of the peak; the grid ends there
+MOST_SUBDIVISIONS = 12
+
+
+def applies(player: Player, draws: Draws) -> bool:
+    """For one plain random walk that is integrated out, and whose step size is the same on every trial."""
+    return (
+        len(player.walks) == len(player.integrated) == 1
+        and not player.walks[0].reversion
+        and player.walks[0].sd not in draws.per_trial
+    )
+
+
+@jit
+def _kernel(sd: float) -> np.ndarray:
+    """One step of the walk, with its sd in grid points. Below one point only its variance can be matched."""
+    reach = 1 if sd < 0.9 else math.ceil(7 * sd)
+    kernel = np.empty(2 * reach + 1)
+    for i in range(2 * reach + 1):
+        kernel[i] = math.exp(-0.5 * ((i - reach) / sd) ** 2) if reach > 1 else 1 - sd * sd if i == 1 else sd * sd / 2
+    return kernel / kernel.sum()
+
+
+@jit
+def _pick(weights: np.ndarray, uniform: float) -> int:
+    remaining = uniform * weights.sum()
+    for i in range(len(weights)):
+        remaining -= weights[i]
+        if remaining < 0:
+            return i
+    return len(weights) - 1
+
+
+@jit
+def _filter(
+    lead: np.ndarray, slope: np.ndarray, lapse: np.ndarray, scored: np.ndarray, sd: float, uniforms: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The log-likelihood, and a filtered and a smoothed path for each of `uniforms`' (2, steps, paths).
+
+    `slope`, `sd` and the paths count in grid points.
+    """
+    steps, others = lead.shape
+    kernel = _kernel(sd)
+    reach = len(kernel) // 2
+    mass, first, total = np.ones(1), 0, 0.0
+    kept, firsts = [mass], np.zeros(steps, np.int64)
+    for t in range(steps):
+        if scored[t]:
+            odds = np.ones(len(mass))
+            for arm in range(others):
+                for i in range(len(mass)):
+                    odds[i] += math.exp(min(lead[t, arm] + slope[t, arm] * (first + i), 600.0))
+            for i in range(len(mass)):
+                mass[i] *= lapse[t] / (others + 1) + (1 - lapse[t]) / odds[i]
+            evidence = mass.sum()
+            total += math.log(evidence)
+            mass *= 1 / evidence
+        low, high, floor = 0, len(mass), NEGLIGIBLE * mass.max()
+        while mass[low] < floor:
+            low += 1
+        while mass[high - 1] < floor:
+            high -= 1
+        trimmed, firsts[t] = mass[low:high], first + low
+        if uniforms.size:
+            kept.append(trimmed)
+        mass, first = np.zeros(len(trimmed) + 2 * reach), firsts[t] - reach
+        for k in range(len(kernel)):
+            target = mass[k:]
+            for i in range(len(trimmed)):
+                target[i] += kernel[k] * trimmed[i]
+
+    paths, weights = np.zeros(uniforms.shape), np.empty(len(kernel))
+    for t in range(steps - 1 if uniforms.size else -1, -1, -1):
+        mass = kept[t + 1]
+        for path in range(uniforms.shape[2]):
+            paths[0, t, path] = paths[1, t, path] = firsts[t] + _pick(mass, uniforms[0, t, path])
+            if t < steps - 1:
+                lowest = int(paths[1, t + 1, path]) - reach - firsts[t]
+                for k in range(len(kernel)):
+                    weights[k] = kernel[k] * mass[lowest + k] if 0 <= lowest + k < len(mass) else 0.0
+                paths[1, t, path] = firsts[t] + lowest + _pick(weights, uniforms[1, t, path])
+    return total, paths
+
+
+def _lanes(player: Player, batch: Batch, every: int = 1) -> Iterator[tuple[float, float, tuple]]:
+    """For each lane: the approximate log-likelihood, the grid's spacing, and the arguments of `_filter`."""
+    outputs = batch.run_whole(player.forward("grid", player.modes))
+    others = range(player.shape.arms - 1)
+    for lane in range(0, batch.lanes, every):
+        sequence = lane // batch.draws.count
+        rows = batch.rows[batch.present[:, sequence], sequence]
+        own = {name: each[: len(rows), lane] for name, each in outputs.items()}
+        lead, slope = (np.column_stack([own[f"{part} {i}"] for i in others]) for part in ("lead", "slope"))
+        sd, steepest = own["sd"][0], np.abs(slope).max() + 1e-12
+        # Fine enough for the walk's step and for the sharpest choice, unless the walk is far wider than its step.
+        fine = sd / min(math.ceil(sd * steepest / 1.2 + 1e-9), MOST_SUBDIVISIONS)
+        spacing = max(fine, min(math.sqrt(own["variance"].mean()) / 10, 0.2 / steepest), 1e-100)
+        arguments = lead, slope * spacing, own["lapse"].copy(), player.data[SCORED][rows], sd / spacing
+        yield own[LOG_LIKELIHOOD].sum(), spacing, arguments
+
+
+def log_likelihoods(player: Player, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """The whole table's log-likelihood for each draw: exact, and as the recursion approximates it."""
+    totals = np.zeros((2, draws.count))
+    for batch in player.batches(draws):
+        for lane, (approximate, _, arguments) in enumerate(_lanes(player, batch)):
+            totals[:, lane % draws.count] += _filter(*arguments, np.empty((2, 0, 0)))[0], approximate
+    return totals[0], totals[1]
+
+
+def paths(player: Player, batch: Batch, rng: np.random.Generator) -> np.ndarray:
+    """A filtered and a smoothed path of the walk for each lane, (2, steps, lanes)."""
+    alike = all(value.shape[1] == 1 for value in batch.draws.at(batch.rows[0]).values())
+    every = batch.draws.count if alike else 1
+    result = np.zeros((2, len(batch.rows), batch.lanes))
+    for index, (_, spacing, arguments) in enumerate(_lanes(player, batch, every)):
+        steps = len(arguments[0])
+        drawn = _filter(*arguments, rng.random((2, steps, every)))[1]
+        result[:, :steps, index * every : (index + 1) * every] = spacing * drawn
+    return result

@@ -1,0 +1,131 @@
+"""Draws of an agent's hidden quantities, filtered and smoothed."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from trialwise.models.base import Latents
+from trialwise.models.parameters import Draws
+from trialwise.models.play import grid, particles
+from trialwise.models.play.player import Batch, Player
+from trialwise.models.play.walks import Walk, backward_step
+from trialwise.recursion.forward import Forward
+
+GRID_BUDGET = 4_000_000  # trials × draws; past it, and for a cohort, paths come from the Normal approximation
+Paths = dict[str, np.ndarray]
+
+
+def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
+    """A missed trial shows what the agent held at that moment: the values of the next trial, or the final ones."""
+    everything = player.agent.sequences(player.trials)
+    made = player.trials.choice >= 0
+    computed = made.copy()
+    computed[everything.rows[everything.starts[1:] - 1]] = True
+    ends = np.flatnonzero(computed[everything.rows]) + 1
+    end, served = np.zeros((2, len(made)), dtype=int)
+    end[everything.rows[ends - 1]], served[everything.rows[ends - 1]] = ends, np.diff(ends, prepend=0)
+
+    forward = player.forward("latents", player.every_walk("values"))
+    moving = _moving(forward, player.walks)
+    for batch in player.batches(draws, int(rng.integers(2**52)), sequences=everything.where(computed)):
+        filtered, smoothed = walk_draws(player, batch, rng)
+        if player.sampled:
+            early: Iterator[Paths] = ({name: filtered[name][window] for name in moving} for window in batch.windows())
+        else:
+            early = (outputs for _, outputs in batch.run(forward, filtered))
+        for window, outputs in batch.run(forward, smoothed):
+            rows, so_far = batch.table_rows(window), next(early) if moving else {}
+            parts = outputs, {name: so_far[name] for name in moving}
+            parts = tuple({name: batch.by_row(each, window) for name, each in part.items()} for part in parts)
+            if (served[rows] > 1).any():
+                source = np.repeat(np.arange(len(rows)), served[rows])
+                rows = everything.rows[end[rows][source] - (np.cumsum(served[rows])[source] - np.arange(len(source)))]
+                parts = tuple({name: each[source] for name, each in part.items()} for part in parts)
+            yield Latents(rows, *parts)
+
+
+def _moving(forward: Forward, walks: list[Walk]) -> list[str]:
+    """The latents that depend on a walk. The others are fixed by the past, so smoothing changes nothing."""
+    names = {walk.value for walk in walks}
+    return [name for name in forward.step.outputs if names & {*forward.step.keeping([name]).inputs()}] if walks else []
+
+
+def walk_draws(player: Player, batch: Batch, rng: np.random.Generator) -> tuple[Paths, Paths]:
+    """Filtered and smoothed values of each walk, (steps, lanes). Where a walk is sampled, the first are the latents."""
+    if not player.walks:
+        return {}, {}
+    given = _given_paths(batch)
+    if player.sampled:
+        filtered, numbers = _particle_latents(player, batch, rng)
+        if not given:
+            forward = player.forward("walks", player.every_walk("random"))
+            return filtered, batch.run_whole(forward, {"lane number": numbers})
+    elif exact(player, batch.draws):
+        filtered, smoothed = ({player.walks[0].value: each} for each in grid.paths(player, batch, rng))
+        return filtered, given or smoothed
+    if player.sampled and player.walks[0].value in given:
+        return filtered, given
+    smoothed = batch.run_whole(player.forward("walks", player.modes), given)
+    if player.integrated:
+        backward = _backward(tuple(player.integrated))
+        inputs = batch.inputs(backward.inputs, slice(None, None, -1)) | {n: e[::-1] for n, e in smoothed.items()}
+        drawn, _ = backward(inputs, len(batch.rows), batch.lanes)
+        smoothed |= {walk.value: drawn[f"smoothed {walk.value}"][::-1] for walk in player.integrated}
+        if not player.sampled:
+            filtered = {walk.value: drawn[f"filtered {walk.value}"][::-1] for walk in player.integrated}
+    return filtered, {walk.value: given.get(walk.value, smoothed[walk.value]) for walk in player.walks}
+
+
+def exact(player: Player, draws: Draws) -> bool:
+    small = len(player.trials.subjects) == 1 and len(player.trials) * draws.count <= GRID_BUDGET
+    return small and grid.applies(player, draws)
+
+
+@functools.cache
+def _backward(walks: tuple[Walk, ...]) -> Forward:
+    return Forward(backward_step(walks))
+
+
+def _given_paths(batch: Batch) -> Paths:
+    paths: Paths = {}
+    for sequence in range(batch.rows.shape[1] if batch.draws.paths else 0):
+        assert batch.draws.paths
+        rows = batch.rows[batch.present[:, sequence], sequence]
+        for name, path in batch.draws.paths(rows).items():
+            if name not in paths:
+                paths[name] = np.zeros((*batch.rows.shape, batch.draws.count))
+            paths[name][: len(rows), sequence] = path
+    return {name: each.reshape(len(each), -1) for name, each in paths.items()}
+
+
+def _particle_latents(player: Player, batch: Batch, rng: np.random.Generator) -> tuple[Paths, np.ndarray]:
+    """A filtered draw of every latent, and the lane numbers that retrace one smoothed path."""
+    swarm = replace(batch, copies=min(particles.count(player, batch.draws.count), 256))
+    forward = player.forward("weight and latents", player.every_walk("random"))
+    filtered: Paths = {name: np.empty((len(batch.rows), batch.lanes)) for name in forward.step.outputs}
+    history = []
+    for window, outputs, weights, ancestors in particles.run(swarm, forward, rng):
+        picked = particles.pick(weights[1:], rng)
+        for name, values in outputs.items():
+            filtered[name][window] = np.take_along_axis(values, picked, axis=-1)[..., 0]
+        history.append((window, (ancestors % swarm.copies).astype(np.uint8)))
+    return filtered, particles.lineages(swarm, history, rng)
+
+
+def expected_latents(player: Player, draws: Draws) -> pd.DataFrame:
+    """For one set of parameters. Means and sds over a walk come from seeded path draws."""
+    size = len(player.trials)
+    count = int(np.clip(GRID_BUDGET // size, 100, 256 if player.sampled else 4000)) if player.walks else 1
+    columns: dict[str, np.ndarray] = defaultdict(lambda: np.empty(size))
+    for chunk in latent_draws(player, replace(draws, count=count), np.random.default_rng(0)):
+        for name, smoothed in chunk.smoothed.items():
+            if name not in chunk.filtered:
+                columns[name][chunk.rows] = smoothed[:, 0]
+                continue
+            for label, values in ((name, smoothed), (f"{name}_filtered", chunk.filtered[name])):
+                columns[label][chunk.rows], columns[f"{label}_sd"][chunk.rows] = values.mean(axis=1), values.std(axis=1)
+    return pd.concat([player.trials.keys(), pd.DataFrame(columns)], axis=1)

@@ -1,0 +1,47 @@
+"""One-step-ahead predictions of an agent, with every walk integrated out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trialwise.models.parameters import Draws
+from trialwise.models.play import particles
+from trialwise.models.play.player import Player
+from trialwise.models.play.wiring import LOG_LIKELIHOOD, SCORED
+
+Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+def pointwise(player: Player, draws: Draws) -> Chunks:
+    if player.sampled:
+        for rows, chances in _by_particles(player, draws, "weight"):
+            yield rows, np.log(chances[..., 0]) * player.data[SCORED][rows, None]
+        return
+    forward = player.forward("log likelihood", player.modes)
+    for batch in player.batches(draws):
+        for window, outputs in batch.run(forward):
+            yield batch.table_rows(window), batch.by_row(outputs[LOG_LIKELIHOOD], window)
+
+
+def choice_probabilities(player: Player, draws: Draws) -> Chunks:
+    """Chunks of shape (rows, draws, arms)."""
+    if player.sampled:
+        yield from ((rows, each[..., 1:]) for rows, each in _by_particles(player, draws, "weight and arms"))
+        return
+    forward = player.forward("arms", player.modes)
+    for batch in player.batches(draws):
+        for window, outputs in batch.run(forward):
+            yield batch.table_rows(window), np.stack([batch.by_row(each, window) for each in outputs.values()], axis=-1)
+
+
+def _by_particles(player: Player, draws: Draws, outputs: str) -> Chunks:
+    """The probability of the choice made, then the predicted mean of each other output. Seeded, so repeatable."""
+    rng, forward = np.random.default_rng(0), player.forward(outputs, player.every_walk("random"))
+    for batch in player.batches(draws, copies=particles.count(player, draws.count)):
+        result = np.empty((len(batch.rows), batch.lanes // batch.copies, len(forward.step.outputs)))
+        for window, values, weights, _ in particles.run(batch, forward, rng):
+            totals = weights.sum(axis=-1)
+            sums = [totals[1:], *(np.einsum("tdp,tdp->td", each, weights[:-1]) for each in values.values())]
+            result[window] = np.stack(sums, axis=-1) / totals[:-1, :, None]
+        whole = slice(None)
+        yield batch.table_rows(whole), result.reshape(*batch.rows.shape, draws.count, -1)[batch.present]

@@ -1,0 +1,108 @@
+"""Agents that play a task themselves."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data import Trials
+from trialwise.errors import InputError
+from trialwise.models.parameters import Draws
+from trialwise.models.play.player import Player
+from trialwise.models.play.wiring import CHOICE, Trial
+from trialwise.models.tasks import Task
+from trialwise.recursion.forward import Forward
+
+
+def play(
+    player: Player, task: Task, draws: Draws, rng: np.random.Generator, latents: bool = False
+) -> dict[str, np.ndarray]:
+    """Arrays of shape (rows, draws): `choice`, `reward`, what the agent was shown, and if asked the latents."""
+    design, agent, points = player.trials, player.agent, task.levels is None
+    if points and agent.binary_rewards:
+        raise InputError(f"{agent.name} needs two reward levels, but this task pays points. Use a task of chances.")
+    paid_names = [f"paid {arm}" for arm in range(len(design.arms))]
+
+    def build(trial: Trial) -> Forward:
+        step = trial.simulation(design.arms, task.baited, points)
+        return Forward(step if latents else step.keeping([CHOICE, *paid_names]))
+
+    forward = player.built(
+        ("simulation", design.arms, task.baited, points, latents), player.every_walk("random"), build
+    )
+    scale = agent.options["reward_scale"] or np.abs(task.offers if points else task.levels).max() or 1.0
+    low, high = (0, 1) if agent.binary_rewards or task.levels is None else np.divide(task.levels, scale)
+    player.data |= {f"offer {arm}": offers for arm, offers in enumerate(task.offers.T)}
+    player.data |= {"payoff noise": task.noise, "reward scale": scale, "low reward": low, "high reward": high}
+
+    shape = len(design), draws.count
+    result = {"choice": np.full(shape, -1, np.int8), "reward": np.full(shape, np.nan)}
+    shown = dict(player.shape.columns).get("outcomes") and ~np.isnan(agent.columns(design)["outcomes"])
+    for batch in player.batches(draws, int(rng.integers(2**52))):
+        for window, outputs in batch.run(forward):
+            rows, values = (
+                batch.table_rows(window),
+                {name: batch.by_row(each, window) for name, each in outputs.items()},
+            )
+            paid = np.stack([values.pop(name) for name in paid_names])
+            paid = paid if task.levels is None else np.where(paid, task.levels[1], task.levels[0])
+            values["choice"] = values.pop(CHOICE).astype(np.int8)
+            values["reward"] = np.take_along_axis(paid, values["choice"][None], axis=0)[0]
+            for arm, label in enumerate(design.arms if shown is not None else ()):
+                values[f"outcome_{label}"] = np.where(shown[rows, arm, None], paid[arm], np.nan)
+            for name, each in values.items():
+                if name not in result:
+                    result[name] = np.full(shape, np.nan)
+                result[name][rows] = each
+    result["reward"][np.isnan(design.reward)] = np.nan
+    return result
+
+
+def _columns(design: Trials, played: dict[str, np.ndarray]) -> dict[str, object]:
+    columns = dict(played)
+    columns[design.roles["choice"]] = pd.Categorical.from_codes(columns.pop("choice"), design.arms)
+    columns[design.roles.get("reward", "reward")] = columns.pop("reward")
+    return dict(columns)
+
+
+def as_table(design: Trials, played: dict[str, np.ndarray]) -> pd.DataFrame:
+    """One copy of the design for each draw, as further subjects, with roles under their own names."""
+    copies = played["choice"].shape[1]
+    table = design.table.iloc[np.tile(np.arange(len(design)), copies)].reset_index(drop=True)
+    table = table.assign(**_columns(design, {name: each.T.ravel() for name, each in played.items()}))
+    renamed = {column: role for role, column in design.roles.items() if column != role}
+    table = table.drop(columns=[role for role in renamed.values() if role in table and role not in renamed])
+    table, copy = table.rename(columns=renamed), np.repeat(np.arange(copies) + 1, len(design))
+    if "subject" not in table:
+        table.insert(0, "subject", copy)
+    elif copies > 1:
+        table["subject"] = table["subject"].astype(str) + "-" + copy.astype(str)
+    if "forced" in table:
+        table["forced"] = np.tile(design.forced, copies)
+    return table
+
+
+def as_trials(design: Trials, played: dict[str, np.ndarray]) -> Iterator[Trials]:
+    for draw in range(played["choice"].shape[1]):
+        own = {name: np.ascontiguousarray(each[:, draw]) for name, each in played.items()}
+        table = design.table.assign(**_columns(design, own))
+        yield replace(design, table=table, choice=own["choice"], reward=own["reward"])
+
+
+def simulate(
+    player: Player, task: Task, values: dict[str, np.ndarray], subjects: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    if subjects < 1:
+        raise InputError("subjects must be at least 1.")
+    rows, arrays = len(task), {}
+    for name, value in values.items():
+        if value.ndim == 1 and len(value) != rows and len(value) in (subjects, subjects * rows):
+            value = value.reshape(subjects, -1)
+        arrays[name] = array = np.atleast_2d(value).T
+        if array.ndim != 2 or array.shape[0] not in (1, rows) or array.shape[1] not in (1, subjects):
+            raise InputError(
+                f"{name} has shape {value.shape}. Give a number, one value for each of {rows} trials, "
+                f"or one a subject with shape ({subjects}, 1)."
+            )
+    return as_table(task.design, play(player, task, Draws.of(arrays, subjects), rng, latents=True))

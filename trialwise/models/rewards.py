@@ -1,0 +1,35 @@
+"""Rewards in the user's units, as agents see them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data import Trials
+from trialwise.errors import InputError
+
+
+def reward_scale(trials: Trials) -> float:
+    """The largest absolute reward, so that one set of priors serves points, millilitres and 0/1."""
+    return float(np.nanmax(np.abs(trials.reward), initial=0.0)) or 1.0
+
+
+def reward_levels(trials: Trials) -> list[float]:
+    """The unrewarded and the rewarded level: the two commonest. A lone level is a reward if it is above zero."""
+    levels = sorted(pd.Series(trials.reward).value_counts().index[:2].tolist())
+    if len(levels) == 2:
+        return levels
+    return [0.0, levels[0]] if levels and levels[0] > 0 else [levels[0] if levels else 0.0, 1.0]
+
+
+def as_binary(trials: Trials, levels: list[float], agent: Any) -> np.ndarray:
+    other = ~(np.isin(trials.reward, levels) | np.isnan(trials.reward))
+    if other.any():
+        from trialwise.models.registry import suited
+
+        row = int(other.argmax())
+        raise InputError(
+            f"{trials.where(row)}, column {trials.roles['reward']!r}: {trials.reward[row]:g} is a third reward level "
+            f"beside {levels[0]:g} and {levels[1]:g}, and {agent.name} needs two. Recode the rewards. {suited(trials)}"
+        )
+    return np.where(np.isnan(trials.reward), np.nan, trials.reward == levels[1])

@@ -1,0 +1,197 @@
+"""Expressions as LLVM instructions on vectors, one sequence, draw or particle a lane.
+
+LLVM lowers a vector of any width for any CPU. It has no vector exp or log, so those are polynomials here.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from trialwise.recursion import expression as ex
+from trialwise.recursion.expression import Expr
+
+BYTE, INDEX, FLOAT = ir.IntType(8), ir.IntType(64), ir.DoubleType()
+FUSE = ("contract",)
+# Adding this rounds to a whole number, and leaves that number in the low bits.
+ROUNDER = 1.5 * 2.0**52
+LN2_HIGH = float.fromhex("0x1.62e42p-1")  # short, so that its product with an exponent is exact
+LN2_LOW = 4.7493250390316726e-07
+EXP_SERIES = [1 / math.factorial(n) for n in range(13)]
+LOG_SERIES = [2 / (2 * n + 1) for n in range(10)]
+
+
+class Lanes:
+    """Builds one function whose arguments are all pointers."""
+
+    def __init__(self, name: str, arguments: int, width: int) -> None:
+        self.module, self.width = ir.Module(name), width
+        self.floats, self.integers = ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
+        self.function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()] * arguments), name)
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+
+    def finish(self) -> str:
+        self.builder.ret_void()
+        return str(self.module)
+
+    # Memory. Offsets count elements.
+
+    def index(self, *terms: Any) -> Any:
+        """The sum of the terms, where a tuple stands for a product."""
+        total = INDEX(0)
+        for term in terms:
+            product = INDEX(1)
+            for factor in term if isinstance(term, tuple) else (term,):
+                product = self.builder.mul(product, INDEX(factor) if isinstance(factor, int) else factor)
+            total = self.builder.add(total, product)
+        return total
+
+    def _address(self, base: Any, offset: Any, kind: Any) -> Any:
+        element = getattr(kind, "element", kind)
+        start = self.builder.bitcast(base, element.as_pointer())
+        return self.builder.bitcast(self.builder.gep(start, [self.index(offset)]), kind.as_pointer())
+
+    def load(self, base: Any, offset: Any, kind: Any = None) -> Any:
+        return self.builder.load(self._address(base, offset, kind or self.floats), align=1)
+
+    def store(self, value: Any, base: Any, offset: Any) -> None:
+        self.builder.store(value, self._address(base, offset, value.type), align=1)
+
+    def load_bytes(self, base: Any, offset: Any) -> Any:
+        return self.builder.sitofp(self.load(base, offset, ir.VectorType(BYTE, self.width)), self.floats)
+
+    def load_shared(self, base: Any, offset: Any) -> Any:
+        """One number, in every lane."""
+        first = self.builder.insert_element(self.floats(ir.Undefined), self.load(base, offset, FLOAT), INDEX(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), self.width)(None))
+
+    def array(self, table: Any, position: int) -> Any:
+        """The start of an array in an `Arguments` table."""
+        return self.builder.inttoptr(self.load(table, 2 * position, INDEX), BYTE.as_pointer())
+
+    def variable(self, value: Any) -> Any:
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.function.entry_basic_block)
+            place = self.builder.alloca(value.type)
+        self.builder.store(value, place)
+        return place
+
+    @contextlib.contextmanager
+    def loop(self, count: Any) -> Iterator[Any]:
+        builder = self.builder
+        counter = self.variable(INDEX(0))
+        test, body, done = (self.function.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        position = builder.load(counter)
+        builder.cbranch(builder.icmp_signed("<", position, count), body, done)
+        builder.position_at_end(body)
+        yield position
+        builder.store(builder.add(position, INDEX(1)), counter)
+        builder.branch(test)
+        builder.position_at_end(done)
+
+    # Arithmetic.
+
+    def constant(self, value: float) -> Any:
+        return self.floats([FLOAT(value)] * self.width)
+
+    def _whole(self, value: int) -> Any:
+        return self.integers([INDEX(value)] * self.width)
+
+    def _declared(self, name: str, kind: Any) -> Any:
+        return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(kind, [kind]), name)
+
+    def _intrinsic(self, name: str, x: Any) -> Any:
+        return self.builder.call(self._declared(f"llvm.{name}.v{self.width}f64", self.floats), [x])
+
+    def _multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        a, b, c = (self.constant(each) if isinstance(each, float) else each for each in (a, b, c))
+        return self.builder.fadd(self.builder.fmul(a, b, flags=FUSE), c, flags=FUSE)
+
+    def _compare(self, test: str, x: Any, limit: float) -> Any:
+        return self.builder.fcmp_ordered(test, x, self.constant(limit))
+
+    def _polynomial(self, x: Any, coefficients: Sequence[Any]) -> Any:
+        """By Estrin's scheme, whose short chains suit a recursion that waits on each result."""
+        while len(coefficients) > 1:
+            pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
+            odd_one = coefficients[len(coefficients) // 2 * 2 :]
+            coefficients = [*(self._multiply_add(high, x, low) for low, high in pairs), *odd_one]
+            x = self.builder.fmul(x, x)
+        return coefficients[0]
+
+    def exp(self, x: Any) -> Any:
+        builder = self.builder
+        # At these limits the exponent's bits spell zero and infinity.
+        x = builder.select(self._compare("<", x, -709.0), self.constant(-709.0), x)
+        x = builder.select(self._compare(">", x, 710.0), self.constant(710.0), x)
+        shifted = self._multiply_add(x, 1 / math.log(2), ROUNDER + 1023)
+        exponent = builder.fsub(shifted, self.constant(ROUNDER + 1023))
+        rest = self._multiply_add(exponent, -LN2_LOW, self._multiply_add(exponent, -LN2_HIGH, x))
+        power = builder.bitcast(builder.shl(builder.bitcast(shifted, self.integers), self._whole(52)), self.floats)
+        return builder.fmul(self._polynomial(rest, EXP_SERIES), power)
+
+    def log(self, x: Any) -> Any:
+        builder = self.builder
+        bits = builder.bitcast(x, self.integers)
+        root_half = self._whole(int(np.float64(math.sqrt(0.5)).view(np.int64)))
+        exponent = builder.ashr(builder.sub(bits, root_half), self._whole(52))
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, self._whole(52))), self.floats)
+        ratio = builder.fdiv(builder.fsub(mantissa, self.constant(1.0)), builder.fadd(mantissa, self.constant(1.0)))
+        series = builder.fmul(ratio, self._polynomial(builder.fmul(ratio, ratio), LOG_SERIES))
+        result = self._multiply_add(builder.sitofp(exponent, self.floats), math.log(2), series)
+        result = builder.select(self._compare("<", x, math.inf), result, x)
+        edge = builder.select(self._compare("==", x, 0.0), self.constant(-math.inf), self.constant(math.nan))
+        return builder.select(self._compare(">", x, 0.0), result, edge)
+
+    def _uniform(self, seed: Any, counter: Any) -> Any:
+        """The output function of the SplitMix64 generator."""
+        builder = self.builder
+        seed, counter = (builder.fptosi(each, self.integers) for each in (seed, counter))
+        bits = builder.add(seed, builder.mul(counter, self._whole(0x9E3779B97F4A7C15)))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits = builder.mul(builder.xor(bits, builder.lshr(bits, self._whole(shift))), self._whole(factor))
+        return self._multiply_add(builder.sitofp(builder.lshr(bits, self._whole(12)), self.floats), 2.0**-52, 2.0**-53)
+
+    def _instruction(self, node: Expr, args: list[Any]) -> Any:
+        builder = self.builder
+        match node.op:
+            case "constant":
+                return self.constant(node.detail)
+            case "add" | "multiply":
+                return (builder.fadd if node.op == "add" else builder.fmul)(*args, flags=FUSE)
+            case "negate":
+                return builder.fneg(args[0], flags=FUSE)
+            case "reciprocal":
+                return builder.fdiv(self.constant(1.0), args[0])
+            case "less" | "equal":
+                return builder.fcmp_ordered("<" if node.op == "less" else "==", *args)
+            case "select":
+                return builder.select(*args)
+            case "abs" | "sqrt" | "floor":
+                return self._intrinsic("fabs" if node.op == "abs" else node.op, args[0])
+            case "exp" | "log":
+                return getattr(self, node.op)(args[0])
+            case "uniform":
+                return self._uniform(*args)
+            case "library":
+                result = args[0]
+                for lane in map(INDEX, range(self.width)):
+                    value = builder.call(self._declared(node.detail, FLOAT), [builder.extract_element(args[0], lane)])
+                    result = builder.insert_element(result, value, lane)
+                return result
+            case "sloped" | "block":
+                return args[0]
+        raise KeyError(f"no value was given for {node}")
+
+    def evaluate(self, roots: Iterable[Expr], known: dict[Expr, Any]) -> list[Any]:
+        """Emit what the roots need beyond the `known` values, and add it to them."""
+        roots = list(roots)
+        for node in ex.in_order(roots, known):
+            if node not in known:
+                known[node] = self._instruction(node, [known[each] for each in ex.operands(node)])
+        return [known[root] for root in roots]

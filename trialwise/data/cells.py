@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 
@@ -77,7 +76,10 @@ class Labels:
 
     @classmethod
     def of(cls, column: pd.Series) -> "Labels":
-        codes, values = pd.factorize(column)
+        if column.dtype.kind in "iufbM" or isinstance(column.dtype, pd.CategoricalDtype):
+            codes, values = pd.factorize(column)
+        else:
+            values, codes = encoded(column)
         texts = [label(value) for value in values.tolist()]
         if codes.min(initial=0) < 0:
             codes = np.where(codes < 0, len(texts), codes)
@@ -93,7 +95,7 @@ class Labels:
 
     def spread(self, values: Iterable[object], dtype: type) -> np.ndarray:
         """From one value a label to one value a row."""
-        return np.array(list(values), dtype=dtype)[self.codes]
+        return np.array(list(values), dtype=dtype).take(self.codes)
 
     def first_row(self, text: str) -> int:
         return int(np.argmax(self.codes == self.texts.index(text)))
@@ -109,9 +111,14 @@ def text_column(texts: pa.Array | pa.ChunkedArray) -> pd.api.extensions.Extensio
     return pd.array(texts, dtype=TEXT)
 
 
-def as_arrow_text(column: pd.Series) -> pa.Array:
-    texts = pa.array(column.astype(TEXT), pa.large_string())
-    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+def encoded(column: pd.Series) -> tuple[pa.Array, np.ndarray]:
+    """A column as texts and each row's position among them. Readers of text hand their columns over in this form."""
+    cells = pa.array(column.array if isinstance(column.dtype, pd.ArrowDtype) else column.astype(TEXT))
+    if not pa.types.is_dictionary(cells.type) or cells.null_count:
+        cells = cells.cast(pa.large_string()).fill_null("").dictionary_encode()
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) and cells.num_chunks != 1 else cells
+    cells = cells.chunk(0) if isinstance(cells, pa.ChunkedArray) else cells
+    return cells.dictionary, cells.indices.to_numpy()
 
 
 def is_among(texts: pa.Array, words: frozenset[str]) -> pa.Array:
@@ -125,18 +132,29 @@ def parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         return values, np.isinf(values)
     if column.dtype.kind == "M":
         return np.full(len(column), np.nan), column.notna().to_numpy()
-    cells = as_arrow_text(column).fill_null("")
-    if len(cells) and NUMBER.fullmatch(cells[0].as_py()):
-        with suppress(pa.ArrowInvalid):  # The usual case, and the quickest: nothing but plain numbers.
-            values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-            return values, np.isinf(values)
-    encoded = cells.dictionary_encode()
-    texts = pc.replace_substring(pc.utf8_trim_whitespace(encoded.dictionary), "−", "-")
+    texts, codes = encoded(column)
+    values, wrong = _parse_texts(texts)
+    return values.take(codes), wrong.take(codes) if wrong.any() else np.zeros(len(codes), bool)
+
+
+def plain_numbers(texts: pa.Array) -> np.ndarray | None:
+    """The quick way, for texts that are all numbers in their plainest form, or blank, or NA."""
+    filled = pc.if_else(pc.is_in(texts, pa.array(["", "NA", "None"], texts.type)), None, texts)
+    try:
+        filled[:20].cast(pa.float64())  # Arrow would go through a whole column of words before it gave up.
+        return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _parse_texts(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    values = plain_numbers(texts)
+    if values is not None:
+        return values, np.isinf(values)
+    texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "−", "-")
     numeric = pc.match_substring_regex(texts, f"^{NUMBER.pattern}$")
     values = pc.if_else(numeric, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    wrong = ~np.isfinite(values) & ~is_among(texts, NO_NUMBER).to_numpy(zero_copy_only=False)
-    codes = encoded.indices.to_numpy()
-    return values[codes], wrong[codes]
+    return values, ~np.isfinite(values) & ~np.asarray(is_among(texts, NO_NUMBER))
 
 
 def typed(column: pd.Series) -> pd.Series:
@@ -147,13 +165,13 @@ def typed(column: pd.Series) -> pd.Series:
         if isinstance(column.dtype, np.dtype):
             return column
         return column.astype(np.float64 if column.hasnans else column.dtype.numpy_dtype)
-    values, wrong = parse_numbers(column)
+    texts, codes = encoded(column)
+    values, wrong = _parse_texts(texts)
     if not wrong.any():
         whole = np.abs(values).max() < 2**53 and (values == np.rint(values)).all()
-        return pd.Series(values.astype(np.int64) if whole else values, copy=False)
-    encoded = as_arrow_text(column).fill_null("").dictionary_encode()
-    words = [None if word.casefold() in EMPTY else word for word in map(tidy, encoded.dictionary.to_pylist())]
+        return pd.Series((values.astype(np.int64) if whole else values).take(codes), copy=False)
+    words = [None if word.casefold() in EMPTY else word for word in map(tidy, texts.to_pylist())]
     if all(word is None or word.casefold() in ("true", "false") for word in words):
         flags = [np.nan if word is None else word.casefold() == "true" for word in words]
-        return pd.Series(np.array(flags)[encoded.indices.to_numpy()])
-    return pd.Series(text_column(pa.array(words, pa.large_string()).take(encoded.indices)))
+        return pd.Series(np.array(flags).take(codes))
+    return pd.Series(text_column(pa.array(words, pa.large_string()).take(codes)))

@@ -44,8 +44,9 @@ class Choices:
         values = [number(arm) for arm in self.arms]
         if None in values:
             return pd.Categorical.from_codes(self.choice, pd.Index(self.arms), validate=False)
-        column = np.array([*values, np.nan])[self.choice]
-        return column.astype(np.int64) if (column == np.rint(column)).all() else column
+        numbers = np.array([*values, np.nan])
+        whole = self.choice.min() >= 0 and (numbers[:-1] % 1 == 0).all()
+        return (numbers[:-1].astype(np.int64) if whole else numbers).take(self.choice)
 
 
 def identity(value: object) -> str:
@@ -114,7 +115,7 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
 
 
 def _in_arm_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name), name)))
+    return sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name)) or name))
 
 
 def _declared_arms(raw: RawTable, arms: object, misses: set[str]) -> tuple[list[str], list[str]]:

@@ -126,5 +126,6 @@ def _fetch(dataset: Dataset) -> Path:
     except (OSError, ValueError) as error:
         reason = "its hash differs from the published file's" if "SHA256" in str(error) else type(error).__name__
         raise InputError(
-            f"Could not download {dataset.url} to {folder} ({reason}). Put the file in a folder, and name that in TRIALWISE_DATA."
+            f"Could not download {dataset.url} to {folder} ({reason}). "
+            "Put the file in a folder, and name that in TRIALWISE_DATA."
         ) from error

@@ -56,7 +56,8 @@ def _oddities(trials: Trials) -> Iterator[str]:
     if "session" not in trials.roles and "trial" not in trials.roles:
         for name in trials.table.columns:
             if squeezed(name) in BLOCK_NAMES and 1 < trials.table[name].nunique() < len(trials):
-                yield f"Learning runs on from one {name!r} to the next. To start each afresh: {how_to_map('session', name)}."
+                way_out = how_to_map("session", name)
+                yield f"Learning runs on from one {name!r} to the next. To start each afresh: {way_out}."
     for name in trials.table.columns:
         column = trials.table[name]
         if name in trials.roles.values():
@@ -117,7 +118,8 @@ def _odd_rewards(trials: Trials) -> Iterator[str]:
         return
     if len(levels) == 3 and counts.min() < 0.01 * counts.sum():
         rare = levels[counts.argmin()]
-        yield f"The reward {rare:g} is rare and may be a code; the first is at {trials.where(np.argmax(trials.reward == rare))}."
+        first = trials.where(int(np.argmax(trials.reward == rare)))
+        yield f"The reward {rare:g} is rare and may be a code; the first is at {first}."
     tries = np.bincount(choices, minlength=len(trials.arms))
     wins = np.bincount(choices, rewards > levels[0], minlength=len(trials.arms))
     barren = np.array(trials.arms)[(tries >= 10) & (wins == 0)]

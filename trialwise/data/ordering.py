@@ -38,14 +38,28 @@ def dense(codes: np.ndarray) -> np.ndarray:
     if len(codes) and codes.max() < 4 * len(codes):
         present = np.zeros(codes.max() + 1, bool)
         present[codes] = True
-        return (np.cumsum(present) - 1)[codes]
+        return codes if present.all() else (np.cumsum(present) - 1).take(codes)
     return pd.factorize(codes, sort=True)[0]
 
 
 def nested(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """One code that sorts as the pair (outer, inner) does."""
     size = int(inner.max(initial=0)) + 1
-    return outer if size == 1 else outer * size + inner
+    if size == 1:
+        return outer
+    codes = outer * size
+    codes += inner
+    return codes
+
+
+def sorting(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort. Sorting keys with their positions packed in is several times quicker, where they fit."""
+    positions, bits = np.arange(len(keys)), len(keys).bit_length()
+    if (keys[1:] >= keys[:-1]).all():
+        return positions
+    if keys.max() >= 2 ** (63 - bits):
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << bits | positions) & (2**bits - 1)
 
 
 def find_order(raw: RawTable, roles: dict[str, str], block_may_be_session: bool, played: np.ndarray) -> Order:
@@ -187,8 +201,8 @@ def _date(text: str, first: str) -> datetime | None:
 
 def _ambiguous_dates(name: str, labels: Labels) -> str:
     return (
-        f"the dates in column {name!r} ({listed(labels.texts, 3)}) have no clear order: the day or the month may come first. "
-        "Write them like 2024-01-31."
+        f"the dates in column {name!r} ({listed(labels.texts, 3)}) have no clear order: "
+        "the day or the month may come first. Write them like 2024-01-31."
     )
 
 

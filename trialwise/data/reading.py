@@ -125,7 +125,7 @@ def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed
 
     table = {name: columns.pop(name) if name in columns else typed(column) for name, column in raw.frame.items()}
     return Trials(
-        table=pd.DataFrame(table | columns),
+        table=pd.DataFrame(table | columns, copy=False),
         roles={role: roles[role] for role in USUAL_NAMES if role in roles},
         source=raw.source,
         arms=choices.arms,
@@ -173,5 +173,6 @@ def _refuse_arm_without_outcomes(raw: RawTable, name: str, choices: Choices, rew
 
 def _no_column(raw: RawTable, role: str) -> InputError:
     return InputError(
-        f"{raw.source}: none of {listed(raw.frame.columns, 20)} is known as the {role}. Name it with {how_to_map(role)}."
+        f"{raw.source}: none of {listed(raw.frame.columns, 20)} is known as the {role}. "
+        f"Name it with {how_to_map(role)}."
     )

@@ -86,7 +86,8 @@ def gain_less_loss(raw: RawTable, used: np.ndarray) -> np.ndarray | None:
 
 def refuse_side_codes(raw: RawTable, name: str, reward: np.ndarray, choices: Choices) -> None:
     """Stop where each arm only ever pays its own number: that is how rigs record which side paid."""
-    if not np.isin(reward[:200], [0, *range(-1, len(choices.arms) + 1)])[~np.isnan(reward[:200])].all():
+    low, high = np.nanmin(reward, initial=0), np.nanmax(reward, initial=0)
+    if high - low < 2:
         return
     paid = np.flatnonzero(np.nan_to_num(reward))
     values, arms = reward[paid], choices.choice[paid]
@@ -96,13 +97,13 @@ def refuse_side_codes(raw: RawTable, name: str, reward: np.ndarray, choices: Cho
     own_codes = np.array([number(code) for code in choices.codes], float)
     # Without a single 0, -1 for one arm and 1 for the other is a task in which one arm always wins.
     if (values.min() > 0 or (reward == 0).any()) and any(
-        np.array_equal(values, codes[arms]) for codes in (own_codes, counting, counting[::-1])
+        np.array_equal(values, codes[arms]) for codes in (own_codes, counting, counting[::-1], 2 * counting - 3)
     ):
         codes = [f"{value:g}" for value in np.unique(values)]
         raise InputError(
-            f"{raw.source}, column {name!r}: the values {listed(codes)} only ever name the chosen arm, so they look like "
-            f"codes, not sizes. Give rewarded=[{listed(codes)}] (--rewarded={','.join(codes)}); if they are sizes, name "
-            f"the column for each arm, as in reward={{{choices.arms[0]!r}: {name!r}, ...}} (--column reward:ARM=COLUMN)."
+            f"{raw.source}, column {name!r}: the values {listed(codes)} only ever name the chosen arm, so they look "
+            f"like codes, not sizes. Give rewarded=[{listed(codes)}] (--rewarded={','.join(codes)}); if they are "
+            f"sizes, name the column for each arm: reward={{ARM: {name!r}, ...}} (--column reward:ARM=COLUMN)."
         )
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from trialwise.data.cells import parse_numbers, squeezed
+from trialwise.data.cells import Labels, parse_numbers, squeezed
 from trialwise.errors import InputError, unknown
 
 
@@ -122,7 +122,7 @@ def find_roles(frame: pd.DataFrame, given: Mapping[str, object], source: str) ->
 def _could_be(role: str, column: pd.Series) -> bool:
     name = squeezed(str(column.name))
     if name == "id":  # A different id on every row numbers the rows.
-        return len(column) == 1 or not column.is_unique
+        return len(column) == 1 or len(Labels.of(column).texts) < len(column)
     if role == "choice" and name != "choice":  # A response of 0.73 is a measurement.
-        return not (np.mod(parse_numbers(column.iloc[:1000])[0], 1) > 0).any()
+        return not (np.modf(parse_numbers(column)[0][:1000])[0] % 1 > 0).any()
     return True

@@ -146,7 +146,7 @@ def _stacked(parts: list[RawTable], request: Request) -> RawTable:
         frames.append(part.frame.rename(columns=names) if len(set(names.values())) == len(names) else part.frame)
         spellings = {name.casefold(): name for name in part.frame.columns} | spellings
     limits.check_shape(source, sum(map(len, frames)), len(spellings))
-    frame = pd.concat(frames, ignore_index=True)
+    frame = from_frame(pd.concat(frames, ignore_index=True), source).frame
     roles = find_roles(frame, request.given, source)
     for name in [*roles.values(), *filter(request.names, frame.columns)]:
         for part, own in zip(parts, frames, strict=True):

@@ -3,6 +3,7 @@
 import json
 import os
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -18,7 +19,10 @@ _TUPLES = ("arms", "subjects", "notes")
 
 
 def save(trials: Trials, path: str | os.PathLike[str]) -> None:
-    table = pa.Table.from_pandas(trials.table, preserve_index=False)
+    # Parquet would turn categories that are numbers, such as doses, back into plain numbers.
+    categorical = {name: column.cat for name, column in trials.table.items() if column.dtype == "category"}
+    coded = trials.table.assign(**{name: each.codes for name, each in categorical.items()})
+    table = pa.Table.from_pandas(coded, preserve_index=False)
     prefix = "trialwise:"
     while any(name.startswith(prefix) for name in table.column_names):
         prefix += ":"
@@ -27,6 +31,7 @@ def save(trials: Trials, path: str | os.PathLike[str]) -> None:
         table = table.append_column(prefix + name, pa.array(values))
     facts = {name: getattr(trials, name) for name in _VALUES + _TUPLES}
     facts |= {"format_version": FORMAT_VERSION, "prefix": prefix, "places": trials.origin.prefixes}
+    facts["categories"] = {name: [each.categories.tolist(), each.ordered] for name, each in categorical.items()}
     table = table.replace_schema_metadata(table.schema.metadata | {b"trialwise": json.dumps(facts).encode()})
     with open(path, "wb") as file:
         pq.write_table(table, file, compression="zstd", write_page_checksum=True)
@@ -44,8 +49,11 @@ def load(path: str | os.PathLike[str]) -> Trials:
             raise InputError(f"{path}: saved in format {version} by a newer trialwise. Upgrade to open it.")
         stored_names = {name: facts["prefix"] + name for name in (*_ARRAYS, "part", "number")}
         arrays = {name: table[column].to_numpy().copy() for name, column in stored_names.items()}
+        frame = table.drop_columns(list(stored_names.values())).to_pandas()
+        for name, (categories, ordered) in facts["categories"].items():
+            frame[name] = pd.Categorical.from_codes(frame[name], categories, ordered)
         return Trials(
-            table=table.drop_columns(list(stored_names.values())).to_pandas(),
+            table=frame,
             origin=Origin(tuple(facts["places"]), arrays.pop("part"), arrays.pop("number")),
             **arrays,
             **{name: facts[name] for name in _VALUES},

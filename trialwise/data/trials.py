@@ -11,7 +11,7 @@ import pandas as pd
 
 from trialwise.data.cells import Labels, listed, parse_numbers
 from trialwise.data.choices import identity, schedule_columns
-from trialwise.data.ordering import dense, nested
+from trialwise.data.ordering import dense, nested, sorting
 from trialwise.data.origin import Origin
 from trialwise.data.roles import find_column, how_to_map, match_column
 from trialwise.errors import InputError
@@ -47,7 +47,7 @@ class Sequences:
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """A table of trials, understood. Make one with `read_trials`. Each array has one entry a row, in the user's order."""
+    """What `read_trials` understood of a table. Each array has one entry a row, in the user's order."""
 
     table: pd.DataFrame
     roles: dict[str, str]  # role -> column, for the roles present
@@ -81,9 +81,10 @@ class Trials:
                 raise InputError(
                     f"{self.source}: carry_over needs the sessions' order, but {self.unknown_session_order}"
                 )
-            sequence = dense(nested(self.subject if carry_over else self.session, self.context))
+            sequence = nested(self.subject if carry_over else self.session, self.context)
+            sequence = dense(sequence) if self.context.any() else sequence
             moment = dense(nested(self.session, self.time)) if carry_over else self.time
-            rows = np.argsort(nested(sequence, moment), kind="stable")
+            rows = sorting(nested(sequence, moment))
             self._sequences[carry_over] = Sequences(rows, np.concatenate([[0], np.cumsum(np.bincount(sequence))]))
         return self._sequences[carry_over]
 
@@ -100,7 +101,7 @@ class Trials:
         values, wrong = parse_numbers(column)
         if wrong.any():
             raise self.origin.bad_cell(int(np.argmax(wrong)), column, "is no number. Correct it, or leave it empty.")
-        return values
+        return values.copy()
 
     def require(self, *roles: str, by: str) -> None:
         for role in roles:

@@ -17,7 +17,7 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write the columns, not the index. NaN is an empty cell, and text that would run as a formula gets an apostrophe."""
+    """Write the columns, not the index. NaN is an empty cell; text that would run as a formula gets a leading "'"."""
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(_as_text(name) for name in frame.columns)
     arrays, quoting = [], "none"

@@ -15,24 +15,21 @@ def _form(mark: str) -> str:
     return rf"^[-+−]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+| ?%)?$"
 
 
-def with_plain_numbers(
-    columns: dict[str, pa.ChunkedArray], decimal: str | None, notes: list[str]
-) -> dict[str, pa.ChunkedArray]:
+def with_plain_numbers(columns: dict[str, pa.Array], decimal: str | None, notes: list[str]) -> dict[str, pa.Array]:
     """1,234 can be read in two ways. It follows `decimal`, or else the rest of the table, or else stays text."""
     if decimal != "," and not any(map(_may_need_rewriting, columns.values())):
         return columns
     numeric, shown = {}, set()
     for name, column in columns.items():
-        encoded = column.combine_chunks().dictionary_encode()
-        texts = pc.utf8_trim_whitespace(encoded.dictionary)
+        texts = pc.utf8_trim_whitespace(column)
         fits = {mark: np.asarray(pc.match_substring_regex(texts, _form(mark))) for mark in ".,"}
         either = fits["."] | fits[","]
         if either.sum() > (~either & ~np.asarray(is_among(texts, NO_NUMBER))).sum():
-            numeric[name] = (texts, encoded.indices, fits)
+            numeric[name] = (texts, fits)
             shown |= {mark for mark in ".," if (fits[mark] & ~fits[_OTHER_MARK[mark]]).any()}
     decimal = decimal or (shown.pop() if len(shown) == 1 else None)
     plain, doubtful = dict(columns), []
-    for name, (texts, indices, fits) in numeric.items():
+    for name, (texts, fits) in numeric.items():
         only = {mark: fits[mark] & ~fits[_OTHER_MARK[mark]] for mark in ".,"}
         own = [mark for mark in ".," if only[mark].any()]
         mark = own[0] if len(own) == 1 else decimal
@@ -44,7 +41,7 @@ def with_plain_numbers(
             bare = pc.replace_substring_regex(texts, f"[{_OTHER_MARK[each]}{_SPACES}]", "")
             bare = pc.replace_substring(pc.replace_substring(bare, ",", "."), "%", "e-2")
             rewritten = pc.if_else(fits[each] if each == (mark or ".") else only[each], bare, rewritten)
-        plain[name] = pa.chunked_array([rewritten.take(indices)])
+        plain[name] = rewritten
     if doubtful:
         notes.append(
             f"Commas in {listed(doubtful)} may mark decimals or thousands. Say which with decimal= (--decimal)."
@@ -52,7 +49,10 @@ def with_plain_numbers(
     return plain
 
 
-def _may_need_rewriting(column: pa.ChunkedArray) -> bool:
-    """A quick look at the raw bytes, which spares plain tables all the work above."""
-    raw = b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
-    return not raw.isascii() or any(sign in raw for sign in (b",", b"%", b"'", b" "))
+def _may_need_rewriting(texts: pa.Array) -> bool:
+    """Whether some cell has a mark, and nothing but what numbers have. The raw bytes rule most columns out at once."""
+    raw = bytes(texts.buffers()[2] or b"")
+    if raw.isascii() and not any(sign in raw for sign in b",%' "):
+        return False
+    marked = rf"^\s*[-+−]?[\d.]*(,|\d ?%|\d[{_SPACES}]\d)[\d.,%eE+\-{_SPACES}]*$"
+    return bool(pc.any(pc.match_substring_regex(texts, marked)).as_py())

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from trialwise.data import limits
-from trialwise.data.cells import TEXT
+from trialwise.data.cells import TEXT, text_column
 from trialwise.data.formats.grid import distinct_names
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request
@@ -25,7 +26,12 @@ def from_frame(frame: pd.DataFrame, source: str, origin: Origin | None = None) -
     frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
     frame.columns = distinct_names(frame.columns)
     for name, dtype in frame.dtypes.items():
-        if dtype.kind not in "iufbM" and not isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
+        if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
+            frame[name] = text_column(pa.array(frame[name].array).cast(pa.large_string()))
+        elif isinstance(dtype, pd.CategoricalDtype):
+            if dtype.categories.inferred_type not in ("string", "integer", "floating", "boolean"):
+                frame[name] = frame[name].cat.rename_categories(distinct_names(dtype.categories))
+        elif dtype.kind not in "iufbM" and not isinstance(dtype, pd.StringDtype):
             frame[name] = frame[name].dt.total_seconds() if dtype.kind == "m" else frame[name].astype(TEXT)
     return RawTable(frame, source, origin)
 

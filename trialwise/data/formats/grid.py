@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trialwise.data import limits
-from trialwise.data.cells import NO_NUMBER, label, number, parse_numbers, text_column
+from trialwise.data.cells import NO_NUMBER, label, number, parse_numbers
+from trialwise.data.choices import is_miss
 from trialwise.data.formats.decimals import with_plain_numbers
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request, usual_role
-from trialwise.errors import InputError
 
 HEAD_ROWS = 60
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
@@ -20,7 +20,13 @@ _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 def known_names(row: Sequence[str], request: Request) -> int:
     """How many different cells of this row name a column that is looked for."""
-    return len({cell.casefold() for cell in map(label, row) if usual_role(cell) or request.names(cell)} - {""})
+    return len(
+        {
+            cell.casefold()
+            for cell in map(label, row)
+            if usual_role(cell) or (request.names(cell) and not cell.isdigit())
+        }
+    )
 
 
 def find_header(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, bool]:
@@ -42,9 +48,11 @@ def find_header(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, b
         if at and not cells[at - 1] and not numbers[at] and len(cells[at]) >= width and any(numbers[at + 1 : at + 2]):
             return at, True
     first = wide[0]
-    if numbers[first] and all(
-        number(cell.replace(",", ".")) is not None or cell.casefold() in NO_NUMBER for cell in cells[first]
-    ):
+    if cells[first] == [str(position) for position in range(len(cells[first]))] and len(cells[first]) > 2:
+        return first, True  # What pandas calls columns that have no names.
+    by_position = any(name.isdigit() for name in request.columns)
+    blanks = sum(cell.casefold() in NO_NUMBER for cell in cells[first])
+    if numbers[first] and (by_position or numbers[first] + blanks == len(cells[first])):
         return filled[0], filled[0] != first
     return first, True
 
@@ -60,62 +68,104 @@ def distinct_names(header: Sequence[object]) -> list[str]:
     return list(names)
 
 
-def blank(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(pc.equal(pc.utf8_trim_whitespace(texts), ""))
-
-
 def from_grid(
-    header: Sequence[str] | None, body: pa.Table, source: str, origin: Origin, decimal: str | None, notes: list[str]
+    header: Sequence[str] | None,
+    body: list[pa.DictionaryArray],
+    source: str,
+    origin: Origin,
+    decimal: str | None,
+    notes: list[str],
 ) -> RawTable:
-    """`body` holds the text under the header. Without a header, columns are named by position."""
-    limits.check_shape(source, body.num_rows, body.num_columns)
-    header = header or [str(position + 1) for position in range(body.num_columns)]
+    """`body` holds the columns of text under the header. Without a header, they are named by position."""
+    limits.check_shape(source, len(body[0]), len(body))
+    header = header or [str(position + 1) for position in range(len(body))]
     columns = {
         name: column
-        for name, cell, column in zip(distinct_names(header), header, body.columns, strict=True)
-        if cell.strip() or not blank(column).all()
+        for name, cell, column in zip(distinct_names(header), header, body, strict=True)
+        if cell.strip() or not _texts_equal(column, "").all()
     }
-    empty = _rows_equal_to([""] * len(header), body)
-    repeated = _rows_equal_to(header, body) if len(columns) > 1 and number(header[0]) is None else empty[:0]
+    empty = rows_equal_to([""] * len(header), body)
+    repeated = rows_equal_to(header, body) if len(columns) > 1 and number(header[0]) is None else empty[:0]
     if len(repeated):
         notes.append(f"The header is repeated {len(repeated)} time(s), first at {origin.where(repeated[0])}.")
-    columns = with_plain_numbers(columns, decimal, notes)
-    frame = pd.DataFrame({name: text_column(column) for name, column in columns.items()}, copy=False)
     if len(empty) or len(repeated):
-        kept = np.ones(len(frame), bool)
+        kept = np.ones(len(body[0]), bool)
         kept[empty] = kept[repeated] = False
         gaps = empty[empty < np.flatnonzero(kept).max(initial=0)]
-        if len(gaps) and not any(_is_key(column[kept]) for _, column in frame.items()):
+        if len(gaps) and not any(_is_key(name, column.filter(kept)) for name, column in columns.items()):
             # With no key to show a gap, leaving the row out would close up the time around it.
             kept[gaps] = True
             notes.append(f"{len(gaps):,} empty row(s) count as trials with no data, first at {origin.where(gaps[0])}.")
-        frame, origin = frame[kept].reset_index(drop=True), origin.select(kept)
+        columns, origin = {name: only_rows(column, kept) for name, column in columns.items()}, origin.select(kept)
+    texts = with_plain_numbers({name: column.dictionary for name, column in columns.items()}, decimal, notes)
+    frame = pd.DataFrame(
+        {
+            name: pd.arrays.ArrowExtensionArray(with_texts(column.indices, texts[name]))
+            for name, column in columns.items()
+        },
+        copy=False,
+    )
     _refuse_summary_row(frame, origin)
+    _refuse_units_row(frame, origin)
     return RawTable(frame, source, origin, tuple(notes))
 
 
-def _rows_equal_to(cells: Sequence[str], body: pa.Table) -> np.ndarray:
-    rows = None
-    for cell, column in zip(cells, body.columns, strict=True):
-        matches = np.asarray(
-            pc.equal(pc.utf8_trim_whitespace(column if rows is None else column.take(rows)), cell.strip())
-        )
-        rows = np.flatnonzero(matches) if rows is None else rows[matches]
-        if not len(rows):
-            break
-    return np.empty(0, np.int64) if rows is None else rows
+def with_texts(codes: np.ndarray | pa.Array, texts: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(codes, texts, safe=False)
 
 
-def _is_key(column: pd.Series) -> bool:
+def only_rows(column: pa.DictionaryArray, kept: np.ndarray) -> pa.DictionaryArray:
+    """The rows of a mask, without the texts that only the other rows had."""
+    codes = column.indices.to_numpy()[kept]
+    used = np.zeros(len(column.dictionary), bool)
+    used[codes] = True
+    return with_texts((np.cumsum(used, dtype=np.int32) - 1).take(codes), column.dictionary.filter(used))
+
+
+def rows_equal_to(cells: Sequence[str], body: list[pa.DictionaryArray]) -> np.ndarray:
+    matches = np.ones(len(body[0]), bool)
+    for cell, column in sorted(zip(cells, body, strict=True), key=lambda pair: len(pair[1].dictionary)):
+        equal = _texts_equal(column, cell)
+        if not equal.any():
+            return np.empty(0, np.int64)
+        matches &= equal.take(column.indices.to_numpy())
+    return np.flatnonzero(matches)
+
+
+def _texts_equal(column: pa.DictionaryArray, cell: str) -> np.ndarray:
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(column.dictionary), cell.strip()), bool)
+
+
+def _is_key(name: str, column: pa.DictionaryArray) -> bool:
     """Whether rows without this cell can be no trials: it names the subject or the like, or it counts time."""
-    if usual_role(str(column.name)) in ("subject", "session", "trial", "context"):
+    if usual_role(name) in ("subject", "session", "trial", "context"):
         return True
-    steps = np.diff(parse_numbers(column.iloc[:1000])[0])
-    return len(steps) > 3 and bool((steps > 0).all())
+    counts = parse_numbers(pd.Series(column[:1000].to_pylist()))[0]
+    return len(counts) > 4 and bool((counts[1:] > counts[:-1]).all())
+
+
+def _refuse_units_row(frame: pd.DataFrame, origin: Origin) -> None:
+    """Words above numbers would otherwise become a trial, and turn numeric covariates into categories."""
+    if frame.empty:
+        return
+    problem = "looks like a row of units under the header. Remove the row."
+    tops = {name: [label(cell) for cell in column.iloc[:6].tolist()] for name, column in frame.items()}
+    dashes = [name for name, top in tops.items() if top[0] == "-"]
+    if dashes and all(top[0] in ("", "-") for top in tops.values()) and "trial" in map(usual_role, tops):
+        raise origin.bad_cell(0, frame[dashes[0]], problem)
+    above_numbers = [
+        name
+        for name, (first, *rest) in tops.items()
+        if not is_miss(first) and len(rest) > 1 and all(number(cell) is not None for cell in rest)
+    ]
+    if any(number(top[0]) is not None for top in tops.values()) or not above_numbers:
+        return
+    if len(above_numbers) > 1 or tops[above_numbers[0]][0][0] in "([":
+        raise origin.bad_cell(0, frame[above_numbers[0]], problem)
 
 
 def _refuse_summary_row(frame: pd.DataFrame, origin: Origin) -> None:
     for _, column in frame.items() if len(frame) > 2 else ():
         last = column.iloc[-1]
-        if last.strip(" :").casefold() in _SUMMARIES and (column == last).sum() == 1:
+        if last.strip(" :").casefold() in _SUMMARIES and column.tolist().count(last) == 1:
             raise origin.bad_cell(len(frame) - 1, column, "begins a row of totals, which is no trial. Remove the row.")

@@ -40,7 +40,7 @@ def read_workbook(path: Path, name: str, request: Request) -> RawTable:
     if any(rows[:first]):
         notes.append(f"{first} row(s) above the header of {name} are skipped.")
     columns = list(zip_longest(*rows[first:], fillvalue=""))
-    body = pa.table({str(at): pa.array(column[named:], pa.large_string()) for at, column in enumerate(columns)})
+    body = [pa.array(column[named:], pa.large_string()).dictionary_encode() for column in columns]
     place = f"{name}, sheet {title}, row" if len(sheets) > 1 else f"{name}, row"
     origin = Origin.single(place, np.arange(first + named, len(rows)) + 1)
     return from_grid([column[0] for column in columns] if named else None, body, name, origin, request.decimal, notes)

@@ -102,7 +102,7 @@ def test_a_long_file_agrees_with_pandas(tmp_path):
 
 def test_empty_rows_are_time_steps_unless_a_key_counts_time(write):
     assert_array_equal(read_trials(write("y\n1.5\n\n3\n\n\n")).numbers("y"), [1.5, np.nan, 3])
-    assert_array_equal(read_trials(write("x,y\n4,1\n,\n\n3,2\n")).numbers("y"), [1, np.nan, 2])
+    assert_array_equal(read_trials(write("x,y\n4,1\n,\n\n  \n3,2\n")).numbers("y"), [1, np.nan, 2])
     yearly = read_trials(write("year,y\n1,5\n2,\n,\n3,5\n4,6\n5,7\n"))
     assert_array_equal(yearly.numbers("y"), [5, np.nan, 5, 6, 7])
 
@@ -112,6 +112,9 @@ def test_numbers_that_can_be_read_two_ways_are_not_guessed(write):
     with pytest.raises(InputError, match="line 2, column 'reward': '1,250' can be read in two ways"):
         read_trials(path)
     assert [read_trials(path, decimal=mark).reward[0] for mark in ",."] == [1.25, 1250]
+    assert read_trials(write("choice;reward\n0;1,250\n1;963\n")).reward.tolist() == [1250, 963]
+    with pytest.raises(InputError, match="points may mark decimals or thousands"):
+        read_trials(write("choice;reward\n0;1.250\n1;963\n"))
     assert read_trials(write("choice;reward;rt\n0;1,250;0,5\n1;2,500;1\n")).reward[0] == 1.25
     assert read_trials(write("choice,p_left,p_right\nleft,90%,12.5 %\n")).schedule().tolist() == [[0.9, 0.125]]
 

@@ -137,9 +137,13 @@ def parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return values.take(codes), wrong.take(codes) if wrong.any() else np.zeros(len(codes), bool)
 
 
-def plain_numbers(texts: pa.Array) -> np.ndarray | None:
+def _plain_numbers(texts: pa.Array) -> np.ndarray | None:
     """The quick way, for texts that are all numbers in their plainest form, or blank, or NA."""
-    filled = pc.if_else(pc.is_in(texts, pa.array(["", "NA", "None"], texts.type)), None, texts)
+    present = np.asarray(pc.binary_length(texts)) > 4
+    short = np.flatnonzero(~present)
+    present[short] = ~np.asarray(pc.is_in(texts.take(short), pa.array(["", "NA", "None"], texts.type)), bool)
+    validity = pa.py_buffer(np.packbits(np.append(np.zeros(texts.offset, bool), present), bitorder="little"))
+    filled = pa.Array.from_buffers(texts.type, len(texts), [validity, *texts.buffers()[1:]], offset=texts.offset)
     try:
         filled[:20].cast(pa.float64())  # Arrow would go through a whole column of words before it gave up.
         return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -148,10 +152,10 @@ def plain_numbers(texts: pa.Array) -> np.ndarray | None:
 
 
 def _parse_texts(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    values = plain_numbers(texts)
+    values = _plain_numbers(texts)
     if values is not None:
         return values, np.isinf(values)
-    texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "−", "-")
+    texts = pc.replace_substring(pc.utf8_trim_whitespace(pc.utf8_normalize(texts, "NFKC")), "−", "-")
     numeric = pc.match_substring_regex(texts, f"^{NUMBER.pattern}$")
     values = pc.if_else(numeric, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     return values, ~np.isfinite(values) & ~np.asarray(is_among(texts, NO_NUMBER))
@@ -168,7 +172,7 @@ def typed(column: pd.Series) -> pd.Series:
     texts, codes = encoded(column)
     values, wrong = _parse_texts(texts)
     if not wrong.any():
-        whole = np.abs(values).max() < 2**53 and (values == np.rint(values)).all()
+        whole = values[0] % 1 == 0 and np.abs(values).max() < 2**53 and (values == np.rint(values)).all()
         return pd.Series((values.astype(np.int64) if whole else values).take(codes), copy=False)
     words = [None if word.casefold() in EMPTY else word for word in map(tidy, texts.to_pylist())]
     if all(word is None or word.casefold() in ("true", "false") for word in words):

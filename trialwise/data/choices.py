@@ -103,7 +103,7 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
                 _ask_about_miss_codes(raw, name, labels, codes)
             if len(codes) < 2:
                 codes = _evident_pair(raw, name, codes)
-        names = codes
+        names = [identity(code) if "e" in code.lower() and number(code) is not None else code for code in codes]
     if len(names) > limits.MAX_ARMS:
         raise _too_many(raw, name, len(names))
     positions = {identity(code): position for position, code in enumerate(codes)}

@@ -97,7 +97,7 @@ def from_grid(
             kept[gaps] = True
             notes.append(f"{len(gaps):,} empty row(s) count as trials with no data, first at {origin.where(gaps[0])}.")
         columns, origin = {name: only_rows(column, kept) for name, column in columns.items()}, origin.select(kept)
-    texts = with_plain_numbers({name: column.dictionary for name, column in columns.items()}, decimal, notes)
+    texts = with_plain_numbers({name: column.dictionary for name, column in columns.items()}, decimal, source, notes)
     frame = pd.DataFrame(
         {
             name: pd.arrays.ArrowExtensionArray(with_texts(column.indices, texts[name]))
@@ -151,7 +151,7 @@ def _refuse_units_row(frame: pd.DataFrame, origin: Origin) -> None:
     problem = "looks like a row of units under the header. Remove the row."
     tops = {name: [label(cell) for cell in column.iloc[:6].tolist()] for name, column in frame.items()}
     dashes = [name for name, top in tops.items() if top[0] == "-"]
-    if dashes and all(top[0] in ("", "-") for top in tops.values()) and "trial" in map(usual_role, tops):
+    if dashes and all(top[0] in ("", "-") for top in tops.values()) and "-" not in frame[dashes[0]].tolist()[1:]:
         raise origin.bad_cell(0, frame[dashes[0]], problem)
     above_numbers = [
         name

@@ -70,10 +70,11 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
         raise InputError(f"{name} has no trials: there are no rows under a header. Export it again.")
     limits.check_shape(name, data.count(b"\n") if len(data) * len(header) > limits.MAX_CELLS else 1, len(header))
     body, numbers = _parse(data, offset, delimiter, len(header), name, start + 1, notes)
-    if len(header) > 1 and len(rows_equal_to([""] * len(header), body)):
+    if len(header) > 1 and len(empty := rows_equal_to([""] * len(header), body)):
         # An empty line, unlike a row of empty cells, is only layout.
         line_ends = np.flatnonzero(np.frombuffer(b"\n" + data + b"\n", np.uint8) == ord("\n"))
-        written = np.diff(line_ends)[numbers - 1] > 1
+        written = np.ones(len(numbers), bool)
+        written[empty] = [bool(data[line_ends[line - 1] : line_ends[line] - 1].strip(b" ")) for line in numbers[empty]]
         body, numbers = [only_rows(column, written) for column in body], numbers[written]
     origin = Origin.single(f"{name}, line", numbers)
     return from_grid(header if named else None, body, name, origin, request.decimal, notes)

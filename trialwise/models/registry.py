@@ -1,6 +1,8 @@
-"""Models by name."""
+"""Models by name, from a user's file, and from the record in a saved fit."""
 
 import importlib
+import inspect
+import json
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown
 from trialwise.models.base import Model
+from trialwise.models.own import Absent, from_file
 
 # Name -> module and class, so that only the model in use is imported.
 MODELS = {
@@ -15,49 +18,92 @@ MODELS = {
     "recu-constant": "agents.recu:ReCUConstant",
     "recu-2023": "agents.recu:ReCU2023",
     "recu-reward": "agents.recu:ReCUReward",
+    "biased-coin": "agents.baselines:BiasedCoin",
+    "win-stay-lose-shift": "agents.baselines:WinStayLoseShift",
+    "lagged-regression": "agents.baselines:LaggedRegression",
     "q-learning": "agents.q_learning:QLearning",
     "q-drift": "agents.q_learning:QDrift",
+    "rescorla-wagner": "agents.q_presets:RescorlaWagner",
+    "q-asymmetric": "agents.q_presets:QAsymmetric",
+    "q-sensitivity": "agents.q_sensitivity:QSensitivity",
+    "choice-kernel": "agents.choice_kernel:ChoiceKernel",
+    "q-choice-kernel": "agents.choice_kernel:QChoiceKernel",
+    "q-counterfactual": "agents.q_counterfactual:QCounterfactual",
+    "pearce-hall": "agents.pearce_hall:PearceHall",
+    "ewa": "agents.ewa:ExperienceWeighted",
+    "rflr": "agents.rflr:RecursiveLogistic",
+    "reversal-belief": "agents.reversal_belief:ReversalBelief",
+    "beta-bernoulli": "agents.beta_bernoulli:BetaBernoulli",
+    "kalman": "agents.kalman:Kalman",
+    "agent-mixture": "agents.mixture:AgentMixture",
     "markov": "statespace:Markov",
     "hmm": "statespace:HiddenMarkov",
     "lds": "statespace:LinearDynamical",
 }
+AGENTS = [name for name, place in MODELS.items() if place.startswith("agents.")]
 
 
-def model_class(name: str) -> type[Model]:
+def built_in(name: str) -> Any:
+    """The class of one of ours. No name makes this run a user's file."""
     if name not in MODELS:
         raise unknown("model", name, MODELS)
     module, _, attribute = MODELS[name].partition(":")
     return getattr(importlib.import_module(f"trialwise.models.{module}"), attribute)
 
 
+def model_class(name: str) -> type[Model]:
+    """By name, or as `their_file.py:TheirAgent`, which runs that file."""
+    if name.endswith(".py"):
+        return from_file(name, "")
+    path, _, attribute = name.rpartition(":")
+    return from_file(path, attribute) if path else built_in(name)
+
+
 def model(which: str | type[Model] | Model, /, **settings: Any) -> Model:
-    """A model from its name or class. Settings are its options, `fixed`, `free`, `priors`, `formulas`, `correlated`."""
+    """A model from its name, its class, or `their_file.py:TheirAgent`.
+
+    Settings are its options, and `fixed`, `free`, `priors`, `formulas` and `correlated`.
+    """
     if isinstance(which, Model):
         return which.with_settings(**settings) if settings else which
-    if isinstance(which, type) and issubclass(which, Model):
-        return which(**settings)
-    if not isinstance(which, str):
+    kind = model_class(which) if isinstance(which, str) else which
+    if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise InputError(f"{which!r} is no model. Give a name, such as 'recu', or a subclass of trialwise.Agent.")
-    return model_class(which)(**settings)
+    if inspect.isabstract(kind):
+        raise InputError(f"{kind.name} is incomplete. Define {', '.join(sorted(kind.__abstractmethods__))}.")
+    return kind(**settings)
 
 
 def describe(model: Model) -> dict[str, Any]:
-    """How a saved fit records its model."""
-    return {"name": model.name, "settings": model.settings()}
+    """How a saved fit records its model. `own` marks one that needs the user's code to be built again."""
+    foreign = []
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        foreign.append(value)
+        return getattr(value, "__qualname__", None) or repr(value)
+
+    record = {"name": model.name, "settings": json.loads(json.dumps(model.settings(), default=plain))}
+    ours = model.name in MODELS and type(model) is built_in(model.name) and not foreign
+    return record if ours else record | {"own": True}
 
 
 def restore(record: dict[str, Any]) -> Model:
-    """The model of a saved fit. It never runs a user's file."""
-    return model_class(record["name"])(**record["settings"])
+    """The model of a saved fit. It never runs a user's file: such a model comes back as `Absent`."""
+    if record.get("own"):
+        return Absent(record["name"], record["settings"])
+    return built_in(record["name"])(**record["settings"])
 
 
 def suited(trials: Trials) -> str:
     """A sentence that names the agents that can take this table."""
     binary = len(np.unique(trials.reward[~np.isnan(trials.reward)])) <= 2
-    agents = [model_class(name) for name, place in MODELS.items() if place.startswith("agents.")]
     names = [
         each.name
-        for each in agents
-        if (binary or not getattr(each, "binary_rewards")) and (len(trials.arms) == 2 or not getattr(each, "two_arms"))  # noqa: B009
+        for each in map(built_in, AGENTS)
+        if (binary or not each.binary_rewards)
+        and (len(trials.arms) == 2 or not each.two_arms)
+        and ("reward" in trials.roles or not each.needs_rewards)
     ]
     return f"Models that fit this table: {', '.join(names)}."

@@ -1,8 +1,8 @@
 """From a PyTensor graph on small arrays to scalar expressions."""
 
 import functools
+import itertools
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,96 +10,45 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RNGConsumerOp
 
 from trialwise.errors import InputError
+from trialwise.recursion import arrays
 from trialwise.recursion import expression as ex
-from trialwise.recursion.derivatives import block, library
+from trialwise.recursion.arrays import each, expressions, reduced
+from trialwise.recursion.derivatives import block
 from trialwise.recursion.expression import Expr
+from trialwise.recursion.mistakes import explained
+from trialwise.recursion.scalars import scalar_function
 
-
-def _chain(function: Callable[[Any, Any], Expr]) -> Callable[..., Expr]:
-    return lambda *operands: functools.reduce(function, operands)
-
-
-def _floor(x: Expr) -> Expr:
-    return ex.apply("floor", x)
-
-
-def _log1p(x: Expr) -> Expr:
-    rounded = 1 + x
-    return ex.with_slopes(ex.select(ex.equal(rounded, 1), x, ex.log(rounded) * x / (rounded - 1)), {x: 1 / rounded})
-
-
-def _truncate(x: Expr) -> Expr:
-    return ex.select(ex.less(x, 0), -_floor(-x), _floor(x))
-
-
-# By the name of PyTensor's scalar operation.
-ELEMENTWISE: dict[str, Callable[..., Expr]] = {
-    "Add": _chain(operator.add),
-    "Mul": _chain(operator.mul),
-    "Sub": operator.sub,
-    "TrueDiv": operator.truediv,
-    "Pow": operator.pow,
-    "Neg": operator.neg,
-    "Abs": abs,
-    "Reciprocal": lambda x: 1 / x,
-    "Sqr": lambda x: x * x,
-    "Sqrt": ex.sqrt,
-    "Exp": ex.exp,
-    "Exp2": lambda x: ex.exp(x * math.log(2)),
-    "Log": ex.log,
-    "Log2": lambda x: ex.log(x) / math.log(2),
-    "Log10": lambda x: ex.log(x) / math.log(10),
-    "Log1p": _log1p,
-    "Sigmoid": ex.sigmoid,
-    "Softplus": ex.softplus,
-    "Tanh": lambda x: 2 * ex.sigmoid(2 * x) - 1,
-    "Cosh": lambda x: (ex.exp(x) + ex.exp(-x)) / 2,
-    "Sinh": lambda x: (ex.exp(x) - ex.exp(-x)) / 2,
-    "Maximum": _chain(ex.maximum),
-    "Minimum": _chain(ex.minimum),
-    "Clip": ex.clip,
-    "Switch": ex.select,
-    "Sign": lambda x: ex.less(0, x) - ex.less(x, 0),
-    "Floor": _floor,
-    "Ceil": lambda x: -_floor(-x),
-    "Trunc": _truncate,
-    "LT": ex.less,
-    "GT": lambda a, b: ex.less(b, a),
-    "LE": lambda a, b: 1 - ex.less(b, a),
-    "GE": lambda a, b: 1 - ex.less(a, b),
-    "EQ": ex.equal,
-    "NEQ": lambda a, b: 1 - ex.equal(a, b),
-    "IsNan": lambda x: 1 - ex.equal(x, x),
-    "Identity": lambda x: x,
-    "Second": lambda _, x: x,
-    **{
-        name: functools.partial(library, function)
-        for name, function in [
-            *[(each, each.lower()) for each in ("Erf", "Erfc", "Sin", "Cos", "Expm1")],
-            ("ArcTan", "atan"),
-            ("GammaLn", "lgamma"),
-        ]
-    },
-}
-LOGICAL: dict[str, Callable[..., Expr]] = {
-    "AND": _chain(operator.mul),
-    "OR": _chain(lambda a, b: ex.select(a, 1, b)),
-    "XOR": _chain(lambda a, b: 1 - ex.equal(a, b)),
-    "Invert": lambda x: 1 - x,
-}
-# Operations that only move elements about, with which of their inputs are moved.
+# Operations that only move elements about, with how many of their first inputs are moved.
 MOVES = {
-    **dict.fromkeys(
-        ["DimShuffle", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Reshape", "Alloc", "SpecifyShape"]
-        + ["ExtractDiag", "Split", "Repeat", "TensorFromScalar", "ScalarFromTensor", "CheckAndRaise", "Assert"]
-        + ["JoinDims", "SplitDims"],
-        slice(1),
-    ),
-    **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], slice(2)),
-    **dict.fromkeys(["MakeVector", "Join"], slice(None)),
+    **dict.fromkeys(["DimShuffle", "Reshape", "Alloc", "SpecifyShape", "ExtractDiag", "Split", "Repeat"], 1),
+    **dict.fromkeys(["TensorFromScalar", "ScalarFromTensor", "CheckAndRaise", "Assert", "JoinDims", "SplitDims"], 1),
+    **dict.fromkeys(["Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"], 1),
+    **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], 2),
+    **dict.fromkeys(["MakeVector", "Join"], None),
 }
+# Operations with one result, as functions of the operation and its inputs.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Argmax": lambda op, x: reduced(arrays.argmax, x, op.axis),
+    "LogSumExp": lambda op, x: reduced(arrays.log_sum_exp, x, op.axis),
+    "LogAddExp": lambda op, *terms: each(lambda *values: arrays.log_sum_exp(list(values)), terms),
+    "LogSoftmax": lambda op, x: x - reduced(arrays.log_sum_exp, x, op.axis, keepdims=True),
+    "Softmax": lambda op, x: arrays.softmax(x, op.axis),
+    "CumOp": lambda op, x: (np.cumsum if op.mode == "add" else np.cumprod)(x, axis=op.axis),
+    "SortOp": lambda op, x, *axis: arrays.sorted_with_order(x, _axis(op, axis))[0],
+    "ArgSortOp": lambda op, x, *axis: arrays.sorted_with_order(x, _axis(op, axis))[1],
+    "Dot": lambda op, a, b: np.matmul(a, b),
+    **dict.fromkeys(["ZeroGrad", "DisconnectedGrad"], lambda op, x: each(lambda one: ex.with_slopes(one, {}), [x])),
+}
+ON_ONE_MATRIX: dict[str, Callable[..., Any]] = {
+    "MatrixInverse": lambda matrix: arrays.solve(matrix, np.eye(len(matrix)))[0],
+    "Solve": lambda matrix, right: arrays.solve(matrix, right)[0],
+    "Det": lambda matrix: arrays.solve(matrix, np.zeros(len(matrix)))[1],
+}
+MOST_CASES = 1024  # of the values that the computed indices of one operation can take together
 
 
 class Elementwise(Op):
@@ -115,100 +64,135 @@ class Elementwise(Op):
         return Apply(self, list(tensors), [pt.tensor(shape=tensors[0].type.shape) for _ in range(self.outputs)])
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        results = _each(lambda *values: tuple(self.function(*values)), inputs, self.outputs)
+        results = each(lambda *values: tuple(self.function(*values)), inputs, self.outputs)
         for storage, result in zip(output_storage, results, strict=True):
             storage[0] = _numbers(result, "float64")
 
 
-def _each(function: Callable[..., Any], arrays: Sequence[Any], outputs: int = 1) -> Any:
-    with np.errstate(all="ignore"):
-        result = np.frompyfunc(lambda *values: function(*map(ex.wrap, values)), len(arrays), outputs)(*arrays)
-    return np.asarray(result, dtype=object) if outputs == 1 else [np.asarray(each, dtype=object) for each in result]
-
-
-def expressions(values: Any) -> np.ndarray:
-    return _each(lambda value: value, [np.asarray(values)])
-
-
 def _known(array: Any) -> bool:
-    return getattr(array, "dtype", None) != object or all(each.op == "constant" for each in array.flat)
+    return getattr(array, "dtype", None) != object or all(one.op == "constant" for one in array.flat)
 
 
 def _numbers(array: Any, dtype: str | None) -> Any:
     if getattr(array, "dtype", None) != object:
         return array
-    return np.array([each.detail for each in array.flat]).reshape(array.shape).astype(dtype or float)
+    return np.array([one.detail for one in array.flat]).reshape(array.shape).astype(dtype or float)
 
 
-def _refusal(op: Any) -> InputError:
+def _axis(op: Any, given: Sequence[np.ndarray]) -> int:
+    return int(_numbers(given[0], "int64")) if given else op.axis
+
+
+def _place(node: Any) -> str:
+    """Where PyTensor saw the operation written."""
+    stacks = getattr(node.outputs[0].tag, "trace", None)
+    return "{}, line {}, in {}: ".format(*stacks[0][-1]) if stacks and stacks[0] else ""
+
+
+def _refusal(node: Any, detail: str = "") -> InputError:
+    op = getattr(node.op, "core_op", node.op)
+    name = type(getattr(op, "scalar_op", op)).__name__
     return InputError(
-        f"the operation {op} cannot be compiled in a step. Use arithmetic, comparisons, pt.switch, exp, log, sqrt, "
-        "sums and fixed indices; pick the chosen arm with (chosen * x).sum()."
+        f"{_place(node)}the operation {name}{detail} cannot be compiled in a step. Use arithmetic, pt.switch, "
+        "reductions and indexing, on arrays of a fixed size; the chosen arm's value is (chosen * x).sum()."
     )
 
 
 def _perform(node: Any, inputs: Sequence[Any]) -> list[Any]:
     storage: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, list(inputs), storage)
-    return [np.asarray(each[0]) for each in storage]
+    with np.errstate(all="ignore"):
+        node.op.perform(node, list(inputs), storage)
+    return [np.asarray(one[0]) for one in storage]
 
 
-def _move(node: Any, inputs: list[Any], moved: slice) -> list[np.ndarray]:
+def _as_numbers(variables: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    return [_numbers(value, getattr(one.type, "dtype", None)) for one, value in zip(variables, values, strict=True)]
+
+
+def _move(node: Any, moved: list[np.ndarray], settings: list[Any]) -> list[np.ndarray]:
     """Let the operation itself move the elements' numbers, then put the elements where those went."""
     if not getattr(node.op, "set_instead_of_inc", True):
-        raise _refusal(node.op)
-    elements: list[Expr] = []
-    numbered = []
-    for index, (value, variable) in enumerate(zip(inputs, node.inputs, strict=True)):
-        if index in range(len(inputs))[moved]:
-            numbered.append(np.arange(value.size, dtype=float).reshape(value.shape) + len(elements))
-            elements.extend(expressions(value).flat)
-        elif _known(value):
-            numbered.append(_numbers(value, getattr(variable.type, "dtype", None)))
-        else:
-            raise _refusal(f"{node.op} with a computed index")
+        target, added = moved
+        for unit, term in zip(np.eye(added.size), added.flat, strict=True):
+            (times,) = _perform(node, [np.zeros(target.shape), unit.reshape(added.shape), *settings])
+            target = each(lambda old, count, term: old + count * term, [target, times, term])
+        return [target]
+    table = np.array([element for array in moved for element in array.flat], dtype=object)
     if type(node.op).__name__ in ("MakeVector", "TensorFromScalar", "ScalarFromTensor"):
-        return [np.array(elements, dtype=object).reshape((-1,) * node.outputs[0].type.ndim)]
-    table = np.array(elements, dtype=object)
-    return [np.asarray(table[each.astype(int)], dtype=object) for each in _perform(node, numbered)]
+        return [table.reshape((-1,) * node.outputs[0].type.ndim)]
+    firsts = np.cumsum([0, *(array.size for array in moved)])
+    numbered = [
+        np.arange(a.size, dtype=float).reshape(a.shape) + first for a, first in zip(moved, firsts, strict=False)
+    ]
+    return [np.asarray(table[one.astype(int)], dtype=object) for one in _perform(node, [*numbered, *settings])]
 
 
-def _scalar_function(node: Any) -> Callable[..., Expr]:
-    name, dtype = type(node.op.scalar_op).__name__, node.outputs[0].dtype
-    if name == "Cast":
-        whole = _truncate if dtype.startswith(("int", "uint")) else lambda x: x
-        return (lambda x: ex.select(x, 1, 0)) if dtype == "bool" else whole
-    table = ELEMENTWISE | LOGICAL if dtype == "bool" else ELEMENTWISE
-    if name not in table:
-        raise _refusal(node.op.scalar_op)
-    return table[name]
+def _index(node: Any, moved: list[np.ndarray], indices: list[np.ndarray]) -> np.ndarray:
+    """Indexing by computed values: the result for each value that they can take, selected as the step runs."""
+    variables, size = node.inputs[len(moved) :], max(moved[0].shape)
+    plain = not any(isinstance(entry, slice) for entry in getattr(node.op, "idx_list", ()))
+    if plain and len(moved) == len(indices) == moved[0].ndim == 1 and variables[0].dtype != "bool":
+        return each(lambda index: arrays.pick(moved[0].tolist(), index), indices)
+    ranges = {
+        element: range(2) if variable.dtype == "bool" else range(-size, size)
+        for variable, index in zip(variables, indices, strict=True)
+        for element in index.flat
+        if element.op != "constant"
+    }
+    if math.prod(map(len, ranges.values())) > MOST_CASES:
+        raise _refusal(node, " with so many computed indices")
+    result = None
+    for values in itertools.product(*ranges.values()):
+        case = dict(zip(ranges, map(ex.wrap, values), strict=True))
+        settings = _as_numbers(variables, [each(lambda one, case=case: case.get(one, one), [i]) for i in indices])
+        try:
+            (candidate,) = _move(node, moved, settings)
+        except IndexError:
+            continue
+        except ValueError:
+            candidate = None
+        if candidate is None or (result is not None and candidate.shape != result.shape):
+            raise _refusal(node, " with a mask or slice of computed size")
+        holds = math.prod(ex.equal(element, value) for element, value in case.items())
+        result = each(ex.select, [holds, candidate, math.nan if result is None else result])
+    if result is None:
+        raise IndexError("an index is out of range")
+    return result
 
 
 def _lower_node(node: Any, inputs: list[Any]) -> list[Any]:
-    op, name = node.op, type(node.op).__name__
+    op = getattr(node.op, "core_op", node.op)
+    name = type(op).__name__
     if name in ("Shape", "Shape_i"):
         return _perform(node, [np.empty(np.shape(inputs[0]))])
     if isinstance(op, Elementwise):
-        return _each(lambda *values: tuple(block(op.function, *values)), inputs, op.outputs)
-    if hasattr(op, "scalar_op") and name != "Elemwise" and hasattr(op, "axis"):
-        combine, array = np.frompyfunc(_scalar_function(node), 2, 1), expressions(inputs[0])
-        for axis in sorted(range(array.ndim) if op.axis is None else op.axis, reverse=True):
-            array = np.asarray(combine.reduce(array, axis) if array.shape[axis] else op.scalar_op.identity)
-        return [expressions(array)]
-    if all(map(_known, inputs)) and not hasattr(op, "fgraph"):
-        dtypes = [getattr(each.type, "dtype", None) for each in node.inputs]
-        return _perform(node, [_numbers(value, dtype) for value, dtype in zip(inputs, dtypes, strict=True)])
-    if name == "Elemwise":
-        return [_each(_scalar_function(node), inputs)]
-    if name in MOVES:
-        return _move(node, inputs, MOVES[name])
-    if name == "Dot" or type(getattr(op, "core_op", None)).__name__ == "Dot":
-        return [expressions(np.matmul(*map(expressions, inputs)))]
-    if name == "CumOp":
-        return [(np.cumsum if op.mode == "add" else np.cumprod)(inputs[0], axis=op.axis)]
-    if hasattr(op, "inner_inputs") and name != "Scan":
+        return each(lambda *values: tuple(block(op.function, *values)), inputs, op.outputs)
+    if name == "IfElse":
+        branches = zip(inputs[1 : 1 + op.n_outs], inputs[1 + op.n_outs :], strict=True)
+        return [each(ex.select, [inputs[0], *pair]) for pair in branches]
+    if name in FUNCTIONS:
+        return [expressions(FUNCTIONS[name](op, *map(expressions, inputs)))]
+    if hasattr(op, "inner_inputs") and name != "Scan" and op is node.op:
         return lower(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
-    raise _refusal(op)
+    if all(map(_known, inputs)) and name != "Scan":
+        return _perform(node, _as_numbers(node.inputs, inputs))
+    if hasattr(op, "scalar_op"):
+        if (function := scalar_function(type(op.scalar_op).__name__, node.outputs[0].dtype)) is None:
+            raise _refusal(node)
+        if name == "Elemwise":
+            return [each(function, inputs)]
+        return [reduced(lambda values: functools.reduce(function, values), inputs[0], op.axis)]
+    if name in ON_ONE_MATRIX and inputs[0].ndim == 2:
+        return [expressions(ON_ONE_MATRIX[name](*map(expressions, inputs)))]
+    if name in MOVES and op is node.op:
+        moved = list(map(expressions, inputs[: MOVES[name]]))
+        settings = inputs[len(moved) :]
+        if all(map(_known, settings)):
+            return _move(node, moved, _as_numbers(node.inputs[len(moved) :], settings))
+        if "Subtensor" in name:
+            return [_index(node, moved, list(map(expressions, settings)))]
+        raise _refusal(node, " with a computed size or condition")
+    raise _refusal(node)
 
 
 def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[np.ndarray]:
@@ -216,15 +200,25 @@ def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[np.ndarray]
     values = dict(givens)
 
     def value_of(variable: Any) -> Any:
+        if isinstance(variable, Constant) and variable not in values:
+            return np.asarray(variable.data) if hasattr(variable.type, "dtype") else variable.data
         if variable not in values:
-            if isinstance(variable, Constant):
-                return np.asarray(variable.data) if hasattr(variable.type, "dtype") else variable.data
-            if variable.owner is None:
-                raise _refusal(f"that reads the outside variable {variable}")
-            node = variable.owner
-            values.update(zip(node.outputs, _lower_node(node, list(map(value_of, node.inputs))), strict=True))
+            raise InputError(
+                f"a step cannot read the outside variable {variable}. Make it a number, a parameter or a column."
+            )
         return values[variable]
 
+    for node in toposort(outputs, blockers=givens):
+        if isinstance(node.op, RNGConsumerOp):
+            raise InputError(f"{_place(node)}a step cannot draw random numbers ({node.op}). Use drifting= for noise.")
+        inputs = list(map(value_of, node.inputs))
+        try:
+            values.update(zip(node.outputs, _lower_node(node, inputs), strict=True))
+        except InputError:
+            raise
+        except (IndexError, ValueError, AssertionError, NotImplementedError) as error:
+            reason = next(iter(str(error).splitlines()), type(error).__name__)
+            raise InputError(f"{_place(node)}the operation {node.op} failed: {reason}") from error
     return [expressions(value_of(output)) for output in outputs]
 
 
@@ -235,5 +229,8 @@ def trace(function: Callable[..., Any], *arguments: Mapping[str, Any]) -> dict[s
         variables = {name: pt.tensor(name, shape=np.shape(value), dtype="float64") for name, value in group.items()}
         givens.update({variables[name]: expressions(value) for name, value in group.items()})
         named.append(variables)
-    results = function(*named)
-    return dict(zip(results, lower([pt.as_tensor(each) for each in results.values()], givens), strict=True))
+    with explained():
+        results = function(*named)
+        # NumPy wraps tensors that it is handed in an array of objects.
+        tensors = [pt.as_tensor(one.tolist() if isinstance(one, np.ndarray) else one) for one in results.values()]
+    return dict(zip(results, lower(tensors, givens), strict=True))

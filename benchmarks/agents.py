@@ -1,0 +1,43 @@
+"""What one trial costs each agent, value and gradient together: python benchmarks/agents.py"""
+
+import time
+
+import numpy as np
+
+import trialwise as tw
+from trialwise.models.registry import AGENTS
+
+VARIANTS = [
+    *((name, {}) for name in AGENTS),
+    *(("kalman", {"rule": rule}) for rule in ("ucb", "thompson", "hybrid")),
+    ("kalman", {"rule": "hybrid", "link": "probit"}),
+]
+
+
+def nanoseconds(model, trials):
+    """CPU time a trial at the priors' centres, the best of many calls."""
+    likelihood = model.likelihood(trials)
+    centres = {name: each.link.inverse(each.prior.centre) for name, each in model.free_parameters(trials).items()}
+    values = likelihood.pack(dict.fromkeys(model.sampled_paths(trials), 0.0) | centres)
+    times = []
+    for _ in range(40):
+        start = time.thread_time()
+        totals, gradient = likelihood(values)
+        times.append(time.thread_time() - start)
+    assert np.isfinite(totals).all() and np.isfinite(gradient).all()
+    return 1e9 * min(times) / len(trials)
+
+
+def run():
+    """256 sessions of 400 simulated trials, with two arms."""
+    task = tw.tasks.blocks(trials=400, sessions=16)
+    trials = tw.read_trials(tw.model("q-learning").simulate(task, 16, seed=1, alpha=0.3, forgetting=0.2, beta=4))
+    print("| agent | free parameters | ns a trial |\n|---|---|---|")
+    for name, options in VARIANTS:
+        model = tw.model(name, **options)
+        label = " ".join([f"`{name}`", *options.values()])
+        print(f"| {label} | {len(model.free_parameters(trials))} | {nanoseconds(model, trials):.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,18 @@
+"""trialwise models"""
+
+import click
+
+
+@click.command("models")
+@click.argument("name", required=False)
+def command(name: str | None) -> None:
+    """List the models, or show the equations, priors and source of one.
+
+    NAME may also be your own, as their_file.py:TheirAgent.
+    """
+    from trialwise.models import catalogue, registry
+
+    if name is None:
+        click.echo(f"{catalogue.overview()}\n\nFor equations and priors: trialwise models NAME")
+    else:
+        click.echo(catalogue.details(registry.model(name)))

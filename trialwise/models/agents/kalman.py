@@ -1,0 +1,98 @@
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from trialwise.data import Trials
+from trialwise.errors import InputError
+from trialwise.models.agent import Agent
+from trialwise.models.agents.options import one_of
+from trialwise.models.agents.q_learning import QLearning
+from trialwise.models.parameters import Parameter, Positive, Rate, Real
+from trialwise.models.play.state import State, Values
+from trialwise.models.registry import suited
+
+VALUE = Positive("weight of the expected reward", "LogNormal(1.6, 1.2)")
+UNCERTAINTY = Real("pull toward an uncertain arm: directed exploration", "Normal(0, 5)")
+THOMPSON = Positive("weight of the expected reward over the total uncertainty", "LogNormal(0, 1)")
+RULES = {
+    "softmax": {"beta": VALUE},
+    "ucb": {"beta": VALUE, "uncertainty_weight": UNCERTAINTY},
+    "thompson": {"thompson_weight": THOMPSON},
+    "hybrid": {"thompson_weight": THOMPSON, "uncertainty_weight": UNCERTAINTY, "beta": replace(VALUE, fixed=0.0)},
+}
+
+
+class Kalman(Agent):
+    """Tracks each arm's mean payoff and its own uncertainty, and may explore by that uncertainty."""
+
+    name = "kalman"
+    equations = """
+        the belief about an arm's mean payoff is N(m, v)
+        rule="softmax":   preference = beta·m
+        rule="ucb":       preference = beta·m + uncertainty_weight·√v
+        rule="thompson":  preference = thompson_weight·m/√(v₁ + v₂)
+        rule="hybrid":    preference = thompson_weight·m/√(v₁ + v₂) + uncertainty_weight·√v, + beta·m if beta is freed
+        chosen arm:  k = v/(v + noise_variance);  m ← m + k·(reward − m);  v ← (1 − k)·v
+        then every arm:  m ← m + decay·(decay_centre − m);  v ← (1 − decay)²·v + diffusion_variance
+    """
+    source = "Gershman (2018), Cognition 173:34; decay and diffusion as in Daw et al. (2006), Nature 441:876"
+    conventions = (
+        "m starts at value0 and v at prior_variance. Rewards are divided by the table's largest absolute reward; with "
+        "reward_scale=1, means and variances are in the table's own units. Only the ratios of the variances shape "
+        "learning, and the defaults have Gershman's 100 to 10. Fix diffusion_variance at 0 for his constant arms. "
+        'thompson and hybrid are for two arms, as is link="probit", which gives his P = Φ(difference of preferences); '
+        "under it, thompson_weight = 1 is exact Thompson sampling."
+    )
+    defaults = {"rule": "softmax", "link": "logit"}
+
+    diffusion_variance = Positive("variance a trial by which the agent thinks payoffs wander", "LogNormal(-6, 2)")
+    noise_variance = Positive("assumed variance of a payoff around its mean", "LogNormal(-4.6, 1)", fixed=0.01)
+    prior_variance = Positive("variance of the first belief", "LogNormal(-2.3, 1)", fixed=0.1)
+    value0 = QLearning.value0
+    decay = Rate("share of the way to decay_centre that a mean goes a trial", "LogitNormal(-3, 1.2)", fixed=0.0)
+    decay_centre = replace(value0, meaning="where means decay to", fixed=None, follows="value0")
+
+    def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
+        one_of(self, "link", ("logit", "probit"))
+        return RULES[one_of(self, "rule", RULES)] | super().own_parameters(trials)
+
+    @property
+    def held_in_mixture(self) -> dict[str, float]:
+        return {next(iter(RULES[self.options["rule"]])): 1.0}
+
+    def scored(self, trials: Trials) -> np.ndarray:
+        for option in ("rule", "link"):
+            if len(trials.arms) > 2 and self.options[option] in ("thompson", "hybrid", "probit"):
+                raise InputError(
+                    f"{self.name} with {option}={self.options[option]} is for two arms, and {trials.source} has "
+                    f"{len(trials.arms)}. Use rule=softmax or rule=ucb, with link=logit. {suited(trials)}"
+                )
+        return super().scored(trials)
+
+    def start(self, p: Values) -> State:
+        return State(value=p.each_arm(p.value0), variance=p.each_arm(p.prior_variance))
+
+    def preference(self, state: State, p: Values) -> Any:
+        terms = {
+            "beta": state.value,
+            "uncertainty_weight": pt.sqrt(state.variance),
+            "thompson_weight": state.value / pt.sqrt(state.variance.sum()),
+        }
+        preference = sum(getattr(p, weight) * terms[weight] for weight in RULES[self.options["rule"]])
+        if self.options["link"] == "logit":
+            return preference
+        # Beyond this limit Φ underflows.
+        lead = pt.clip(preference[1] - preference[0], -35, 35) / math.sqrt(2)
+        tail = pt.erfc(abs(lead))
+        return pt.stack([0, pt.switch(lead < 0, -1, 1) * pt.log(2 / tail - 1)])
+
+    def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
+        gain = chosen * state.variance / ((chosen * state.variance).sum() + p.noise_variance)
+        value, variance = state.value + gain * (reward - state.value), (1 - gain) * state.variance
+        return State(
+            value=value + p.decay * (p.decay_centre - value),
+            variance=(1 - p.decay) ** 2 * variance + p.diffusion_variance,
+        )

@@ -1,5 +1,6 @@
 """Models by name, from a user's file, and from the record in a saved fit."""
 
+import contextlib
 import importlib
 import inspect
 import json
@@ -76,16 +77,13 @@ def model(which: str | type[Model] | Model, /, **settings: Any) -> Model:
 
 def describe(model: Model) -> dict[str, Any]:
     """How a saved fit records its model. `own` marks one that needs the user's code to be built again."""
-    foreign = []
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
-            return value.tolist()
-        foreign.append(value)
-        return getattr(value, "__qualname__", None) or repr(value)
-
-    record = {"name": model.name, "settings": json.loads(json.dumps(model.settings(), default=plain))}
-    ours = model.name in MODELS and type(model) is built_in(model.name) and not foreign
+    settings, saved = model.settings(), {}
+    for name, value in settings.items():
+        # An option that is code, such as a class, is left for the user's model to supply again.
+        with contextlib.suppress(TypeError, AttributeError):
+            saved[name] = json.loads(json.dumps(value, default=lambda array: array.tolist()))
+    record = {"name": model.name, "settings": saved}
+    ours = model.name in MODELS and type(model) is built_in(model.name) and len(saved) == len(settings)
     return record if ours else record | {"own": True}
 
 

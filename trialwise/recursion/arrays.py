@@ -1,4 +1,4 @@
-"""Operations on small arrays of expressions. Where a program would branch, every branch is computed and one selected."""
+"""Operations on small arrays of expressions. In place of branching, each branch is computed and one selected."""
 
 import functools
 import math

@@ -69,12 +69,16 @@ class Elementwise(Op):
             storage[0] = _numbers(result, "float64")
 
 
+def _symbolic(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.hasobject
+
+
 def _known(array: Any) -> bool:
-    return getattr(array, "dtype", None) != object or all(one.op == "constant" for one in array.flat)
+    return not _symbolic(array) or all(one.op == "constant" for one in array.flat)
 
 
 def _numbers(array: Any, dtype: str | None) -> Any:
-    if getattr(array, "dtype", None) != object:
+    if not _symbolic(array):
         return array
     return np.array([one.detail for one in array.flat]).reshape(array.shape).astype(dtype or float)
 

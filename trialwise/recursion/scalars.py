@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from trialwise.recursion import expression as ex
 from trialwise.recursion.derivatives import LIBRARY_SLOPES, library
 from trialwise.recursion.expression import Expr
@@ -51,10 +53,35 @@ def _power(x: Expr, power: Expr) -> Expr:
     return ex.select(ex.less(x, 0), sign, 1) * abs(x) ** power
 
 
-def _scaled_erfc(x: Expr) -> Expr:
-    near, r = ex.minimum(x, 25), 1 / (2 * x * x)
-    series = 1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))
-    return ex.select(ex.less(x, 25), ex.exp(near * near) * library("erfc", near), series / (x * math.sqrt(math.pi)))
+@functools.cache
+def _erfcx_series() -> np.ndarray:
+    """(1 + 2x)·erfcx(x) for x ≥ 0 as a polynomial in (x − 4)/(x + 4), since the C library's is not vectorised."""
+    from scipy.special import erfcx
+
+    def smooth(t: np.ndarray) -> np.ndarray:
+        x = 4 * (1 + t) / (1 - t)
+        return (1 + 2 * x) * erfcx(x)
+
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(smooth, 21))
+
+
+def _erfcx_of_size(x: Expr) -> Expr:
+    size = ex.minimum(abs(x), 1e150)
+    t, total = (size - 4) / (size + 4), ex.ZERO
+    for coefficient in _erfcx_series()[::-1]:
+        total = total * t + coefficient
+    return total / (1 + 2 * size)
+
+
+def _erfcx(x: Expr) -> Expr:
+    value = _erfcx_of_size(x)
+    value = value if x.op == "abs" else ex.select(ex.less(x, 0), 2 * ex.exp(x * x) - value, value)
+    return ex.with_slopes(value, {x: 2 * x * value - 2 / math.sqrt(math.pi)})
+
+
+def _erfc(x: Expr) -> Expr:
+    tail = ex.exp(-x * x) * _erfcx_of_size(x)
+    return ex.with_slopes(ex.select(ex.less(x, 0), 2 - tail, tail), {x: -2 / math.sqrt(math.pi) * ex.exp(-x * x)})
 
 
 # By the name of PyTensor's scalar operation.
@@ -86,7 +113,9 @@ ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     "Tan": lambda x: library("sin", x) / library("cos", x),
     "ArcTanh": lambda x: _log1p(2 * x / (1 - x)) / 2,
     "ArcSinh": lambda x: ex.select(ex.less(x, 0), -1, 1) * ex.log(abs(x) + ex.sqrt(x * x + 1)),
-    "Erfcx": _scaled_erfc,
+    "Erf": lambda x: 1 - _erfc(x),
+    "Erfc": _erfc,
+    "Erfcx": _erfcx,
     "Psi": LIBRARY_SLOPES["lgamma"],
     "Maximum": _chain(ex.maximum),
     "Minimum": _chain(ex.minimum),
@@ -111,7 +140,7 @@ ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     **{
         name: functools.partial(library, function)
         for name, function in [
-            *[(each, each.lower()) for each in ("Erf", "Erfc", "Sin", "Cos", "Expm1")],
+            *[(each, each.lower()) for each in ("Sin", "Cos", "Expm1")],
             ("ArcTan", "atan"),
             ("GammaLn", "lgamma"),
         ]

@@ -15,8 +15,8 @@ from trialwise.models.play.state import State, Values
 from trialwise.models.registry import suited
 
 VALUE = Positive("weight of the expected reward", "LogNormal(1.6, 1.2)")
-UNCERTAINTY = Real("pull toward an uncertain arm: directed exploration", "Normal(0, 5)")
-THOMPSON = Positive("weight of the expected reward over the total uncertainty", "LogNormal(0, 1)")
+UNCERTAINTY = Real("pull toward an uncertain arm: directed exploration", "Normal(0, 10)")
+THOMPSON = Positive("weight of the expected reward over the total uncertainty", "LogNormal(0.5, 1)")
 RULES = {
     "softmax": {"beta": VALUE},
     "ucb": {"beta": VALUE, "uncertainty_weight": UNCERTAINTY},
@@ -84,10 +84,10 @@ class Kalman(Agent):
         preference = sum(getattr(p, weight) * terms[weight] for weight in RULES[self.options["rule"]])
         if self.options["link"] == "logit":
             return preference
-        # Beyond this limit Φ underflows.
-        lead = pt.clip(preference[1] - preference[0], -35, 35) / math.sqrt(2)
-        tail = pt.erfc(abs(lead))
-        return pt.stack([0, pt.switch(lead < 0, -1, 1) * pt.log(2 / tail - 1)])
+        # The log-odds of Φ(difference), in a form that holds far into the tails.
+        lead = (preference[1] - preference[0]) / math.sqrt(2)
+        size = lead**2 + pt.log(2 / pt.erfcx(abs(lead)) - pt.exp(-(lead**2)))
+        return pt.stack([0, pt.switch(lead < 0, -size, size)])
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         gain = chosen * state.variance / ((chosen * state.variance).sum() + p.noise_variance)

@@ -187,7 +187,7 @@ def _moved(name: str, states: Mapping[int, int], indices: int) -> str:
 
 
 def _parts(entries: Any) -> dict[str, Agent]:
-    """The agents, by the prefix of their parameters. Text names a built-in model only, so saved settings run no file."""
+    """The agents, by their parameters' prefix. Text names only built-in models, so saved settings run no file."""
     parts: dict[str, Agent] = {}
     if not 1 <= len(listed(entries)) <= MOST_AGENTS:
         raise InputError(

@@ -1,0 +1,156 @@
+"""What every registered model must do."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import trialwise as tw
+from trialwise.models.registry import AGENTS
+
+MODELS = {name: (name, {}) for name in AGENTS} | {
+    "kalman ucb": ("kalman", {"rule": "ucb"}),
+    "kalman thompson": ("kalman", {"rule": "thompson"}),
+    "kalman hybrid probit": ("kalman", {"rule": "hybrid", "link": "probit"}),
+    "shown outcomes": ("q-counterfactual", {"outcomes": ["paid_left", "paid_right"]}),
+}
+every_agent = pytest.mark.parametrize("label", MODELS)
+# Where a typical draw from the priors would leave a parameter with little to show for itself.
+TRUTHS = {
+    "agent-mixture": {
+        "q_learning_weight[1]": 7.0,
+        "q_learning_weight[2]": 1.0,
+        "choice_kernel_weight[1]": -1.0,
+        "choice_kernel_weight[2]": 2.0,
+    },
+    "recu-2023": {"beta": 4.0, "info_weight": 2.0},
+}
+
+
+@functools.cache
+def build(label):
+    """The model, and true values that are typical of its priors but neither zero nor alike."""
+    name, options = MODELS[label]
+    model = tw.model(name, **options)
+    free = model.free_parameters()
+    quantiles = np.resize([0.62, 0.4, 0.7, 0.35, 0.66], len(free))
+    truth = {
+        n: float(each.link.inverse(each.prior.quantile(q)))
+        for (n, each), q in zip(free.items(), quantiles, strict=True)
+    }
+    return model, truth | TRUTHS.get(label, {})
+
+
+def simulated(label, trials, sessions, seed=1):
+    model, truth = build(label)
+    task = tw.tasks.blocks([[0.8, 0.1], [0.2, 0.7], [0.5, 0.5]], trials, block_length=15, sessions=sessions)
+    table = model.simulate(task, seed=seed, **truth)
+    return table.filter(regex="^(session|trial|choice|reward|paid_.*)$")
+
+
+@functools.cache
+def untidy(label):
+    """Sessions of unequal length, with forced trials and empty rewards."""
+    table = simulated(label, 30, 8).query("trial <= 20 + session").reset_index(drop=True)
+    return table.assign(forced=table.index % 7 == 3, reward=table.reward.mask(table.index % 11 == 5))
+
+
+@every_agent
+def test_the_gradient_equals_finite_differences(label):
+    (model, truth), trials = build(label), tw.read_trials(untidy(label))
+    likelihood, rng = model.likelihood(trials), np.random.default_rng(0)
+    steps = {name: 0.05 * rng.normal(size=len(trials)) for name in model.sampled_paths(trials)}
+    values = likelihood.pack(truth | steps)
+    totals, gradient = likelihood(values)
+    if not steps:
+        assert totals.sum() == pytest.approx(
+            model.log_likelihood(trials, **truth).sum(), abs=0.05 * bool(model.drifts) + 1e-9
+        )
+    for name, slots in likelihood.slots.items():
+        change = np.zeros(len(values))
+        change[slots.positions] = 1e-6 * rng.normal(size=len(slots.positions)) * truth.get(name, 1)
+        difference = (likelihood(values + change)[0].sum() - likelihood(values - change)[0].sum()) / 2
+        assert gradient @ change == pytest.approx(difference, rel=1e-4, abs=1e-12), name
+
+
+@every_agent
+def test_the_simulator_draws_histories_as_often_as_the_likelihood_says(label):
+    (model, truth), agents, pays = build(label), 30_000, np.array([0.7, 0.4])
+    table = model.simulate(tw.tasks.constant(pays, trials=3), agents, seed=2, **truth)
+    paid = table.filter(like="paid_").to_numpy() if "paid_left" in table else table[["reward"]].to_numpy()
+    events = np.column_stack([table.choice.cat.codes, paid]).astype(int)
+    _, first, counts = np.unique(events.reshape(agents, -1) @ 2 ** np.arange(events.size // agents), True, False, True)
+    rows = (3 * first[:, None] + np.arange(3)).ravel()
+    chances = pays if paid.shape[1] == 2 else pays[events[rows, :1]]
+    task = stats.bernoulli.logpmf(events[rows, 1:], chances).sum(axis=1)
+    expected = agents * np.exp((model.log_likelihood(table.iloc[rows], **truth) + task).reshape(-1, 3).sum(axis=1))
+    common = expected > 10
+    rare = (agents - counts[common].sum(), agents - expected[common].sum())
+    statistic = ((counts - expected) ** 2 / expected)[common].sum() + (rare[0] - rare[1]) ** 2 / max(rare[1], 1)
+    assert stats.chi2.sf(statistic, common.sum()) > 1e-3
+
+
+@every_agent
+@settings(max_examples=3)
+@given(st.lists(st.integers(0, 195), min_size=1, max_size=30))
+def test_missed_rows_change_nothing(label, places):
+    (model, truth), table = build(label), untidy(label).drop(columns="trial")
+    misses = table.iloc[places].assign(choice=None, forced=False)
+    padded = pd.concat([misses.astype({"choice": table.choice.dtype}), table]).sort_index(kind="stable")
+    found, missed = model.log_likelihood(padded, **truth), padded.choice.isna().to_numpy()
+    assert not found[missed].any()
+    np.testing.assert_allclose(found[~missed], model.log_likelihood(table, **truth), atol=1e-10)
+
+
+@every_agent
+def test_swapping_the_arms_mirrors_the_result(label):
+    (model, truth), table = build(label), untidy(label)
+    mirror = table.assign(choice=np.where(table.choice == "left", "right", "left"))
+    mirror = mirror.rename(columns={"paid_left": "paid_right", "paid_right": "paid_left"})
+    mirrored = {name: -value if name == "bias" else value for name, value in truth.items()}
+    np.testing.assert_allclose(
+        model.log_likelihood(mirror, **mirrored), model.log_likelihood(table, **truth), atol=1e-9
+    )
+
+
+def is_sampled(label):
+    """Whether a walk has to be sampled, so that there is no likelihood to maximise."""
+    return bool(build(label)[0].sampled_paths(tw.read_trials(untidy(label))))
+
+
+@every_agent
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_parameters_are_recovered(label):
+    model, truth = build(label)
+    if is_sampled(label):
+        fit = tw.fit(model, simulated(label, 60, 16), seed=1, draws=100, tune=100, chains=1, cores=1, repairs=0)
+    else:
+        fit = tw.fit(model, simulated(label, 150, 128), method="mle", starts=3, seed=1)
+    estimates = fit.estimates().iloc[0]
+    for name, each in model.free_parameters().items():
+        if is_sampled(label):
+            draws = each.link(fit.tree["posterior"][name].to_numpy())
+            assert abs(draws.mean() - each.link(truth[name])) < 3 * draws.std(), name
+            assert draws.std() < each.prior.scale / 2 or name not in ("beta", "stickiness", "bias"), name
+        else:
+            assert abs(each.link(estimates[name]) - each.link(truth[name])) < each.prior.scale / 2, name
+
+
+@every_agent
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_a_fit_is_saved_and_loaded(label, tmp_path):
+    (model, truth), table = build(label), untidy(label)
+    settings = (
+        {"method": "particle", "particles": 200, "draws": 20} if is_sampled(label) else {"method": "mle", "starts": 1}
+    )
+    fit = tw.fit(model, table, seed=1, **settings)
+    fit.save(tmp_path / "fit")
+    loaded = tw.load_fit(tmp_path / "fit")
+    assert type(loaded.model) is type(model)
+    pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
+    pd.testing.assert_frame_equal(loaded.latents(), fit.latents(), rtol=1e-5)
+    np.testing.assert_array_equal(loaded.model.log_likelihood(table, **truth), model.log_likelihood(table, **truth))

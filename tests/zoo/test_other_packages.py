@@ -1,0 +1,154 @@
+"""The maps of docs/other-packages.md, against plain loops over the other packages' equations; and the docs' examples."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import softmax
+
+import trialwise as tw
+
+DOCS = Path(__file__).parents[2] / "docs"
+rates = st.floats(0.02, 0.98)
+few = settings(max_examples=5)
+
+
+def classes_in(page):
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    namespace = {"__name__": "example"}
+    exec("\n".join(block for block in blocks if "class " in block), namespace)
+    return namespace
+
+
+TIED = classes_in("other-packages.md")
+
+
+def history(arms, outcomes):
+    rng = np.random.default_rng(arms)
+    return pd.DataFrame({"choice": rng.integers(arms, size=40), "reward": rng.choice(outcomes, 40)})
+
+
+def check(model, table, state, chances, update, **parameters):
+    """Their agent is a starting state, its choice probabilities, and an update of the state in place."""
+    expected = []
+    for arm, outcome in table[["choice", "reward"]].itertuples(index=False):
+        expected.append(np.log(chances(state)[arm]))
+        update(state, arm, outcome)
+    found = tw.model(model, reward_scale=1).log_likelihood(table, **parameters)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@few
+@given(rates, rates, rates, rates)
+@pytest.mark.parametrize("variant", ["lapse_decay", "lapse", "singleA_lapse"])
+def test_hbayesdm_bandits_with_sensitivities(variant, a_rew, a_pun, xi, d):
+    learning = np.array([a_rew, a_rew if variant == "singleA_lapse" else a_pun])
+
+    def update(q, arm, outcome):
+        learned = q[arm] + learning * ([4 * max(outcome, 0), 2.5 * min(outcome, 0)] - q[arm])
+        q *= 1 - (d if variant == "lapse_decay" else learning)
+        q[arm] = learned
+
+    model, own = {
+        "lapse_decay": ("q-sensitivity", {"alpha_punishment": a_pun, "forgetting": d}),
+        "lapse": (TIED["Seymour"], {"alpha_punishment": a_pun}),
+        "singleA_lapse": (TIED["SeymourOneRate"], {}),
+    }[variant]
+    own |= {"alpha": a_rew, "reward_sensitivity": 4, "punishment_sensitivity": 2.5, "lapse": xi}
+    table = history(4, [-1, 0, 1])
+    check(model, table, np.zeros((4, 2)), lambda q: (1 - xi) * softmax(q.sum(axis=1)) + xi / 4, update, **own)
+
+
+@few
+@given(rates, rates)
+def test_hbayesdm_kalman_filter(retained, beta):
+    def update(belief, arm, outcome):
+        mean, variance = belief
+        precision = 1 / variance[arm] + 1 / 16
+        mean[arm], variance[arm] = (mean[arm] / variance[arm] + outcome / 16) / precision, 1 / precision
+        belief[:] = retained * mean + (1 - retained) * 45, retained**2 * variance + 3**2
+
+    own = {"decay": 1 - retained, "decay_centre": 45, "value0": 60, "prior_variance": 7**2, "diffusion_variance": 3**2}
+    start, table = np.outer([60.0, 49.0], np.ones(4)), history(4, range(1, 101))
+    check("kalman", table, start, lambda belief: softmax(beta * belief[0]), update, beta=beta, noise_variance=16, **own)
+
+
+@few
+@given(rates, rates, st.floats(-1, 1))
+@pytest.mark.parametrize("two_rates", [False, True])
+def test_hbayesdm_fictitious(two_rates, eta_pos, eta_neg, indecision):
+    def update(value, arm, outcome):
+        rate = eta_neg if two_rates and outcome < value[arm] else eta_pos
+        value += rate * (np.where(np.arange(2) == arm, outcome, -outcome) - value)
+
+    def chances(value):
+        first = 1 / (1 + np.exp(3 * (indecision - value[0] + value[1])))
+        return first, 1 - first
+
+    model, own = (TIED["FictitiousTwoRates"], {"alpha_unrewarded": eta_neg}) if two_rates else ("q-counterfactual", {})
+    check(model, history(2, [-1, 1]), np.zeros(2), chances, update, alpha=eta_pos, beta=3, bias=3 * indecision, **own)
+
+
+@few
+@given(rates, rates)
+def test_hbayesdm_reversal_learners(first, second):
+    def experience_weighted(state, arm, outcome):
+        value, weight = state[arm]
+        state[arm] = (first * weight * value + outcome) / (second * weight + 1), second * weight + 1
+
+    def two_rates(value, arm, outcome):
+        value[arm] += (first if outcome > 0 else second) * (outcome - value[arm])
+
+    table, own = history(2, [-25, 25]), {"value_retention": first, "experience_retention": second}
+    check(
+        "ewa", table, np.zeros((2, 2)), lambda state: softmax(0.1 * state[:, 0]), experience_weighted, beta=0.1, **own
+    )
+    own = {"alpha": first, "alpha_unrewarded": second, "forgetting": 0}
+    check("q-asymmetric", table, np.zeros(2), lambda value: softmax(0.1 * value), two_rates, beta=0.1, **own)
+
+
+@few
+@given(rates, rates, rates, rates)
+@pytest.mark.parametrize("kernel", ["one_step", "full"])
+def test_allen_q_learning(kernel, learn_rate, forget_rate, step_size, relative_weight):
+    def update(state, arm, outcome):
+        state[0, arm] += learn_rate * (outcome - state[0, arm])
+        state[0, 1 - arm] *= 1 - forget_rate
+        state[1] += (step_size if kernel == "full" else 1) * (np.eye(2)[arm] - state[1])
+
+    def chances(state):
+        return softmax(5 * (state[0] + relative_weight * state[1]) + [0.4, 0])
+
+    model, own = {
+        "one_step": ("q-learning", {"stickiness": 5 * relative_weight}),
+        "full": ("q-choice-kernel", {"kernel_rate": step_size, "kernel_weight": 5 * relative_weight}),
+    }[kernel]
+    own |= {"alpha": learn_rate, "forgetting": forget_rate, "beta": 5, "bias": -0.4}
+    check(model, history(2, [0, 1]), np.zeros((2, 2)), chances, update, **own)
+
+
+def test_allen_epsilon_greedy():
+    def update(value, arm, outcome):
+        value[arm] += 0.3 * (outcome - value[arm])
+
+    def chances(value):
+        return 0.1 + 0.8 * np.eye(2)[int(value[1] > value[0] + 0.05)]
+
+    own = {"alpha": 0.3, "beta": 1e6, "lapse": 0.2, "bias": -1e6 * 0.05}
+    check("rescorla-wagner", history(2, [0, 1]), np.zeros(2), chances, update, **own)
+
+
+def test_the_examples_of_writing_a_model():
+    examples = classes_in("writing-a-model.md")
+    table = pd.DataFrame({"choice": [1, 1, 1, 0, 0], "reward": [1, 0, 0, 0, 0], "cue": [1, -1, 1, 1, -1]})
+    found = tw.model(examples["LossCounter"]).log_likelihood(table, patience=3, sharpness=1)
+    np.testing.assert_allclose(found, -np.log1p(np.exp([0, -3, -2, 1, -2])))
+    values = {"alpha": 0.3, "forgetting": 0.1, "beta": 2}
+    np.testing.assert_allclose(
+        tw.model(examples["Cued"]).log_likelihood(table, cue_weight=0.7, **values),
+        tw.model("q-learning").log_likelihood(table, bias=0.7 * table.cue, **values),
+    )

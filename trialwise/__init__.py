@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from trialwise.models.registry import model as model
 
 # Each public name is imported on first use, so that the command line starts quickly.
-_MODULES = {"datasets": "data.datasets", "models": "models", "tasks": "models.tasks"}
+_MODULES = {"datasets": "data.datasets", "models": "models", "paper": "diagnostics.paper", "tasks": "models.tasks"}
 _HOMES = {
     "data": ["Trials", "read_trials"],
     "errors": ["InputError"],
@@ -29,6 +29,11 @@ _HOMES = {
     "inference.fitting": ["fit"],
     "inference.result": ["Fit"],
     "inference.storage": ["load_fit"],
+    "diagnostics.comparison": ["compare"],
+    "diagnostics.null_test": ["null_test"],
+    "diagnostics.following": ["what_curiosity_follows"],
+    "diagnostics.session_plot": ["plot_session"],
+    "diagnostics.forest_plot": ["plot_forest"],
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted([*_MODULES, *_HOME_OF])

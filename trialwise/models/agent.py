@@ -5,7 +5,7 @@ import uuid
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -35,11 +35,12 @@ class Agent(Model):
     """
 
     defaults = {"drifting": (), "mean_reverting": False, "carry_over": False, "reward_scale": None}
-    binary_rewards: ClassVar[bool] = False  # the agent sees 1 for the larger of two reward levels, else 0
-    two_arms: ClassVar[bool] = False
-    needs_rewards: ClassVar[bool] = True
-    drifts: ClassVar[tuple[str, ...]] = ()  # parameters that drift whatever the options
-    drift_names: ClassVar[dict[str, str]] = {}  # where a step's sd is not called drift_<parameter>
+    observed_name = "choice"
+    binary_rewards: bool = False  # the agent sees 1 for the larger of two reward levels, else 0
+    two_arms: bool = False
+    needs_rewards: bool = True
+    drifts: tuple[str, ...] = ()  # parameters that drift whatever the options
+    drift_names: dict[str, str] = {}  # where a step's sd is not called drift_<parameter>
 
     stickiness = Real("pull toward the last choice")
     bias = Real("pull toward an arm, against the first")

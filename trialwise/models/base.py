@@ -50,6 +50,7 @@ class Model(ABC):
     equations: ClassVar[str] = ""
     source: ClassVar[str] = ""
     conventions: ClassVar[str] = ""
+    observed_name: ClassVar[str] = "observed"  # in PyMC and ArviZ
     defaults: ClassVar[dict[str, Any]] = {}  # the options; those of base classes are inherited
 
     def __init__(

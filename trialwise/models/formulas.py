@@ -1,6 +1,9 @@
 """Formulas such as `alpha ~ drug + (1|subject)`, and the columns that their terms stand for."""
 
+import functools
+import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,14 +34,16 @@ class Formula:
     common: str  # the terms that all groups share, intercept included
     groups: tuple[GroupTerm, ...]
     covariates: tuple[str, ...]
-    bare: frozenset[str]  # covariates that stand in no function call
+    bare: frozenset[str] = frozenset()  # covariates that stand in no function call
+    categorical: frozenset[str] = frozenset()  # those that stand in C()
 
     @classmethod
     def default(cls, parameter: str, by_subject: bool) -> "Formula":
         groups = (GroupTerm(("subject",), "1"),) if by_subject else ()
-        return cls(f"{parameter} ~ {'(1|subject)' if by_subject else 1}", parameter, "1", groups, (), frozenset())
+        return cls(f"{parameter} ~ {'(1|subject)' if by_subject else 1}", parameter, "1", groups, ())
 
 
+@functools.lru_cache(maxsize=256)
 def parse_formula(text: str) -> Formula:
     from formulae import model_description
     from formulae.scanner import Scanner
@@ -52,7 +57,7 @@ def parse_formula(text: str) -> Formula:
         description = model_description(right)
     except Exception as error:  # formulae has no base class for its errors
         raise InputError(f"formula {text!r} cannot be read ({error}). Write it like {EXAMPLE}.") from None
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in itertools.pairwise(tokens):
         if (token.kind, following.kind) == ("IDENTIFIER", "LEFT_PAREN") and token.lexeme not in FUNCTIONS:
             raise unknown("function", token.lexeme, FUNCTIONS, f"formula {text!r}")
     if description.response or not any(isinstance(term, Intercept) for term in description.common_terms):
@@ -81,6 +86,7 @@ def parse_formula(text: str) -> Formula:
         ),
         covariates=tuple(covariates),
         bare=frozenset(covariates) - called,
+        categorical=frozenset(name for part in parts if part.name.startswith("C(") for name in part.var_names),
     )
 
 
@@ -112,20 +118,23 @@ def is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column)
 
 
-def columns_of(terms: str, cells: pd.DataFrame, formula: Formula) -> pd.DataFrame:
-    """The design matrix of some terms, with columns named like `drug[zolpidem]`."""
+def columns_of(
+    terms: str, cells: pd.DataFrame, formula: Formula
+) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], np.ndarray]]:
+    """The design matrix of some terms, with columns named like `drug[zolpidem]`, and the same for other cells."""
     if terms == "1":
-        return pd.DataFrame({"Intercept": np.ones(len(cells))})
+        return pd.DataFrame({"Intercept": np.ones(len(cells))}), lambda others: np.ones((len(others), 1))
     from formulae import design_matrices
     from formulae.environment import Environment
 
     try:
         with np.errstate(all="ignore"):
-            matrix = design_matrices(terms, cells, na_action="error", env=Environment([NUMPY_FUNCTIONS]))
-        columns = matrix.common.as_dataframe().astype(float)
+            matrix = design_matrices(terms, cells, na_action="error", env=Environment([NUMPY_FUNCTIONS])).common
+        columns = matrix.as_dataframe().astype(float)
     except Exception as error:
         raise InputError(f"formula {formula.text!r} cannot be applied to the table: {error}") from None
     if len(broken := columns.columns[~np.isfinite(columns).all()]):
         raise InputError(f"formula {formula.text!r}: {broken[0]} is not finite on every row. Change the term.")
     # C(drug, Treatment('vehicle'))[zolpidem] reads better as drug[zolpidem].
-    return columns.rename(columns=lambda name: re.sub(r"\bC\(([^,()]+)(,[^\[]*)?\)\[", r"\1[", name))
+    columns = columns.rename(columns=lambda name: re.sub(r"\bC\(([^,()]+)(,[^\[]*)?\)\[", r"\1[", name))
+    return columns, lambda others: np.asarray(matrix.evaluate_new_data(others).design_matrix, dtype=float)

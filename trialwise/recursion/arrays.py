@@ -32,7 +32,7 @@ def reduced(function: Callable[[list[Expr]], Any], array: Any, axes: Axes, keepd
     result = np.empty(moved.shape[: array.ndim - len(along)], dtype=object)
     for place in np.ndindex(result.shape):
         result[place] = ex.wrap(function(list(moved[(*place, ...)].flat)))
-    return np.expand_dims(result, along) if keepdims else result
+    return np.expand_dims(result, tuple(along)) if keepdims else result
 
 
 def argmax(values: list[Expr]) -> Expr:
@@ -42,14 +42,19 @@ def argmax(values: list[Expr]) -> Expr:
     return index
 
 
+def held_constant(value: Expr) -> Expr:
+    """The value, with no derivative."""
+    return ex.with_slopes(value, {})
+
+
 def log_sum_exp(values: list[Expr]) -> Expr:
     # The shift cancels, so it needs no derivative; the limits keep infinite values from giving NaN.
-    top = ex.with_slopes(ex.clip(functools.reduce(ex.maximum, values), -1e300, 1e300), {})
+    top = held_constant(ex.clip(functools.reduce(ex.maximum, values), -1e300, 1e300))
     return top + ex.log(sum(ex.exp(value - top) for value in values))
 
 
 def softmax(array: np.ndarray, axes: Axes) -> np.ndarray:
-    top = reduced(lambda values: ex.with_slopes(functools.reduce(ex.maximum, values), {}), array, axes, keepdims=True)
+    top = reduced(lambda values: held_constant(functools.reduce(ex.maximum, values)), array, axes, keepdims=True)
     weights = each(lambda value, shift: ex.exp(value - shift), [array, top])
     return weights / reduced(sum, weights, axes, keepdims=True)
 

@@ -1,6 +1,5 @@
 """Derivatives of expressions, forwards and backwards, from one table of local slopes."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,8 +20,6 @@ def _digamma(x: Expr) -> Expr:
 
 
 LIBRARY_SLOPES: dict[str, Callable[[Expr], Expr]] = {
-    "erf": lambda x: 2 / math.sqrt(math.pi) * ex.exp(-x * x),
-    "erfc": lambda x: -2 / math.sqrt(math.pi) * ex.exp(-x * x),
     "sin": lambda x: library("cos", x),
     "cos": lambda x: -library("sin", x),
     "atan": lambda x: 1 / (1 + x * x),

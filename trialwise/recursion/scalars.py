@@ -58,7 +58,7 @@ def _erfcx_series() -> np.ndarray:
     """(1 + 2x)·erfcx(x) for x ≥ 0 as a polynomial in (x − 4)/(x + 4), since the C library's is not vectorised."""
     from scipy.special import erfcx
 
-    def smooth(t: np.ndarray) -> np.ndarray:
+    def smooth(t: Any) -> Any:
         x = 4 * (1 + t) / (1 - t)
         return (1 + 2 * x) * erfcx(x)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from trialwise.data import Trials
 from trialwise.errors import unknown
 from trialwise.models.agent import Agent
 from trialwise.models.agents import information
@@ -79,6 +80,10 @@ class ReCU(Agent):
             "info_weight": p.info_weight,
             "curiosity": p.info_weight / p.beta,
         }
+
+    def derived(self, trials: Trials, centres: dict[str, Any]) -> dict[str, Any]:
+        values = {name: each.fixed for name, each in self.parameters(trials).items()} | centres
+        return {"curiosity": values["info_weight"] / values["beta"]} if centres.keys() & {"info_weight", "beta"} else {}
 
 
 class ReCUConstant(ReCU):

@@ -10,8 +10,8 @@ from trialwise.models.play.player import Batch, Player
 from trialwise.models.play.wiring import LOG_LIKELIHOOD, SCORED
 from trialwise.recursion.native import jit
 
-NEGLIGIBLE = 1e-18  # of the peak; the grid ends there
-MOST_SUBDIVISIONS = 12
+NEGLIGIBLE = 1e-13  # the grid ends where a point's probability is below this
+MOST_SUBDIVISIONS = 3
 
 
 def applies(player: Player, draws: Draws) -> bool:
@@ -26,11 +26,23 @@ def applies(player: Player, draws: Draws) -> bool:
 @jit
 def _kernel(sd: float) -> np.ndarray:
     """One step of the walk, with its sd in grid points. Below one point only its variance can be matched."""
-    reach = 1 if sd < 0.9 else math.ceil(7 * sd)
+    reach = 1 if sd < 0.9 else math.ceil(5.5 * sd)
     kernel = np.empty(2 * reach + 1)
     for i in range(2 * reach + 1):
         kernel[i] = math.exp(-0.5 * ((i - reach) / sd) ** 2) if reach > 1 else 1 - sd * sd if i == 1 else sd * sd / 2
     return kernel / kernel.sum()
+
+
+@jit
+def _add_exponentials(to: np.ndarray, first: float, step: float) -> None:
+    """Add exp(first + step × i), by multiplication wherever that cannot overflow."""
+    if max(abs(first), abs(first + step * len(to))) < 600:
+        term, ratio = math.exp(first), math.exp(step)
+        for i in range(len(to)):
+            to[i], term = to[i] + term, term * ratio
+    else:
+        for i in range(len(to)):
+            to[i] += math.exp(min(first + step * i, 600.0))
 
 
 @jit
@@ -43,7 +55,7 @@ def _pick(weights: np.ndarray, uniform: float) -> int:
     return len(weights) - 1
 
 
-@jit
+@jit(fastmath={"contract", "reassoc"})
 def _filter(
     lead: np.ndarray, slope: np.ndarray, lapse: np.ndarray, scored: np.ndarray, sd: float, uniforms: np.ndarray
 ) -> tuple[float, np.ndarray]:
@@ -60,26 +72,29 @@ def _filter(
         if scored[t]:
             odds = np.ones(len(mass))
             for arm in range(others):
-                for i in range(len(mass)):
-                    odds[i] += math.exp(min(lead[t, arm] + slope[t, arm] * (first + i), 600.0))
+                _add_exponentials(odds, lead[t, arm] + slope[t, arm] * first, slope[t, arm])
+            guess, attention = lapse[t] / (others + 1), 1 - lapse[t]
             for i in range(len(mass)):
-                mass[i] *= lapse[t] / (others + 1) + (1 - lapse[t]) / odds[i]
-            evidence = mass.sum()
+                mass[i] *= guess + attention / odds[i]
+            evidence = 0.0
+            for i in range(len(mass)):
+                evidence += mass[i]
             total += math.log(evidence)
-            mass *= 1 / evidence
-        low, high, floor = 0, len(mass), NEGLIGIBLE * mass.max()
-        while mass[low] < floor:
+            for i in range(len(mass)):
+                mass[i] *= 1 / evidence
+        low, high = 0, len(mass)
+        while mass[low] < NEGLIGIBLE:
             low += 1
-        while mass[high - 1] < floor:
+        while mass[high - 1] < NEGLIGIBLE:
             high -= 1
         trimmed, firsts[t] = mass[low:high], first + low
         if uniforms.size:
             kept.append(trimmed)
         mass, first = np.zeros(len(trimmed) + 2 * reach), firsts[t] - reach
         for k in range(len(kernel)):
-            target = mass[k:]
+            target, weight = mass[k:], kernel[k]
             for i in range(len(trimmed)):
-                target[i] += kernel[k] * trimmed[i]
+                target[i] += weight * trimmed[i]
 
     paths, weights = np.zeros(uniforms.shape), np.empty(len(kernel))
     for t in range(steps - 1 if uniforms.size else -1, -1, -1):
@@ -105,7 +120,7 @@ def _lanes(player: Player, batch: Batch, every: int = 1) -> Iterator[tuple[float
         lead, slope = (np.column_stack([own[f"{part} {i}"] for i in others]) for part in ("lead", "slope"))
         sd, steepest = own["sd"][0], np.abs(slope).max() + 1e-12
         # Fine enough for the walk's step and for the sharpest choice, unless the walk is far wider than its step.
-        fine = sd / min(math.ceil(sd * steepest / 1.2 + 1e-9), MOST_SUBDIVISIONS)
+        fine = sd / min(math.ceil(sd * steepest / 2 + 1e-9), MOST_SUBDIVISIONS)
         spacing = max(fine, min(math.sqrt(own["variance"].mean()) / 10, 0.2 / steepest), 1e-100)
         arguments = lead, slope * spacing, own["lapse"].copy(), player.data[SCORED][rows], sd / spacing
         yield own[LOG_LIKELIHOOD].sum(), spacing, arguments

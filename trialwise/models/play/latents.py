@@ -1,6 +1,5 @@
 """Draws of an agent's hidden quantities, filtered and smoothed."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws
 from trialwise.models.play import grid, particles
 from trialwise.models.play.player import Batch, Player
-from trialwise.models.play.walks import Walk, backward_step
+from trialwise.models.play.walks import Walk, smooth
 from trialwise.recursion.forward import Forward
 
 GRID_BUDGET = 4_000_000  # trials × draws; past it, and for a cohort, paths come from the Normal approximation
@@ -67,27 +66,24 @@ def walk_draws(player: Player, batch: Batch, rng: np.random.Generator) -> tuple[
     elif exact(player, batch.draws):
         filtered, smoothed = ({player.walks[0].value: each} for each in grid.paths(player, batch, rng))
         return filtered, given or smoothed
-    if player.sampled and player.walks[0].value in given:
-        return filtered, given
-    smoothed = batch.run_whole(player.forward("walks", player.modes), given)
-    if player.integrated:
-        backward = _backward(tuple(player.integrated))
-        inputs = batch.inputs(backward.inputs, slice(None, None, -1)) | {n: e[::-1] for n, e in smoothed.items()}
-        drawn, _ = backward(inputs, len(batch.rows), batch.lanes)
-        smoothed |= {walk.value: drawn[f"smoothed {walk.value}"][::-1] for walk in player.integrated}
-        if not player.sampled:
-            filtered = {walk.value: drawn[f"filtered {walk.value}"][::-1] for walk in player.integrated}
-    return filtered, {walk.value: given.get(walk.value, smoothed[walk.value]) for walk in player.walks}
+    drawn, smoothed = normal_paths(player, batch, given)
+    return filtered if player.sampled else drawn, smoothed | {name: given[name] for name in smoothed.keys() & given}
+
+
+def normal_paths(player: Player, batch: Batch, steps: Paths, noise: float = 1.0) -> tuple[Paths, Paths]:
+    """Filtered and smoothed walks under the Normal approximation, given the steps of those that are sampled."""
+    moments = batch.run_whole(player.forward("walks", player.modes), steps)
+    values = {walk.value: moments[walk.value] for walk in player.walks}
+    if not player.integrated:
+        return values, values
+    inputs = batch.inputs(("row number", "random seed"), slice(None)) | moments
+    filtered, smoothed = smooth(player.integrated, inputs, len(batch.rows), batch.lanes, noise)
+    return filtered, values | smoothed
 
 
 def exact(player: Player, draws: Draws) -> bool:
     small = len(player.trials.subjects) == 1 and len(player.trials) * draws.count <= GRID_BUDGET
     return small and grid.applies(player, draws)
-
-
-@functools.cache
-def _backward(walks: tuple[Walk, ...]) -> Forward:
-    return Forward(backward_step(walks))
 
 
 def _given_paths(batch: Batch) -> Paths:

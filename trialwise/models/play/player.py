@@ -11,7 +11,7 @@ from trialwise.data import Sequences, Trials
 from trialwise.models.parameters import Draws, Parameter
 from trialwise.models.play import choice
 from trialwise.models.play.walks import Mode, Walk
-from trialwise.models.play.wiring import CHOICE, LOG_LIKELIHOOD, REWARD, SCORED, TAUGHT, Shape, Trial
+from trialwise.models.play.wiring import CHOICE, LOG_LIKELIHOOD, REWARD, SCORED, TAUGHT, Shape, Trial, flag
 from trialwise.recursion import expression as ex
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.gradient import Gradient
@@ -35,7 +35,7 @@ class Player:
             CHOICE: np.maximum(trials.choice, 0),
             REWARD: np.nan_to_num(agent.rewards(trials)),
             SCORED: agent.scored(trials),
-            TAUGHT: (trials.choice >= 0) & ~np.isnan(trials.reward),
+            TAUGHT: (trials.choice >= 0) & ~(np.isnan(trials.reward) & agent.needs_rewards),
             **{name: each.fixed for name, each in self.parameters.items() if each.fixed is not None},
         }
         for name, array in columns.items():
@@ -196,7 +196,7 @@ def _log_likelihood(trial: Trial, log_likelihood: ex.Expr, moments: Moments, lab
 
 
 def _weight(trial: Trial, *_: Any, labels: Any = ()) -> Moments:
-    return {"weight": ex.select(ex.symbol(SCORED), trial.probabilities(ex.symbol(CHOICE)).sum(), 1)}
+    return {"weight": ex.select(flag(SCORED), trial.probabilities(ex.symbol(CHOICE)).sum(), 1)}
 
 
 def _arms(trial: Trial, *_: Any, labels: Any) -> Moments:

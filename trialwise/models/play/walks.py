@@ -1,8 +1,9 @@
 """Parameters that drift: the walk's own step, and the Normal that stands in for it when it is integrated out."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from trialwise.models.play import choice
 from trialwise.recursion import expression as ex
 from trialwise.recursion.expression import ZERO, Expr
 from trialwise.recursion.step import Step
+
+if TYPE_CHECKING:
+    from trialwise.recursion.forward import Forward
 
 # integrated: summed out by assumed-density filtering. steps, values: given for each trial. random: drawn in the loop.
 Mode = Literal["integrated", "steps", "values", "random"]
@@ -90,20 +94,37 @@ def diffuse(walks: Sequence[Walk], moments: dict[str, Expr], keep: list[Expr], s
     return _named(walks, mean, covariance * np.outer(keep, keep) + np.diag([each * each for each in sd]))
 
 
-def backward_step(walks: Sequence[Walk]) -> Step:
-    """Run from the last trial to the first on the filter's moments: a filtered and a smoothed draw of each walk."""
+def smooth(
+    walks: Sequence[Walk], inputs: Mapping[str, Any], steps: int, lanes: int, noise: float = 1.0
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """A filtered and a smoothed draw of each walk from the filter's moments, or with no noise their means."""
+    backward = _backward(tuple(walks))
+    reverse = {name: np.atleast_2d(inputs[name])[::-1] for name in backward.inputs if name != "noise"}
+    drawn, _ = backward(reverse | {"noise": noise}, steps, lanes)
+    filtered, smoothed = (
+        {w.value: drawn[f"{kind} {w.value}"][::-1] for w in walks} for kind in ("filtered", "smoothed")
+    )
+    return filtered, smoothed
+
+
+@functools.cache
+def _backward(walks: tuple[Walk, ...]) -> "Forward":
+    """The Rauch-Tung-Striebel pass, from the last trial to the first."""
+    from trialwise.recursion.forward import Forward
+
+    noise = ex.symbol("noise")
     mean, covariance = _moments(walks)
     draw, remaining = mean, covariance
     for i in range(len(walks)):
         column = remaining[:, i] / ex.sqrt(ex.maximum(remaining[i, i], JITTER))
-        draw, remaining = draw + column * normal(2 * i), remaining - np.outer(column, column)
+        draw, remaining = draw + column * (noise * normal(2 * i)), remaining - np.outer(column, column)
     outputs = {f"filtered {walk.value}": each for walk, each in zip(walks, draw, strict=True)}
     # Move the draw by what the next trial's value says beyond what the draw itself would have led to.
     for i, walk in enumerate(walks):
         keep, sd = ex.symbol(f"keep {walk.value}"), ex.symbol(f"sd {walk.value}")
         gain = covariance[:, i] * (ex.symbol("has next") * keep / (keep * keep * covariance[i, i] + sd * sd + JITTER))
-        draw = draw + gain * (ex.symbol(f"next {walk.value}") - keep * draw[i] - sd * normal(2 * i + 1))
+        draw = draw + gain * (ex.symbol(f"next {walk.value}") - keep * draw[i] - sd * noise * normal(2 * i + 1))
         covariance = covariance - np.outer(gain, covariance[i] * keep)
     outputs |= {f"smoothed {walk.value}": each for walk, each in zip(walks, draw, strict=True)}
     following = {"has next": ex.ONE} | {f"next {walk.value}": each for walk, each in zip(walks, draw, strict=True)}
-    return Step(dict.fromkeys(following, ZERO), following, outputs)
+    return Forward(Step(dict.fromkeys(following, ZERO), following, outputs))

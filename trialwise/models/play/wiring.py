@@ -36,6 +36,11 @@ class Shape:
     columns: tuple[tuple[str, tuple[int, ...]], ...]
 
 
+def flag(name: str) -> Expr:
+    """An input known to be 0 or 1, so that multiplying by it becomes a mask."""
+    return ex.less(0, symbol(name))
+
+
 def symbols(name: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.array([symbol(f"{name} {index}") for index in range(int(np.prod(shape)))], dtype=object).reshape(shape)
 
@@ -48,6 +53,10 @@ class Trial:
         self.columns = {name: symbols(f"column {name}", size) for name, size in shape.columns}
         self.values = _parameter_values(shape, drifted=True)
         self.start = self._call(lambda _, p: vars(agent.start(p) or State()), {}, _parameter_values(shape, False))
+        if self.start and all(
+            getattr(type(agent), each).__qualname__.startswith("Agent.") for each in ("learn", "reweigh")
+        ):
+            raise InputError(f"{agent.name}: nothing changes its state. Define learn(self, state, p, chosen, reward).")
         self._settle_shapes()
         preference = self._call(lambda state, p: {"": agent.preference(state, p)})[""]
         if preference.ndim > 2 or preference.shape[-1:] != (self.arms,):
@@ -71,7 +80,7 @@ class Trial:
 
     def _learn(self, state: Any, chosen: Any, reward: Expr) -> dict[str, np.ndarray]:
         def learn(state: State, p: Values, **trial: Any) -> dict[str, Any]:
-            return vars(self.agent.learn(state, p, trial["chosen"], trial["reward"]) or State())
+            return vars(self.agent.learn(state, p, trial["chosen"], trial["reward"]) or state)
 
         learned = self._call(learn, state, chosen=chosen, reward=reward)
         for name in learned.keys() - state.keys():
@@ -121,7 +130,7 @@ class Trial:
             return ex.log(self.probabilities(chosen).sum()), {}
         lead, lapse = choice.leads(self.logits[0], chosen), self.values["lapse"]
         if self.integrated:
-            return walks.condition(self.integrated, lead, self.slopes(chosen), lapse, symbol(SCORED))
+            return walks.condition(self.integrated, lead, self.slopes(chosen), lapse, flag(SCORED))
         return choice.log_probability(lead, lapse), {}
 
     def keep(self, walk: Walk) -> Expr:
@@ -133,9 +142,9 @@ class Trial:
         state = self.state
         if self.mixture is not None:
             joint = self.probabilities(chosen)
-            posterior = self.mixture + (joint / joint.sum() - self.mixture) * symbol(SCORED)
+            posterior = self.mixture + (joint / joint.sum() - self.mixture) * flag(SCORED)
             state = state | self._call(lambda s, p, w: vars(self.agent.reweigh(s, p, w)), w=posterior)
-        taught = [symbol(TAUGHT) * each for each in choice.one_hot(chosen, self.arms)]
+        taught = [flag(TAUGHT) * each for each in choice.one_hot(chosen, self.arms)]
         learned = self._learn(state, taught, reward)
         start, following = {LAST_CHOICE: -ONE}, {LAST_CHOICE: chosen}
         for name, places in self.state.items():
@@ -148,7 +157,7 @@ class Trial:
             if (mode := self.modes[walk.parameter]) in ("steps", "random"):
                 change = symbol(walk.steps) if mode == "steps" else self.values[walk.sd] * walks.normal(stream)
                 following[walk.value] = self.keep(walk) * symbol(walk.value) + change
-        named = outputs(symbol(SCORED) * log_probability, moments)
+        named = outputs(flag(SCORED) * log_probability, moments)
         return Step(dict.fromkeys(following, ZERO) | start, following, named).keeping(named)
 
     def latents(self, labels: Sequence[str]) -> dict[str, Expr]:
@@ -183,10 +192,10 @@ class Trial:
             self.columns["outcomes"] = np.array([ex.select(ex.equal(old, old), new, old) for old, new in shown])
         cumulative = np.cumsum([self.probabilities(ex.wrap(arm)).sum() for arm in range(self.arms - 1)])
         free = sum((ex.less(each, walks.uniform(stream)) for each in cumulative), ZERO)
-        chosen = ex.select(symbol(SCORED), free, symbol(CHOICE))
+        chosen = ex.select(flag(SCORED), free, symbol(CHOICE))
         taken = np.array(choice.one_hot(chosen, self.arms))
         outputs = {CHOICE: chosen, **{f"paid {arm}": each for arm, each in enumerate(paid)}, **self.latents(labels)}
-        step = self.step(chosen, symbol(TAUGHT) * (taken @ seen), lambda *_: outputs)
+        step = self.step(chosen, flag(TAUGHT) * (taken @ seen), lambda *_: outputs)
         left = {place.detail: (1 - taken[arm]) * paid[arm] for arm, place in enumerate(waiting) if baited}
         return Step({**step.start, **dict.fromkeys(left, ZERO)}, {**step.following, **left}, outputs)
 

@@ -1,0 +1,36 @@
+"""The command line. Exit status: 0 done, 1 the system failed, 2 bad input, 3 not converged, 130 interrupted."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from trialwise.cli import compare, demo, fit, inspect, models, null_test, report, simulate
+from trialwise.errors import InputError
+
+COMMANDS = [each.command for each in (demo, inspect, models, fit, compare, report, null_test, simulate)]
+
+
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="trialwise")
+def trialwise() -> None:
+    """Decode what went on inside an animal from its table of trials."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return trialwise.main(arguments, "trialwise", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except (InputError, click.ClickException) as error:
+        return _fail(error.format_message() if isinstance(error, click.ClickException) else error, 2)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted. No result was written.", 130)
+    except (OSError, MemoryError) as error:
+        return _fail(f"{error or 'out of memory'}. No result was written.", 1)
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"trialwise: {' '.join(str(message).splitlines())}", file=sys.stderr)
+    return status

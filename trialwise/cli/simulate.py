@@ -1,0 +1,75 @@
+"""trialwise simulate"""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trialwise.cli import options
+from trialwise.errors import InputError, unknown
+
+TASKS = ("blocks", "constant", "cosine", "wandering", "points")
+
+
+@click.command("simulate")
+@options.model
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FILE.csv")
+@options.assignments("--fix", "values", "A parameter's value. One that is not given stands at its prior's median.")
+@click.option("--task", default="blocks", show_default=True, help=f"{', '.join(TASKS)}, or a table with a schedule.")
+@options.assignments("--task-option", "task_options", "Such as probabilities=[0.8,0.2], sessions=5 or baited=true.")
+@click.option("--trials", type=click.IntRange(1), help="Trials a session.  [default: 1000]")
+@click.option("--subjects", type=click.IntRange(1), default=1, show_default=True)
+@options.assignments("--option", "settings", "An option of the model.")
+@options.seed
+@options.overwrite
+def command(
+    model_name: str,
+    out: Path,
+    values: dict[str, Any],
+    task: str,
+    task_options: dict[str, Any],
+    trials: int | None,
+    subjects: int,
+    settings: dict[str, Any],
+    seed: int | None,
+    overwrite: bool,
+) -> None:
+    """Write a simulated table, with the true latents, that `fit` reads as it is."""
+    from trialwise.data.writing import write_csv
+    from trialwise.models import registry
+    from trialwise.models.agent import Agent
+    from trialwise.models.parameters import setting_for
+
+    options.new_file(out, overwrite)
+    model = registry.model(model_name, **settings)
+    if isinstance(model, Agent):
+        played = _task(task, task_options | ({"trials": trials} if trials else {}))
+        for name, each in model.free_parameters(played.design).items():
+            if setting_for(name, values) is None:
+                values[name] = round(float(each.link.inverse(each.prior.centre)), 4) + 0.0
+                click.echo(f"{name} = {values[name]:g} (its prior's median)")
+    else:
+        played = trials or 1000
+    table = model.simulate(played, subjects=subjects, seed=seed, **values)
+    write_csv(table, out)
+    click.echo(f"Wrote {len(table):,} trials to {out}.")
+
+
+def _task(name: str, settings: dict[str, Any]) -> Any:
+    from trialwise.models import tasks
+
+    if name not in TASKS and not Path(name).exists():
+        raise unknown("task or file", name, TASKS)
+    if name not in TASKS and "trials" in settings:
+        raise InputError(f"{name} has its own trials. Drop --trials.")
+    build = getattr(tasks, name if name in TASKS else "from_trials")
+    needed = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
+    for key in settings.keys() - inspect.signature(build).parameters.keys():
+        raise unknown("task option", key, inspect.signature(build).parameters)
+    try:
+        return build(**(needed.get(name, {}) if name in TASKS else {"trials": name}) | settings)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--task-option: {error}. Give numbers, and lists as [0.8,0.2].") from None

@@ -1,0 +1,260 @@
+"""The log posterior in the sampler's coordinates, as one compiled function that serves every model and table.
+
+The design, the coordinates and the addresses of the likelihood and priors are its data, so a new model or table
+compiles none of it. `models/pymc_model.py` states the same density in PyMC; a test holds the two equal.
+"""
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from trialwise.inference.laplace import Coordinates
+from trialwise.inference.objective import Objective
+from trialwise.models.priors import Link, Prior
+from trialwise.recursion import expression as ex
+from trialwise.recursion.derivatives import push_forward
+from trialwise.recursion.lanes import Lanes
+from trialwise.recursion.machine import function_address
+from trialwise.recursion.native import Arguments, address_of, call, floats, integers, jit
+
+_FLOATS, _TABLE = types.CPointer(types.float64), types.CPointer(types.int64)
+DENSITY_SIGNATURE = types.int64(types.uint64, _FLOATS, _FLOATS, _FLOATS, _TABLE)
+EXPAND_SIGNATURE = types.int64(types.uint64, types.uint64, _FLOATS, _FLOATS, _TABLE)
+NOT_FINITE = 3  # a positive status makes the sampler count a divergence and go on
+# Positions in the table of arguments. A sparse matrix takes three: row starts, columns, values.
+(HEADER, CENTRE, KNOWN, SD, SCALE_CELL, LOWER, UPPER, SLOT_CELL, PRIOR, PRIOR_ARGUMENTS, CORRELATED, EXPONENT) = range(
+    12
+)
+ROOT, CELLS = 12, 15
+
+
+@functools.cache
+def _prior_function(family: str, link: Link, count: int) -> int:
+    """f(x, arguments, out) writes the log density and its derivative."""
+    x, arguments = ex.symbol("x"), [ex.symbol(f"argument {index}") for index in range(count)]
+    value = Prior(family, (link.lower, link.upper), link).log_density(x, ex, arguments)
+
+    def emit(name: str) -> str:
+        code = Lanes(name, 3, 1)
+        point, given, out = code.function.args
+        known = {x: code.load(point, 0)} | {each: code.load(given, index) for index, each in enumerate(arguments)}
+        for index, result in enumerate(code.evaluate([value, *push_forward([value], x)], known)):
+            code.store(result, out, index)
+        return code.finish()
+
+    return function_address(("prior", value.key), emit)
+
+
+class Density:
+    def __init__(self, objective: Objective, coordinates: Coordinates) -> None:
+        design, likelihood = objective.design, objective.likelihood
+        self.objective, self.size = objective, design.size
+        priors, arguments = np.zeros(design.size, np.int64), np.zeros((design.size, 3))
+        for block in design.blocks.values():
+            if prior := block.prior:
+                priors[block.span] = _prior_function(prior.family, prior.link, len(prior.arguments))
+                arguments[block.span, : len(prior.arguments)] = prior.arguments
+        loadings = [block.span.start for block in design.blocks.values() if block.kind == "correlation"]
+        correlated = (
+            [design.correlated[0].size, loadings[0], *(b.span.start for b in design.correlated)] if loadings else []
+        )
+        header = likelihood.function, likelihood.arguments.address, len(likelihood.total_rows), likelihood.scratch
+        self.arguments = Arguments(
+            np.array(header, np.int64),
+            *(coordinates.centre, coordinates.known, coordinates.sd, objective.scale_cell.astype(np.int64)),
+            *(objective.lower.astype(float), objective.upper.astype(float), objective.slot_cell, priors, arguments),
+            *(np.array(correlated, np.int64), np.array([design.correlation_exponent])),
+            *(part for matrix in (coordinates.root, objective.matrix) for part in _parts(matrix)),
+        )
+        self.function = address_of(_density, DENSITY_SIGNATURE)
+        self.expand = address_of(_expand, EXPAND_SIGNATURE)
+
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log density up to a constant, its gradient, and the effects at this point."""
+        x, value, (gradient, effects) = np.array(x, float), np.empty(1), np.empty((2, self.size))
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
+        function(self.function)(
+            self.size, x.ctypes.data, gradient.ctypes.data, value.ctypes.data, self.arguments.address
+        )
+        function(self.expand)(self.size, self.size, x.ctypes.data, effects.ctypes.data, self.arguments.address)
+        return float(value[0]), gradient, effects
+
+
+def _parts(matrix: Any) -> tuple[np.ndarray, ...]:
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)
+
+
+@jit(inline="always")
+def _dot(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, row: int, vector: np.ndarray) -> float:
+    total = 0.0
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        total += values[entry] * vector[np.uint64(columns[entry])]
+    return total
+
+
+@jit(inline="always")
+def _spread(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, row: int, weight: float, to: np.ndarray
+) -> None:
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        to[np.uint64(columns[entry])] += values[entry] * weight
+
+
+@jit
+def _natural(x: float, lower: float, upper: float) -> tuple[float, float]:
+    """`Link.inverse` and its slope."""
+    if lower > -np.inf and upper < np.inf:
+        share = 1 / (1 + math.exp(-x))
+        return lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
+    if lower > -np.inf or upper < np.inf:
+        distance = math.exp(x if lower > -np.inf else -x)
+        return (lower + distance if lower > -np.inf else upper - distance), distance
+    return x, 1.0
+
+
+@jit
+def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -> float:
+    """Fill the effects, and for grouped ones keep (√r, d ln r/d ln σ, 1/σ, d ln σ/d predictor).
+
+    Returns the log Jacobian less the sum of ln σ.
+    """
+    centre, known, typical, scale_cell = (
+        floats(table, CENTRE),
+        floats(table, KNOWN),
+        floats(table, SD),
+        integers(table, SCALE_CELL),
+    )
+    root = integers(table, ROOT), integers(table, ROOT + 1), floats(table, ROOT + 2)
+    cells = integers(table, CELLS), integers(table, CELLS + 1), floats(table, CELLS + 2)
+    current, ratio, inverse, slope, total, product = -1, 1.0, 1.0, 1.0, 0.0, 1.0
+    for j in range(len(x)):
+        shift, cell = _dot(root[0], root[1], root[2], j, x), scale_cell[j]
+        if cell < 0:
+            effects[j] = centre[j] + shift
+            continue
+        if cell != current:
+            linear = _dot(cells[0], cells[1], cells[2], cell, effects)
+            sd, slope = _natural(linear, floats(table, LOWER)[cell], floats(table, UPPER)[cell])
+            current, ratio, inverse = cell, (sd / typical[j]) ** 2, 1 / sd
+        share = 1 / (known[j] * ratio + 1 - known[j])
+        stretch = math.sqrt(ratio * share)
+        effects[j] = stretch * (stretch * centre[j] + shift)
+        kept[0, j], kept[1, j], kept[2, j], kept[3, j] = stretch, 2 * (1 - known[j]) * share, inverse, slope * inverse
+        product *= stretch * inverse
+        if not 1e-100 < product < 1e100:
+            total, product = total + math.log(product), 1.0
+    return total + math.log(product)
+
+
+@jit
+def _correlate(
+    table: Any, effects: np.ndarray, standard: np.ndarray, by_standard: np.ndarray, gradient: np.ndarray
+) -> float:
+    """Replace the independent Normal prior of the standardised subject offsets by the correlated one."""
+    places, exponent = integers(table, CORRELATED), floats(table, EXPONENT)[0]
+    subjects, count, total = places[0], len(places) - 2, 0.0
+    norms, by_norm, free, pull = np.ones(count), np.zeros(count), np.empty(count), np.empty(count)
+    for i in range(count):
+        first = places[1] + i * (i - 1) // 2
+        for k in range(i):
+            norms[i] += effects[first + k] ** 2
+        norms[i] = math.sqrt(norms[i])
+        total += (subjects - exponent) * math.log(norms[i])
+        by_norm[i] = (subjects - exponent) / norms[i]
+    for subject in range(subjects):
+        for i in range(count):
+            z = standard[places[2 + i] + subject]
+            free[i] = norms[i] * z
+            for k in range(i):
+                free[i] -= effects[places[1] + i * (i - 1) // 2 + k] * free[k]
+            total += 0.5 * (z * z - free[i] ** 2)
+            pull[i] = -free[i]
+        for i in range(count - 1, -1, -1):
+            by_standard[places[2 + i] + subject] = pull[i] * norms[i]
+            by_norm[i] += pull[i] * standard[places[2 + i] + subject]
+            for k in range(i):
+                gradient[places[1] + i * (i - 1) // 2 + k] -= pull[i] * free[k]
+                pull[k] -= pull[i] * effects[places[1] + i * (i - 1) // 2 + k]
+    for i in range(count):
+        for j in range(places[1] + i * (i - 1) // 2, places[1] + i * (i + 1) // 2):
+            gradient[j] += by_norm[i] * effects[j] / norms[i]
+    return total
+
+
+@jit
+def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
+    header, slot_cell, lower, upper = (
+        integers(table, HEADER),
+        integers(table, SLOT_CELL),
+        floats(table, LOWER),
+        floats(table, UPPER),
+    )
+    cells = integers(table, CELLS), integers(table, CELLS + 1), floats(table, CELLS + 2)
+    slots, by_cell = len(slot_cell), np.zeros((3, len(lower)))
+    for cell in range(len(lower)):
+        linear = _dot(cells[0], cells[1], cells[2], cell, effects)
+        by_cell[0, cell], by_cell[1, cell] = _natural(linear, lower[cell], upper[cell])
+    memory = np.empty(2 * slots + header[2] + header[3] + 8)
+    for slot in range(slots):
+        memory[slot] = by_cell[0, np.uint64(slot_cell[slot])]
+    at = np.int64(memory.ctypes.data)
+    scratch = (at + 8 * (2 * slots + header[2]) + 63) // 64 * 64
+    call(header[0], (at, at + 8 * slots, at + 16 * slots, header[1], scratch))
+    for slot in range(slots):
+        by_cell[2, np.uint64(slot_cell[slot])] += memory[slots + slot]
+    for cell in range(len(lower)):
+        _spread(cells[0], cells[1], cells[2], cell, by_cell[2, cell] * by_cell[1, cell], gradient)
+    total = 0.0
+    for sequence in range(header[2]):
+        total += memory[2 * slots + sequence]
+    return total
+
+
+def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: Any) -> int:
+    size = np.int64(size)
+    x, out, work = numba.carray(point, size), numba.carray(gradient_out, size), np.zeros((9, size + 1))
+    effects, gradient, standard, by_standard, result, kept = work[0], work[1], work[2], work[3], work[4], work[5:]
+    centre, scale_cell, priors = floats(table, CENTRE), integers(table, SCALE_CELL), integers(table, PRIOR)
+    root = integers(table, ROOT), integers(table, ROOT + 1), floats(table, ROOT + 2)
+    cells = integers(table, CELLS), integers(table, CELLS + 1), floats(table, CELLS + 2)
+
+    value = _effects(table, x, effects, kept) + _likelihood(table, effects, gradient)
+    for j in range(size):
+        out[j] = 0.0
+        if priors[j]:
+            at = np.int64(effects.ctypes.data) + 8 * j
+            call(priors[j], (at, table[2 * PRIOR_ARGUMENTS] + 24 * j, np.int64(result.ctypes.data)))
+            value, gradient[j] = value + result[0], gradient[j] + result[1]
+        standard[j] = effects[j] * kept[2, j]
+        value, by_standard[j] = value - 0.5 * standard[j] ** 2, -standard[j]
+    if len(integers(table, CORRELATED)):
+        value += _correlate(table, effects, standard, by_standard, gradient)
+
+    # An sd depends only on effects before its own, so going backwards each gradient is whole when it is reached.
+    by_log_sd = 0.0
+    for j in range(size - 1, -1, -1):
+        by_shift = gradient[j]
+        if scale_cell[j] >= 0:
+            by_effect, stretch = gradient[j] + by_standard[j] * kept[2, j], kept[0, j]
+            by_log_r = 0.5 + 0.5 * by_effect * (effects[j] + stretch * stretch * centre[j])
+            by_log_sd += kept[1, j] * by_log_r - by_standard[j] * standard[j] - 1
+            by_shift = by_effect * stretch
+            if j == 0 or scale_cell[j - 1] != scale_cell[j]:
+                _spread(cells[0], cells[1], cells[2], scale_cell[j], by_log_sd * kept[3, j], gradient)
+                by_log_sd = 0.0
+        _spread(root[0], root[1], root[2], j, by_shift, out)
+    value_out[0] = checked = value
+    for j in range(size):
+        checked += out[j]
+    return 0 if math.isfinite(checked) else NOT_FINITE
+
+
+def _expand(size: Any, expanded: Any, point: Any, out: Any, table: Any) -> int:
+    size = np.int64(size)
+    _effects(table, numba.carray(point, size), numba.carray(out, size), np.empty((4, size)))
+    return 0

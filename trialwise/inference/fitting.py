@@ -1,0 +1,66 @@
+"""`fit`: one call for every model and method."""
+
+import importlib
+import inspect
+import numbers
+import secrets
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from trialwise.data import read_trials
+from trialwise.errors import InputError, unknown
+from trialwise.inference.progress import watched
+from trialwise.inference.result import Fit
+from trialwise.models import registry
+from trialwise.models.design import Design
+
+METHODS = ("nuts", "smc", "particle", "mle")
+SMALLEST = {"draws": 4, "tune": 1, "chains": 1, "cores": 1, "starts": 1, "particles": 16, "repairs": 0}
+
+
+class ConvergenceWarning(UserWarning):
+    """The fit keeps its draws, but they should not be trusted."""
+
+
+def _method(method: str) -> Any:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return getattr(importlib.import_module(f"trialwise.inference.{method}"), f"fit_{method}")
+
+
+def method_options(method: str) -> list[str]:
+    own = inspect.signature(_method(method)).parameters.values()
+    return [each.name for each in own if each.kind is each.KEYWORD_ONLY] + ["per"] * (method == "mle")
+
+
+def fit(
+    model: Any, trials: Any, method: str = "nuts", seed: int | None = None, progress: bool | None = None, **options: Any
+) -> Fit:
+    """Fit a model, or a model's name, to a table. The same seed gives the same numbers.
+
+    nuts: draws, tune, chains, cores, target_accept, repairs. smc: draws, chains, cores. particle: particles, draws.
+    mle: per ("subject", "session" or "all"), starts. Any other keyword is a setting of the model.
+    """
+    began, own = time.perf_counter(), method_options(method)
+    model = registry.model(model, **{name: value for name, value in options.items() if name not in own})
+    options = {name: value for name, value in options.items() if name in own and value is not None}
+    for name, value in [*options.items(), ("seed", seed or 0)]:
+        smallest = SMALLEST.get(name, 0 if name == "seed" else None)
+        if smallest is not None and not (isinstance(value, numbers.Integral) and int(value) >= smallest):
+            raise InputError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
+    if not (isinstance(accept := options.get("target_accept", 0.8), float) and 0 < accept < 1):
+        raise InputError(f"target_accept must lie between 0 and 1, not {accept!r}.")
+    trials, seed = read_trials(trials), secrets.randbelow(2**31) if seed is None else int(seed)
+    per = options.pop("per", "subject") if method in ("mle", "particle") else None
+    design = Design(model.for_table(trials), trials, per)
+    result = _method(method)(
+        design, np.random.default_rng(seed), watched() if progress is None else progress, **options
+    )
+    recorded = {name: np.asarray(value).item() for name, value in options.items() if np.ndim(value) == 0}
+    result.info |= {"seed": seed, "method_options": recorded, "seconds": time.perf_counter() - began}
+    if not result.converged:
+        warnings.warn(" ".join(["The fit did not converge.", *result.problems]), ConvergenceWarning, stacklevel=2)
+    return result

@@ -1,0 +1,132 @@
+"""NUTS by nutpie, in coordinates taken from the data, repairing itself where a run falls short."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from trialwise.errors import InputError
+from trialwise.inference import posterior
+from trialwise.inference.correction import correct
+from trialwise.inference.density import Density
+from trialwise.inference.laplace import Laplace, starting_effects
+from trialwise.inference.objective import Objective
+from trialwise.inference.result import Fit
+from trialwise.models.design import Design
+
+MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
+MOST_GROWTH = 4  # a repair takes at most this many times the draws first asked for
+FEW_UNKNOWNS = 30
+STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
+
+
+def fit_nuts(
+    design: Design,
+    rng: np.random.Generator,
+    progress: bool,
+    *,
+    draws: int = 1000,
+    tune: int = 400,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    repairs: int = 3,
+    training: np.ndarray | None = None,
+) -> Fit:
+    if design.size * draws * chains > MOST_STORED:
+        raise InputError(
+            f"{design.size:,} unknowns × {draws * chains:,} draws is past the limit of {MOST_STORED:,} stored values. "
+            "Ask for fewer draws, fit fewer sessions, or for drifting parameters use method='particle'."
+        )
+    objective = Objective(design, training)
+    laplace, start = Laplace(objective), starting_effects(objective, rng)
+    if not np.isfinite(objective.by_slot(start)[0].sum()):
+        raise InputError(
+            f"{design.model.name} gives {design.trials.source} no probability. Check the fixed values and priors."
+        )
+    coordinates = laplace(start)
+    # Small posteriors are cheap, and the furthest from Normal.
+    accept = target_accept or (0.9 if design.size <= FEW_UNKNOWNS else 0.8)
+    most_draws = min(MOST_GROWTH * draws, MOST_STORED // (design.size * chains))
+    attempts: list[dict[str, Any]] = []
+    while True:
+        settings = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
+        effects, statistics = _sample(Density(objective, coordinates), rng, progress, settings)
+        found, effects = effects, posterior.relabel(design, effects)
+        kept, check = correct(design, effects, rng) if training is None else (None, {})
+        effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
+        dataset = posterior.as_dataset(design, effects)
+        mixing, divergences = (
+            posterior.mixing(posterior.population(design, dataset)),
+            int(statistics["diverging"].sum()),
+        )
+        problems = _divergence_problem(design, found, statistics["diverging"].to_numpy()) + posterior.mixing_problem(
+            mixing
+        )
+        attempts.append({"draws": draws, "tune": tune, "target_accept": accept, "divergences": divergences})
+        attempts[-1] |= {"smallest_ess": float(mixing["ess_bulk"].min()), "gradients": int(statistics["n_steps"].sum())}
+        if not problems or len(attempts) > repairs:
+            break
+        if divergences:
+            accept = 1 - (1 - accept) / 4
+        if len(poor := posterior.unmixed(mixing)):
+            draws = min(int(draws * np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)), most_draws)
+        if not (mixing["r_hat"] > 1.1).any():
+            coordinates = laplace(found.mean(axis=(0, 1)), search=False)
+        tune = min(2 * tune, max(tune, 1600))
+        del effects, found, dataset
+    details = {"attempts": attempts} | ({"grid_check": check} if check else {})
+    return Fit.of(design, "nuts", {"posterior": dataset, "sample_stats": statistics}, problems, details)
+
+
+def _sample(
+    density: Density, rng: np.random.Generator, progress: bool, settings: dict[str, Any]
+) -> tuple[np.ndarray, xr.Dataset]:
+    import nutpie
+    from nutpie.compile_pymc import CompiledPyMCModel
+
+    size = density.size
+    # Chains start further apart than the posterior is wide, where that is affordable, so that R-hat can see modes.
+    width = 1.5 if size <= FEW_UNKNOWNS else 0.7
+    compiled = CompiledPyMCModel(
+        dims={"effects": ("effect",)},
+        compiled_logp_func=SimpleNamespace(address=density.function),
+        compiled_expand_func=SimpleNamespace(address=density.expand),
+        initial_point_func=lambda seed: width * np.random.default_rng(seed).normal(size=size),
+        shared_data={},
+        shared_var_keys={},
+        user_data=density.arguments.table,
+        n_expanded=size,
+        shape_info=(["effects"], [slice(size)], [(size,)]),
+        logp_func=density,  # kept alive for as long as any thread samples
+        expand_func=None,
+        _n_dim=size,
+        _shapes={"effects": (size,)},
+        _coords={"effect": pd.Index(np.arange(size))},
+    )
+    # The blocking call swallows Ctrl-C and returns half-filled chains.
+    sampler = nutpie.sample(
+        compiled, seed=int(rng.integers(2**63)), save_warmup=False, progress_bar=progress, blocking=False, **settings
+    )
+    try:
+        trace = sampler.wait()
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
+    return trace.posterior["effects"].to_numpy(), trace.sample_stats.to_dataset()[list(STATISTICS)].drop_attrs()
+
+
+def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarray) -> list[str]:
+    if not diverging.any():
+        return []
+    blocks = [block for block in design.blocks.values() if block.prior]
+    values = effects[..., [block.span.start for block in blocks]]
+    apart = (values[diverging].mean(axis=0) - values.mean(axis=(0, 1))) / (values.std(axis=(0, 1)) + 1e-300)
+    worst = int(np.abs(apart).argmax())
+    return [
+        f"{diverging.sum()} divergent transition(s), mostly where {blocks[worst].name} is "
+        f"{'high' if apart[worst] > 0 else 'low'}. The posterior likely has a cliff or funnel there: narrow that prior, "
+        "or fix or pool the parameter."
+    ]

@@ -1,0 +1,178 @@
+"""iFEP, the self-organising particle filter: each particle carries the agent's state, its walks and its parameters."""
+
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+from trialwise.errors import InputError
+from trialwise.inference import posterior, smoother
+from trialwise.inference.progress import track
+from trialwise.inference.result import Fit
+from trialwise.models.agent import Agent
+from trialwise.models.design import Design
+from trialwise.models.play.particles import systematic, take
+from trialwise.models.play.player import MOST_LANES, Player
+from trialwise.models.play.wiring import CHOICE, REWARD, Trial
+from trialwise.recursion import expression as ex
+from trialwise.recursion.forward import WIDTH, Forward
+from trialwise.recursion.native import aligned, jit
+from trialwise.recursion.step import Step
+
+MOST_PARTICLES = 10_000_000
+WINDOW = 4  # trials between looks at the weights, once the first few have passed
+RESAMPLE_BELOW = 0.5  # of the particles, in effective number
+REJUVENATE_BELOW = 0.15  # of the particles, in distinct parameter values
+BANDWIDTH = 0.25  # of the jitter, in posterior sds
+COLLAPSED_BELOW = 100  # effective particles
+LOG_WEIGHT = "log weight"
+
+
+def fit_particle(
+    design: Design, rng: np.random.Generator, progress: bool, *, particles: int = 100_000, draws: int = 4000
+) -> Fit:
+    if not isinstance(design.model, Agent):
+        raise InputError(
+            f"the particle filter is for agents; {design.model.name} has an exact one. Use 'nuts' or 'smc'."
+        )
+    if particles > MOST_PARTICLES:
+        raise InputError(f"{particles:,} particles is past the limit of {MOST_PARTICLES:,}. Use fewer.")
+    player = design.model.player(design.trials)
+    sequences, subjects = player.sequences, design.trials.subjects
+    # Walks that feed the beliefs are far from linear, so `latents` smooths those by particle ancestry.
+    record = smoother.Record(player, len(design.parameters)) if player.walks and not player.sampled else None
+    owner = design.trials.subject[sequences.first_rows]
+    effects = np.empty((draws, len(design.parameters), len(subjects)))
+    evidence, smallest = np.zeros((2, len(subjects)))
+    for subject in track(range(len(subjects)), "Filtering", progress):
+        swarm = Swarm(player, design, -(-particles // WIDTH) * WIDTH, rng, record)
+        for index in np.flatnonzero(owner == subject):
+            swarm.run(sequences.rows[sequences.starts[index] : sequences.starts[index + 1]])
+        effects[:, :, subject], evidence[subject], smallest[subject] = (
+            swarm.draw(draws),
+            swarm.log_evidence,
+            swarm.smallest,
+        )
+    problems = []
+    if smallest.min() < COLLAPSED_BELOW:
+        problems.append(
+            f"The filter's weights collapsed onto {smallest.min():.0f} effective particle(s) for subject "
+            f"{subjects[smallest.argmin()]}, so its intervals and evidence are not to be trusted. The priors likely "
+            "leave out the values that the data need: widen them, use more particles, or use method='nuts'."
+        )
+    groups = {
+        "posterior": posterior.as_dataset(design, effects.reshape(1, draws, -1)),
+        "filter": xr.Dataset(
+            {"log_evidence": ("subject", evidence), "smallest_ess": ("subject", smallest)}, {"subject": list(subjects)}
+        ),
+    }
+    if record:
+        groups["smoother"] = record.as_dataset()
+    return Fit.of(design, "particle", groups, problems, {"log_evidence": float(evidence.sum())})
+
+
+def _weighted_step(trial: Trial) -> Forward:
+    walks = {walk.value: ex.symbol(walk.value) for walk in trial.walks}
+    step = trial.step(ex.symbol(CHOICE), ex.symbol(REWARD), lambda score, _: {"score": score} | walks)
+    log_weight = ex.symbol(LOG_WEIGHT) + ex.maximum(-1e6, step.outputs["score"])  # an impossible state weighs nothing
+    start, following = (
+        {**step.start, LOG_WEIGHT: ex.symbol("carried weight")},
+        {**step.following, LOG_WEIGHT: log_weight},
+    )
+    return Forward(Step(start, following, {"weight": ex.exp(log_weight), **walks}))
+
+
+@dataclass(eq=False)
+class Swarm:
+    """One subject's particles."""
+
+    player: Player
+    design: Design
+    count: int
+    rng: np.random.Generator
+    record: smoother.Record | None
+    log_evidence: float = 0.0
+    seen: int = 0
+    smallest: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.forward = self.player.built("particles", self.player.every_walk("random"), _weighted_step)
+        self.priors = [each.prior for each in self.design.parameters.values()]
+        self.smallest, self.log_weights = self.count, np.zeros(self.count)
+        # Rows: each parameter on its link scale, then on its natural scale, then which first draw it descends from.
+        self.held = aligned((2 * len(self.priors) + 1, self.count))
+        self.statics = self.held[: len(self.priors)]
+        for row, prior in zip(self.statics, self.priors, strict=True):
+            row[:] = self.rng.permutation(prior.quantile((np.arange(self.count) + 0.5) / self.count))
+        self._renew()
+        self.inputs = self.player.data | dict(zip(self.design.parameters, self.held[len(self.priors) :], strict=False))
+        self.inputs |= {
+            "lane number": np.arange(self.count, dtype=float),
+            "random seed": float(self.rng.integers(2**52)),
+        }
+
+    @functools.cached_property
+    def by_row(self) -> list[str]:
+        return [
+            name
+            for name in self.forward.inputs
+            if name not in self.design.parameters and np.ndim(self.player.data.get(name))
+        ]
+
+    def _renew(self) -> None:
+        for index, prior in enumerate(self.priors):
+            self.held[len(self.priors) + index] = prior.link.inverse(self.statics[index])
+        self.held[-1] = np.arange(self.count)
+
+    def run(self, rows: np.ndarray) -> None:
+        """One sequence: the state and walks start afresh, and the parameters and weights go on."""
+        state, first, ancestors = None, 0, np.empty(self.count, np.int64)
+        while first < len(rows):
+            own = rows[first : first + (WINDOW if self.seen >= 4 * WINDOW else 1)]
+            inputs = self.inputs | {name: self.player.data[name][own, None] for name in self.by_row}
+            inputs |= {"row number": (self.seen + np.arange(len(own)))[:, None] * float(MOST_LANES)}
+            outputs, state = self.forward(inputs | {"carried weight": self.log_weights}, len(own), self.count, state)
+            weights, self.log_weights = outputs.pop("weight"), state[-1]
+            if self.record:
+                self.record.add(own, weights, list(outputs.values()), self.statics)
+            first, self.seen, last = first + len(own), self.seen + len(own), weights[-1]
+            total, squares = _sums(last)
+            if not squares > 1e-280:
+                top = self.log_weights.max()
+                self.log_evidence, self.log_weights[:] = self.log_evidence + top, self.log_weights - top
+                total, squares = _sums(last := np.exp(self.log_weights))
+            self.log_evidence += np.log(total / self.count)
+            self.smallest = min(self.smallest, effective := total**2 / squares)
+            if effective >= RESAMPLE_BELOW * self.count:
+                self.log_weights -= np.log(total / self.count)
+                continue
+            systematic(last, self.rng.random(), ancestors)
+            take(state[:-1], ancestors)
+            take(self.held, ancestors)
+            self.log_weights[:] = 0
+            if np.count_nonzero(self.held[-1, 1:] != self.held[-1, :-1]) < REJUVENATE_BELOW * self.count:
+                self._rejuvenate(state)
+
+    def _rejuvenate(self, state: np.ndarray) -> None:
+        """Liu and West's move: shrink toward the mean and add noise, which keeps the mean and covariance."""
+        walks = [list(self.forward.step.start).index(walk.value) for walk in self.player.walks]
+        values = np.vstack([self.statics, state[walks]])
+        mean = values.mean(axis=1, keepdims=True)
+        values -= mean
+        sizes, vectors = np.linalg.eigh(values @ values.T / self.count)
+        noise = BANDWIDTH * vectors * np.sqrt(np.maximum(sizes, 0)) @ self.rng.standard_normal(values.shape)
+        self.statics[:], state[walks] = np.split(mean + np.sqrt(1 - BANDWIDTH**2) * values + noise, [len(self.statics)])
+        self._renew()
+
+    def draw(self, count: int) -> np.ndarray:
+        systematic(np.exp(self.log_weights), self.rng.random(), picked := np.empty(count, np.int64))
+        return self.statics[:, self.rng.permutation(picked)].T
+
+
+@jit(fastmath={"contract", "reassoc"})
+def _sums(weights: np.ndarray) -> tuple[float, float]:
+    total = squares = 0.0
+    for i in range(len(weights)):
+        total, squares = total + weights[i], squares + weights[i] ** 2
+    return total, squares

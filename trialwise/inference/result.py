@@ -1,0 +1,173 @@
+"""The Fit: draws, and what is read from them."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from trialwise.data import Trials
+from trialwise.errors import InputError
+from trialwise.inference import tables
+from trialwise.models.base import Model
+from trialwise.models.design import Design
+from trialwise.models.parameters import Draws
+
+LARGEST_POINTWISE = 60_000_000  # data points × draws; `idata` has no log_likelihood group beyond it
+
+
+class Fit:
+    def __init__(self, model: Model, trials: Trials, tree: xr.DataTree, info: dict[str, Any]) -> None:
+        self.model, self.trials, self.tree, self.info = model, trials, tree, info
+        # Tables already made or saved, by name; a saved one is a function that reads it.
+        self.tables: dict[str, pd.DataFrame | Callable[[], pd.DataFrame | None]] = {}
+
+    @classmethod
+    def of(
+        cls, design: Design, method: str, groups: dict[str, xr.Dataset], problems: list[str], details: dict[str, Any]
+    ) -> "Fit":
+        observed, rows = design.model.observed(design.trials)[design.scored], np.flatnonzero(design.scored)
+        data = xr.Dataset({design.model.observed_name: (("row", "column")[: observed.ndim], observed)}, {"row": rows})
+        info = {"method": method, "per": design.per, "converged": not problems, "problems": problems, **details}
+        result = cls(design.model, design.trials, xr.DataTree.from_dict(groups | {"observed_data": data}), info)
+        result.design = design
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("model", "trials", "tree", "info")} | {"tables": {}}
+
+    def __repr__(self) -> str:
+        verdict = "converged" if self.converged else " ".join(["NOT CONVERGED.", *self.problems])
+        table = self.summary().to_string(index=False, float_format=lambda value: f"{value:.4g}", na_rep="")
+        return f"{self.model.name} on {self.trials.source} by {self.method}: {verdict}\n{table}"
+
+    @property
+    def method(self) -> str:
+        return self.info["method"]
+
+    @property
+    def converged(self) -> bool:
+        return self.info["converged"]
+
+    @property
+    def problems(self) -> list[str]:
+        return self.info["problems"]
+
+    @property
+    def log_evidence(self) -> float | None:
+        return self.info.get("log_evidence")
+
+    @property
+    def log_likelihood(self) -> float:
+        """The maximum, or the posterior mean of the one-step-ahead total."""
+        if "log_likelihood" not in self.info:
+            count = min(self.draw_count, 16 if self.by_particles else int(np.clip(4e7 / len(self.trials), 100, 1000)))
+            self.info["log_likelihood"] = float(sum(chunk.sum() for _, chunk in self.pointwise(count)) / count)
+        return self.info["log_likelihood"]
+
+    @functools.cached_property
+    def design(self) -> Design:
+        return Design(self.model, self.trials, self.info["per"])
+
+    @functools.cached_property
+    def by_particles(self) -> bool:
+        """Whether the one-step-ahead likelihood needs a particle filter for each draw."""
+        return bool(self.model.sampled_paths(self.trials))
+
+    @property
+    def draw_count(self) -> int:
+        return self.tree["posterior"].sizes["chain"] * self.tree["posterior"].sizes["draw"]
+
+    def effects(self, count: int | None = None) -> np.ndarray:
+        """The design's effects for all draws, chain after chain, or for `count` spread evenly: (draws, size)."""
+        posterior = self.tree["posterior"]
+        picked = np.linspace(0, self.draw_count - 1, count or self.draw_count).round().astype(int)
+        chain, draw = np.divmod(picked, posterior.sizes["draw"])
+        return self.design.effects_from(
+            {name: posterior[name].to_numpy()[chain, draw][None] for name in self.design.blocks}
+        )[0]
+
+    def draws(self, count: int | None = None) -> Draws:
+        effects, paths = self.effects(count), None
+        if "smoother" in self.tree:
+            from trialwise.inference.smoother import Paths
+
+            paths = Paths(self.design, self.tree["smoother"], effects, self.info["seed"])
+        return self.design.draws(effects, paths)
+
+    def pointwise(self, count: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Chunks of scored rows with their one-step-ahead log-likelihood, (rows, draws), every path integrated out."""
+        for rows, values in self.model.pointwise(self.trials, self.draws(count)):
+            scored = self.design.scored[rows]
+            yield (rows, values) if scored.all() else (rows[scored], values[scored])
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """For ArviZ. The log_likelihood group is computed on first use, for a fit of ordinary size."""
+        self.add_log_likelihood(LARGEST_POINTWISE)
+        return self.tree
+
+    def add_log_likelihood(self, largest: int) -> None:
+        rows, posterior = self.tree["observed_data"]["row"].to_numpy(), self.tree["posterior"]
+        size = len(rows) * self.draw_count
+        if "log_likelihood" in self.tree or size > largest:
+            return
+        try:
+            if self.by_particles and size > largest / 10:
+                return
+            values = np.empty((len(rows), self.draw_count))
+            for own, chunk in self.pointwise():
+                values[np.searchsorted(rows, own)] = chunk
+        except InputError:  # a user's model, opened without its file
+            return
+        values = values.T.reshape(posterior.sizes["chain"], -1, len(rows))
+        coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": rows}
+        self.tree["log_likelihood"] = xr.Dataset({self.model.observed_name: (tuple(coords), values)}, coords)
+
+    def _table(self, name: str, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        table = self.tables.get(name)
+        table = table() if callable(table) else table
+        self.tables[name] = table = make() if table is None else table
+        return table.copy(deep=name != "latents")
+
+    def summary(self) -> pd.DataFrame:
+        """One row a population parameter: centres on their natural scale, effects and sds on the link scale."""
+        return self._table("summary", lambda: tables.summary(self))
+
+    def estimates(self, per: str | None = None) -> pd.DataFrame:
+        """One row a subject or session, one column a parameter, with its sd and 95% interval beside it."""
+        per = per or self.info["per"] or "subject"
+        return self._table(f"estimates per {per}", lambda: tables.estimates(self, per))
+
+    def contrasts(self) -> pd.DataFrame:
+        """Differences between conditions on the natural scale, with the probability of their direction."""
+        from trialwise.inference.contrasts import contrasts
+
+        return self._table("contrasts", lambda: contrasts(self))
+
+    def latents(self, draws: int | None = None) -> pd.DataFrame:
+        """One row a trial: each latent's mean, sd and 95% band over parameters and paths, smoothed and filtered."""
+        return tables.latents(self, draws) if draws else self._table("latents", lambda: tables.latents(self))
+
+    def _state_space(self, method: str, purpose: str) -> Any:
+        if not hasattr(self.model, method):
+            raise InputError(f"{self.model.name} has no {purpose}; hmm does. For an agent, use simulate or latents.")
+        return functools.partial(getattr(self.model, method), self.trials, self.draws(min(self.draw_count, 1000)))
+
+    def forecast(self, steps: int = 10, **keywords: Any) -> pd.DataFrame:
+        """The next observations of each sequence, with 95% intervals."""
+        rng = np.random.default_rng(self.info["seed"])
+        return self._state_space("forecast_draws", "forecast")(steps, rng, **keywords)
+
+    def viterbi(self) -> Any:
+        """The most probable path of hidden states."""
+        return self._state_space("viterbi_draws", "discrete states")()
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the fit's files. `overwrite` replaces an earlier fit, and nothing else."""
+        from trialwise.inference.storage import save
+
+        save(self, folder, overwrite)

@@ -1,0 +1,91 @@
+"""A fit's summary, estimates and latents as tables."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from trialwise.errors import InputError, unknown
+from trialwise.inference import posterior
+from trialwise.models.design import UNITS, unit_keys
+from trialwise.models.parameters import family_of
+
+if TYPE_CHECKING:
+    from trialwise.inference.result import Fit
+
+VALUES_AT_ONCE = 10_000_000
+# A posterior this wide and this near, in sds of its prior, has learned next to nothing.
+UNINFORMED_WIDTH, UNINFORMED_SHIFT = 0.8, 0.5
+
+
+def summary(fit: "Fit") -> pd.DataFrame:
+    design, dataset = fit.design, fit.tree["posterior"].to_dataset()
+    scalars = posterior.population(design, dataset)
+    table = pd.DataFrame(posterior.describe(np.stack([each.ravel() for each in scalars.values()])), list(scalars))
+    table = table.join(posterior.mixing(scalars))
+    table["informed"] = pd.array([None] * len(table), "boolean")
+    for name, block in design.blocks.items():
+        if block.prior and name in scalars and fit.draw_count > 1 and block.size == 1:
+            values = block.link(scalars[name])
+            width, shift = (
+                values.std() / block.prior.scale,
+                abs(np.median(values) - block.prior.centre) / block.prior.scale,
+            )
+            table.loc[name, "informed"] = not (width > UNINFORMED_WIDTH and shift < UNINFORMED_SHIFT)
+    return table.rename_axis("parameter").reset_index()
+
+
+def estimates(fit: "Fit", per: str) -> pd.DataFrame:
+    """Where a parameter varies within a unit, its average over the unit's trials."""
+    design, trials = fit.design, fit.trials
+    if per not in UNITS:
+        raise unknown("unit for per=", per, UNITS)
+    unit = np.zeros(len(trials), int) if per == "all" else getattr(trials, per)
+    counts = np.bincount(unit)
+    effects = np.ascontiguousarray(fit.effects(min(fit.draw_count, max(VALUES_AT_ONCE // 4 // len(counts), 400))).T)
+    values = {}
+    for name in design.parameters:
+        predictor = design.predictors[name]
+        shares = sparse.csr_array((1 / counts[unit], (unit, predictor.cell)), (len(counts), predictor.matrix.shape[0]))
+        parts = np.array_split(effects, -(-effects.shape[1] * shares.shape[1] // VALUES_AT_ONCE), axis=1)
+        values[name] = xr.DataArray(
+            np.hstack([shares @ predictor.values(each) for each in parts]), dims=("unit", "draw")
+        )
+    shown = {name: each for name, each in values.items() if family_of(name) not in fit.model.hidden()}
+    columns, extra = {}, {}
+    for name, variable in (shown | fit.model.derived(trials, values)).items():
+        for label, draws in posterior.elements(name, variable, ("unit", "draw")):
+            described = posterior.describe(draws)
+            columns[label] = described.pop("mean")
+            extra |= {f"{label}_{part}": each for part, each in described.items() if fit.draw_count > 1}
+    if "maxima" in fit.tree and per == design.per:
+        extra = {str(name): each.to_numpy() for name, each in fit.tree["maxima"].data_vars.items()}
+    return pd.concat([unit_keys(trials, unit, per), pd.DataFrame(columns | extra)], axis=1)
+
+
+def latents(fit: "Fit", count: int | None = None) -> pd.DataFrame:
+    trials = fit.trials
+    if count is None:
+        # Work stays near 8e7 values a latent, and one sequence's paths near 2e7.
+        affordable = min(8e7 / len(trials), 2e7 / fit.model.sequences(trials).lengths.max())
+        count = int(np.clip(affordable, 128, 400 if fit.by_particles else 1008)) // 16 * 16
+    if count < 2:
+        raise InputError("latents need at least 2 draws.")
+    columns: dict[str, np.ndarray] = {}
+    names: dict[str, bool] = {}
+    for chunk in fit.model.latent_draws(trials, fit.draws(count), np.random.default_rng(fit.info["seed"])):
+        names = {name: name in chunk.filtered for name in chunk.smoothed}
+        for name, draws in (chunk.smoothed | {f"{n}_filtered": each for n, each in chunk.filtered.items()}).items():
+            for part, values in posterior.describe(draws).items():
+                if f"{name}_{part}" not in columns:
+                    columns[f"{name}_{part}"] = np.full(len(trials), np.nan)
+                columns[f"{name}_{part}"][chunk.rows] = values
+    ordered = {
+        f"{name}{kind}_{part}": columns[f"{name}{kind if own else ''}_{part}"]
+        for name, own in names.items()
+        for kind in ("", "_filtered")
+        for part in ("mean", "sd", "lower", "upper")
+    }
+    return pd.concat([trials.keys(), pd.DataFrame(ordered)], axis=1)

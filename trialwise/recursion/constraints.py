@@ -1,0 +1,336 @@
+"""From independent scalars to probabilities, covariances and stationary distributions, and gradients back.
+
+The gradient of a probability is always taken with respect to its log: it is an expected count.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trialwise.data import Sequences
+from trialwise.recursion.likelihood import Likelihood, Slots
+from trialwise.recursion.passes import (
+    GRADIENT,
+    POINTWISE,
+    REMAINING,
+    STEPS,
+    TOTALS,
+    VALUES,
+    Plan,
+    Program,
+    integers_at,
+)
+from trialwise.recursion.vectors import array, kernel, like, matrix, maximum, sqrt, where, wide
+
+PLAIN, SIMPLEX, COVARIANCE = range(3)
+_CONSTANT, _BY_SEQUENCE, _BY_STEP = range(3)
+
+
+@kernel
+def _normalise(raw: Any, natural: Any, slope: Any, sources: Any, size: int, backward: bool) -> None:
+    """Free entries are weights, which share what the fixed probabilities leave."""
+    weight, left, count = 0.0, 1.0, 0.0
+    for i in range(size):
+        if sources[i] == _CONSTANT:
+            left -= raw[i]
+        else:
+            weight += raw[i]
+            if backward:
+                count += slope[i]
+    share = (count if backward else left) / weight
+    for i in range(size):
+        if backward:
+            slope[i] = slope[i] / raw[i] - share
+        elif sources[i] == _CONSTANT:
+            natural[i] = raw[i]
+        else:
+            natural[i] = raw[i] * share
+
+
+@kernel
+def _factor(raw: Any, factor: Any, sources: Any, size: int) -> None:
+    """The Cholesky factor, from sds on the diagonal and partial correlations (or fixed covariances) below it."""
+    for i in range(size):
+        rest = raw[i, i] * raw[i, i]
+        for j in range(i):
+            if sources[i * size + j] == _CONSTANT:
+                excess = raw[i, j]
+                for k in range(j):
+                    excess -= factor[i, k] * factor[j, k]
+                factor[i, j] = where(factor[j, j] == 0.0, 0.0, excess / factor[j, j])
+            else:
+                factor[i, j] = raw[i, j] * sqrt(rest)
+            rest -= factor[i, j] * factor[i, j]
+            rest = where(rest > -1e-9 * raw[i, i] * raw[i, i], maximum(rest, 0.0), rest)
+        factor[i, i] = sqrt(rest)
+
+
+@kernel
+def _covariance(natural: Any, factor: Any, size: int) -> None:
+    for i in range(size):
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(j + 1):
+                total += factor[i, k] * factor[j, k]
+            natural[i, j] = natural[j, i] = total
+
+
+@kernel
+def _through_factor(raw: Any, slope: Any, factor: Any, pull: Any, sources: Any, size: int) -> None:
+    for i in range(size):
+        for k in range(i + 1):
+            total = 0.0
+            for j in range(k, size):
+                total += (slope[i, j] + slope[j, i]) * factor[j, k]
+            pull[i, k] = total
+    for i in range(size - 1, -1, -1):
+        rest = factor[i, i] * factor[i, i]
+        rest_pull = where(rest > 0.0, 0.5 * pull[i, i] / factor[i, i], 0.0)
+        for j in range(i - 1, -1, -1):
+            rest += factor[i, j] * factor[i, j]
+            entry_pull = pull[i, j] - 2.0 * rest_pull * factor[i, j]
+            if sources[i * size + j] == _CONSTANT:
+                excess_pull = where(factor[j, j] > 0.0, entry_pull / factor[j, j], 0.0)
+                pull[j, j] -= excess_pull * factor[i, j]
+                for k in range(j):
+                    pull[i, k] -= excess_pull * factor[j, k]
+                    pull[j, k] -= excess_pull * factor[i, k]
+            else:
+                slope[i, j] = entry_pull * sqrt(rest)
+                rest_pull += where(rest > 0.0, 0.5 * entry_pull * factor[i, j] / rest, 0.0)
+        slope[i, i] = 2.0 * rest_pull * raw[i, i]
+
+
+@kernel
+def _constrain(job: Any, settings: Any, raw: Any) -> None:
+    """Fill one array from the flat values or, `backward`, hand its gradient to theirs."""
+    natural, slope = like(raw, array(job, settings[1])), like(raw, array(job, settings[1] + 1))
+    work, backward, kind, size, inner = (
+        like(raw, array(job, settings[2])),
+        settings[3],
+        settings[4],
+        settings[5],
+        settings[6],
+    )
+    sources, columns, constants = settings[7], integers_at(settings[8]), array(job, settings[9])
+    by_sequence = like(raw, array(job, settings[10] + backward))
+    by_step = like(raw, array(job, settings[11] + backward))
+    source = integers_at(sources)
+    for t in range(job[STEPS] if natural.stride else 1):
+        for at in range(size):
+            if source[at] == _CONSTANT:
+                raw[at] = constants[at]
+            else:
+                raw[at] = like(raw, array(job, settings[9 + source[at]]))[t, columns[at]]
+        if kind == SIMPLEX:
+            for at in range(0, size, inner):
+                row, row_slope = matrix(matrix(natural, t, 1), at, 1), matrix(matrix(slope, t, 1), at, 1)
+                _normalise(
+                    matrix(matrix(raw, 0, 1), at, 1), row, row_slope, integers_at(sources + 8 * at), inner, backward
+                )
+        elif kind == COVARIANCE:
+            for at in range(0, size, inner * inner):
+                square, marks = matrix(matrix(raw, 0, 1), at, inner), integers_at(sources + 8 * at)
+                factor = matrix(work, 0, inner)
+                _factor(square, factor, marks, inner)
+                if backward:
+                    square_slope = matrix(matrix(slope, t, 1), at, inner)
+                    _through_factor(square, square_slope, factor, matrix(work, 1, inner), marks, inner)
+                else:
+                    _covariance(matrix(matrix(natural, t, 1), at, inner), factor, inner)
+        elif not backward:
+            for at in range(size):
+                natural[t, at] = raw[at]
+        for at in range(size):
+            if not backward:
+                slope[t, at] = 0.0
+            elif source[at] == _BY_STEP:
+                by_step[t, columns[at]] = slope[t, at]
+            elif source[at] == _BY_SEQUENCE:
+                by_sequence[columns[at]] = by_sequence[columns[at]] + slope[t, at] if t else slope[t, at]
+
+
+@kernel
+def _total(job: Any, totals: Any) -> None:
+    pointwise, remaining, total = like(totals, array(job, POINTWISE)), like(totals, array(job, REMAINING))[0], 0.0
+    for t in range(job[STEPS]):
+        total += where(remaining > t, pointwise[t, 0], 0.0)
+    totals[0] = total
+
+
+@kernel
+def _stationary(job: Any, settings: Any, initial: Any) -> None:
+    """By state reduction (Grassmann, Taksar and Heyman), which subtracts nothing.
+
+    State s leads by its m-th transition to (s·choices + m) mod states: the next history of a chain of any order.
+    """
+    transition, work = like(initial, array(job, settings[1])), like(initial, array(job, settings[2]))
+    states, choices, backward = settings[3], settings[4], settings[5]
+    for s in range(states):
+        for k in range(states):
+            work[s, k] = 0.0
+        for m in range(choices):
+            work[s, (s * choices + m) % states] = transition[s * choices + m]
+    for n in range(states - 1, 0, -1):
+        leaving = 0.0
+        for k in range(n):
+            leaving += work[n, k]
+        work[n, n] = leaving
+        for s in range(n):
+            work[s, n] /= leaving
+            for k in range(n):
+                work[s, k] += work[s, n] * work[n, k]
+    share, worth = matrix(work, states, 1), matrix(work, states + 1, 1)
+    share[0] = total = 1.0
+    for n in range(1, states):
+        share[n] = 0.0
+        for s in range(n):
+            share[n] += share[s] * work[s, n]
+        total += share[n]
+    for s in range(states):
+        initial[s] = share[s] / total
+    if not backward:
+        return
+    # The worth h of being in each state solves (I - A) h = g - mean(g), where g is the slope in `initial`.
+    starts, counts = like(initial, array(job, settings[0] + 1)), like(initial, array(job, settings[1] + 1))
+    mean = 0.0
+    for s in range(states):
+        mean += starts[s]
+    for s in range(states):
+        worth[s] = where(initial[s] > 0.0, starts[s] / initial[s], 0.0) - mean
+    for n in range(states - 1, 0, -1):
+        for s in range(n):
+            worth[s] += work[s, n] * worth[n]
+    worth[0] = 0.0
+    for n in range(1, states):
+        for k in range(n):
+            worth[n] += work[n, k] * worth[k]
+        worth[n] /= work[n, n]
+    for at in range(states * choices):
+        counts[at] += transition[at] * initial[at // choices] * worth[at % states]
+
+
+def _constrain_wide(job: Any, settings: Any) -> None:
+    _constrain(job, settings, wide(array(job, settings[0])))
+
+
+def _constrain_narrow(job: Any, settings: Any) -> None:
+    _constrain(job, settings, array(job, settings[0]))
+
+
+def _total_wide(job: Any, settings: Any) -> None:
+    _total(job, wide(array(job, settings[0])))
+
+
+def _total_narrow(job: Any, settings: Any) -> None:
+    _total(job, array(job, settings[0]))
+
+
+def _stationary_wide(job: Any, settings: Any) -> None:
+    _stationary(job, settings, wide(array(job, settings[0])))
+
+
+def _stationary_narrow(job: Any, settings: Any) -> None:
+    _stationary(job, settings, array(job, settings[0]))
+
+
+def add_stationary(program: Program, initial: int, transition: int, shape: tuple[int, int], backward: bool) -> None:
+    """Set `initial` from `transition`; `backward`, also move its counts onto those of `transition`."""
+    function = _stationary_wide if program.width > 1 else _stationary_narrow
+    program.add(function, initial, transition, program.region(shape[0], shape[0] + 2), *shape, backward)
+
+
+def _single_run(steps: int, repeats: int = 1) -> Program:
+    return Program(Plan(Sequences(np.arange(steps), np.array([0, steps])), 1), np.zeros((1, 1, 1)), repeats)
+
+
+def stationary(transition: np.ndarray, starts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """For matrices of shape (count, states, choices): their stationary distributions, and the counts of
+    transitions that have the same gradient as the given counts of `starts`."""
+    count, states, choices = transition.shape
+    program = _single_run(1, count)
+    initial, counts = np.empty((count, 1, states)), np.zeros((count, 1, states * choices))
+    initial_slot, transition_slot = program.table(initial, "all"), program.table(transition[:, None], "all")
+    program.table(counts, "all", transition_slot + 1)
+    if starts is not None:
+        program.table(starts[:, None], "all", initial_slot + 1)
+    add_stationary(program, initial_slot, transition_slot, (states, choices), starts is not None)
+    program.run()
+    return initial[:, 0], counts.reshape(transition.shape)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """How an array, flattened, comes from scalars: each entry has the name of a free one, or else a constant."""
+
+    kind: int
+    inner: int  # the length of a row of probabilities, or the side of a covariance
+    names: list[str]
+    constants: np.ndarray
+
+    def _settings(self, program: Program, sources: np.ndarray, slot: int, values: tuple[int, int]) -> list[Any]:
+        size = len(self.names)
+        columns = np.where(sources == _BY_STEP, np.cumsum(sources == _BY_STEP), np.cumsum(sources == _BY_SEQUENCE)) - 1
+        raw, work = program.region(size, 1), program.region(self.inner**2 if self.kind == COVARIANCE else 1, 2)
+        constants = program.table(self.constants[None, None], "all")
+        return [raw, slot, work, False, self.kind, size, self.inner, sources, columns, constants, *values]
+
+    def apply(self, free: np.ndarray) -> np.ndarray:
+        """From free scalars of shape (count, free) to entries of shape (count, size)."""
+        program = _single_run(len(free))
+        result = np.empty((1, len(free), len(self.names)))
+        slot, values = program.table(result, "step"), program.table(free[None], "step")
+        program.region(len(self.names), slot=slot + 1, varying=False)
+        sources = np.array([_BY_STEP if name else _CONSTANT for name in self.names])
+        program.add(_constrain_narrow, *self._settings(program, sources, slot, (values, values)))
+        program.run()
+        return result[0]
+
+
+class FreeValues:
+    """Turns a program into a `Likelihood` of free scalars: `add` each array, add the passes, and `finish`."""
+
+    def __init__(self, program: Program, per_trial: Any) -> None:
+        self.program, self.per_trial = program, per_trial
+        self.slots: dict[str, Slots] = {}
+        self.size = 0
+        self.returning: list[list[Any]] = []
+        self.function = _constrain_wide if program.width > 1 else _constrain_narrow
+        self.first_rows = program.plan.sequences.first_rows[program.plan.owner]
+
+    def _reserve(self, names: list[str], rows: np.ndarray, by: str) -> int:
+        positions = self.size + np.arange(len(names) * rows.size).reshape(len(rows), len(names), rows.shape[1])
+        self.slots |= {name: Slots(positions[:, at].ravel(), rows.ravel()) for at, name in enumerate(names)}
+        floats = len(names) * self.program.width
+        slot = self.program.place(VALUES, 8 * self.size, floats, by)
+        self.program.place(GRADIENT, 8 * self.size, floats, by, slot + 1)
+        self.size += positions.size
+        return slot
+
+    def add(self, constraint: Constraint) -> int:
+        """The slot of the array; its gradient is in the next."""
+        program, names = self.program, constraint.names
+        sources = np.array(
+            [_BY_STEP if name in self.per_trial else _BY_SEQUENCE if name else _CONSTANT for name in names]
+        )
+        by_sequence, by_step = (
+            [names[at] for at in np.flatnonzero(sources == each)] for each in (_BY_SEQUENCE, _BY_STEP)
+        )
+        values = self._reserve(by_sequence, self.first_rows, "group"), self._reserve(by_step, program.plan.rows, "step")
+        slot = program.region(len(names), varying=bool(by_step))
+        program.region(len(names), slot=slot + 1, varying=bool(by_step))
+        settings = constraint._settings(program, sources, slot, values)
+        program.add(self.function, *settings)
+        if by_sequence or by_step:
+            self.returning.append([*settings[:3], True, *settings[4:]])
+        return slot
+
+    def finish(self) -> Likelihood:
+        program = self.program
+        for settings in self.returning:
+            program.add(self.function, *settings)
+        program.add(
+            _total_wide if program.width > 1 else _total_narrow, program.place(TOTALS, 0, program.width, "group")
+        )
+        return program.likelihood(self.slots, self.first_rows.ravel())

@@ -1,0 +1,214 @@
+"""Programs of compiled passes over sequences. Each pass is compiled on its own, when a program first needs it.
+
+Sequences are dealt into groups, one a lane. A pass sees one group through `job`, a table of the group's
+arrays by slot, and takes its own sizes and slots from `settings`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from trialwise.data import Sequences
+from trialwise.recursion import vectors
+from trialwise.recursion.likelihood import SIGNATURE, Likelihood, Slots
+from trialwise.recursion.native import Arguments, address_of, aligned, call, pointer
+from trialwise.recursion.vectors import array, kernel
+
+_INTEGERS = types.CPointer(types.int64)
+PASS = types.void(_INTEGERS, _INTEGERS)
+# Entries of a job: the group's length, whether it is one sequence cut into lanes, its number, and a pass's note.
+STEPS, CUT, GROUP, NOTE = range(4)
+# Slots that every program has. REMAINING counts the steps from the top of a lane to the end of its sequence.
+DATA, REMAINING, FRESH, POINTWISE, FIRST_SLOT = range(2, 7)
+_NAMED_SLOTS = 64
+# What an array's address counts from.
+ABSOLUTE, SCRATCH, VALUES, GRADIENT, TOTALS = range(5)
+ALWAYS_CUT, NEVER_CUT = 8192, 256
+
+
+class Plan:
+    """Where each row of a table lies among groups of `width` lanes.
+
+    A sequence that would leave most lanes idle is cut into one piece a lane and has a group to itself.
+    """
+
+    def __init__(self, sequences: Sequences, width: int) -> None:
+        self.sequences, self.width = sequences, width
+        lengths = sequences.lengths
+        order = np.argsort(-lengths, kind="stable")
+        falling = lengths[order]
+        before = np.concatenate([[0], np.cumsum(falling)])
+        filled = before[np.minimum(np.arange(len(order)) + width, len(order))] - before[:-1]
+        wasteful = (falling >= ALWAYS_CUT) | ((falling >= NEVER_CUT) & (2 * filled < width * falling))
+        cut = 0 if width == 1 else int(np.argmin(np.append(wasteful, False)))
+        whole = np.append(order[cut:], np.full(-(len(order) - cut) % width, -1)).reshape(-1, width)
+        owner = np.concatenate([np.repeat(order[:cut, None], width, axis=1), whole])
+        is_cut = np.arange(len(owner)) < cut
+        steps = np.where(is_cut, -(-lengths[owner[:, 0]] // width), lengths[owner[:, 0]])
+        skipped = np.outer(steps * is_cut, np.arange(width))
+        self.owner = np.where(owner < 0, owner[:, :1], owner)  # an idle lane borrows a sequence's parameters
+        self.groups = np.column_stack([np.cumsum(steps) - steps, steps, is_cut])
+        self.longest = int(steps.max())
+        self.remaining = np.where(owner < 0, 0.0, lengths[owner] - skipped)
+        self.fresh = (skipped == 0).astype(float)
+        self.first = sequences.starts[self.owner] + skipped
+        group = np.repeat(np.arange(len(steps)), steps)
+        step = (np.arange(len(group)) - self.groups[group, 0])[:, None]
+        self.live = step < self.remaining[group]
+        self.rows = sequences.rows[np.where(self.live, self.first[group] + step, sequences.starts[self.owner[group]])]
+
+    def in_lanes(self, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """From (repeats, places, columns) to (repeats, len(index), columns, lanes)."""
+        packed = aligned((len(values), len(index), values.shape[2], self.width))
+        packed[...] = values[:, index].swapaxes(2, 3)
+        return packed
+
+    def data(self, by_row: np.ndarray) -> np.ndarray:
+        """Columns of the table in lanes, with NaN past the end of a sequence."""
+        packed = self.in_lanes(by_row[None], self.rows)
+        packed[0].swapaxes(1, 2)[~self.live] = np.nan
+        return packed
+
+
+class Program:
+    """Arrays and passes, to be run on every group of a plan, `repeats` times with different parameters."""
+
+    def __init__(self, plan: Plan, data: np.ndarray, repeats: int = 1) -> None:
+        self.plan, self.repeats, self.width = plan, repeats, plan.width
+        self.places: dict[int, tuple[int, ...]] = {}  # origin, address, bytes a repeat, a group, a step; stride
+        self.passes: list[tuple[int, list[int]]] = []
+        self.kept: list[np.ndarray] = []
+        self.scratch, self.next_slot = 0, _NAMED_SLOTS
+        self.table(data, "step", DATA)
+        self.table(plan.remaining[None], "group", REMAINING)
+        self.table(plan.fresh[None], "group", FRESH)
+        self.region(1, slot=POINTWISE)
+
+    def place(self, origin: int, address: int, floats: int, by: str, slot: int = 0, repeat: int = 0) -> int:
+        """Rows of `floats` at an address: one row in all, or one a "group" or "step". Returns their slot.
+
+        The next slot is left free, for a gradient.
+        """
+        if not slot:
+            slot, self.next_slot = self.next_slot, self.next_slot + 2
+        group, step = floats * (by == "group"), floats * (by == "step")
+        self.places[slot] = (origin, address, repeat, 8 * group, 8 * step, floats if by in ("step", "work") else 0)
+        return slot
+
+    def address(self, values: np.ndarray) -> int:
+        self.kept.append(values := np.ascontiguousarray(values))
+        return values.ctypes.data
+
+    def table(self, packed: np.ndarray, by: str, slot: int = 0) -> int:
+        """An array of shape (repeats or 1, rows, ...)."""
+        repeat = packed[0].nbytes * (len(packed) > 1)
+        return self.place(ABSOLUTE, self.address(packed), packed[0, 0].size, by, slot, repeat)
+
+    def parameter(self, values: np.ndarray) -> int:
+        """Values of shape (repeats or 1, places, ...), with one place in all, a table row or a sequence."""
+        plan, values = self.plan, values.reshape(*values.shape[:2], -1)
+        if values.shape[1] == 1:
+            return self.table(plan.in_lanes(values, np.zeros((1, 1), np.int64)), "all")
+        if values.shape[1] == len(plan.sequences.rows):
+            return self.table(plan.in_lanes(values, plan.rows), "step")
+        return self.table(plan.in_lanes(values, plan.owner), "group")
+
+    def region(self, columns: int, rows: int | None = None, slot: int = 0, varying: bool = True) -> int:
+        """Working memory: by default a row for each step, and one before the first. If not `varying`, one for all."""
+        floats = columns * self.width
+        spare = floats * (rows is None and varying)
+        slot = self.place(SCRATCH, 8 * (self.scratch + spare), floats, "work" if varying else "all", slot)
+        self.scratch += -(-(spare + floats * ((rows or self.plan.longest) if varying else 1)) // 8) * 8
+        return slot
+
+    def varies(self, slot: int) -> bool:
+        return self.places[slot][-1] > 0
+
+    def alias(self, slot: int, other: int) -> None:
+        """Let a pass find a parameter, and its gradient if it has one, in slots of its own choosing."""
+        for shift in (0, 1):
+            if other + shift in self.places:
+                self.places[slot + shift] = self.places[other + shift]
+
+    def add(self, function: Callable[..., None], *settings: Any) -> None:
+        """Append a pass. An array among its settings arrives as its address."""
+        numbers = [self.address(each) if isinstance(each, np.ndarray) else each for each in settings]
+        self.passes.append((address_of(function, PASS), numbers))
+
+    def clear(self, slot: int, columns: int) -> None:
+        self.add(_clear, slot, columns * self.width)
+
+    def output(self, slot: int, columns: int | np.ndarray, whole: bool = False) -> np.ndarray:
+        """An array of shape (repeats, table rows, columns) that `run` fills from a slot, as it stands now."""
+        taken = np.arange(columns) if isinstance(columns, int) else columns.ravel()
+        plan = self.plan
+        result = np.empty((self.repeats, len(plan.sequences.rows), len(taken)), np.int64 if whole else np.float64)
+        target = self.table(result[:, None], "all")
+        self.add(_collect, slot, target, len(taken), self.width, whole, taken, plan.first, plan.sequences.rows)
+        return result
+
+    def likelihood(self, slots: dict[str, Slots], total_rows: np.ndarray) -> Likelihood:
+        """The program as one compiled function."""
+        places = np.array([(slot, *place) for slot, place in self.places.items()], np.int64)
+        code = [each for function, settings in self.passes for each in (function, len(settings), *settings)]
+        sizes = np.array([self.repeats, self.scratch], np.int64)
+        arguments = Arguments(sizes, self.plan.groups, places, np.array(code, np.int64))
+        arguments.arrays += self.kept
+        return Likelihood(address_of(_run, SIGNATURE), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
+
+    def run(self) -> None:
+        self.likelihood({}, np.empty(0))(np.empty(0))
+
+
+@kernel
+def integers_at(address: int) -> Any:
+    return pointer(address, np.int64)
+
+
+def _run(values: Any, gradient: Any, totals: Any, arguments: Any, scratch: Any) -> None:
+    sizes, groups = integers_at(arguments[0]), integers_at(arguments[2])
+    places, code = integers_at(arguments[4]), integers_at(arguments[6])
+    address = vectors.address
+    origins = (0, address(scratch), address(values), address(gradient), address(totals))
+    job = integers_at(origins[SCRATCH] + 8 * sizes[1])
+    for repeat in range(sizes[0]):
+        for group in range(arguments[3] // 3):
+            start, job[STEPS], job[CUT], job[GROUP] = (
+                groups[3 * group],
+                groups[3 * group + 1],
+                groups[3 * group + 2],
+                group,
+            )
+            for at in range(0, arguments[5], 7):
+                moved = repeat * places[at + 3] + group * places[at + 4] + start * places[at + 5]
+                job[2 * places[at]] = origins[places[at + 1]] + places[at + 2] + moved
+                job[2 * places[at] + 1] = places[at + 6]
+            at = 0
+            while at < arguments[7]:
+                call(code[at], (address(job), arguments[6] + 8 * (at + 2)))
+                at += 2 + code[at + 1]
+
+
+def _clear(job: Any, settings: Any) -> None:
+    cells = array(job, settings[0])
+    for at in range(settings[1] * (job[STEPS] if cells.stride else 1)):
+        cells[at] = 0.0
+
+
+def _collect(job: Any, settings: Any) -> None:
+    source, target, columns, width = array(job, settings[0]), array(job, settings[1]), settings[2], settings[3]
+    whole_target, whole = integers_at(job[2 * settings[1]]), settings[4]
+    taken, first, rows = integers_at(settings[5]), integers_at(settings[6]), integers_at(settings[7])
+    remaining, tile = array(job, REMAINING), max(256 // (columns * width), 32)
+    for top in range(0, job[STEPS], tile):  # in tiles, so that the lanes share what the cache has fetched
+        for lane in range(width):
+            start, stop = first[job[GROUP] * width + lane], min(top + tile, job[STEPS], int(remaining[lane]))
+            for column in range(columns):
+                cell = taken[column] * width + lane
+                for t in range(top, stop):
+                    if whole:
+                        whole_target[rows[start + t] * columns + column] = int(source[t, cell])
+                    else:
+                        target[rows[start + t] * columns + column] = source[t, cell]

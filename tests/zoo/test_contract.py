@@ -130,14 +130,17 @@ def test_parameters_are_recovered(label):
         fit = tw.fit(model, simulated(label, 60, 16), seed=1, draws=100, tune=100, chains=1, cores=1, repairs=0)
     else:
         fit = tw.fit(model, simulated(label, 150, 128), method="mle", starts=3, seed=1)
-    estimates = fit.estimates().iloc[0]
+        gain = fit.log_likelihood - model.log_likelihood(fit.trials, **truth).sum()
+        assert 0 < 2 * gain < stats.chi2.ppf(0.999, len(truth))
     for name, each in model.free_parameters().items():
+        draws = fit.tree["posterior"][name].to_numpy()
+        error = abs(each.link(draws).mean() - each.link(truth[name]))
         if is_sampled(label):
-            draws = each.link(fit.tree["posterior"][name].to_numpy())
-            assert abs(draws.mean() - each.link(truth[name])) < 3 * draws.std(), name
-            assert draws.std() < each.prior.scale / 2 or name not in ("beta", "stickiness", "bias"), name
+            assert error < 3 * each.link(draws).std(), name
+            assert each.link(draws).std() < each.prior.scale / 2 or name not in ("beta", "stickiness", "bias"), name
         else:
-            assert abs(each.link(estimates[name]) - each.link(truth[name])) < each.prior.scale / 2, name
+            # Half the prior's sd; or a tenth of the value, since recu-2023's prior for alpha spans only ±20%.
+            assert error < each.prior.scale / 2 or draws.item() == pytest.approx(truth[name], rel=0.1), name
 
 
 @every_agent

@@ -1,4 +1,4 @@
-"""The maps of docs/other-packages.md, against plain loops over the other packages' equations; and the docs' examples."""
+"""The maps of docs/other-packages.md against plain loops over those packages' equations, and the docs' examples."""
 
 import re
 from pathlib import Path
@@ -38,7 +38,9 @@ def check(model, table, state, chances, update, **parameters):
     for arm, outcome in table[["choice", "reward"]].itertuples(index=False):
         expected.append(np.log(chances(state)[arm]))
         update(state, arm, outcome)
-    found = tw.model(model, reward_scale=1).log_likelihood(table, **parameters)
+    found = tw.model(model, reward_scale=1).log_likelihood(
+        tw.read_trials(table, arms=sorted({*table.choice})), **parameters
+    )
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 

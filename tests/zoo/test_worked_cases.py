@@ -191,13 +191,13 @@ def test_the_mixture_sums_over_every_path_of_states():
     on_values, on_kernel, start = [4, 1, -2], [0, 2, 1], np.array([1, 2, 3])
     odds = np.array([[1, 0.1, 0.3], [0.2, 1, 0.05], [0.6, 0.4, 1]])
     moves = odds / odds.sum(axis=1, keepdims=True)
-    forced, total = [0, 1, 0, 0], 0.0
+    forced, in_state = [0, 1, 0, 0], np.zeros((4, 3))
     for path in itertools.product(range(3), repeat=4):
         chances = expit(right * (np.take(on_values, path) * values + np.take(on_kernel, path) * kernel + 0.3))
         prior = start[path[0]] / 6 * math.prod(moves[step] for step in itertools.pairwise(path))
-        total += prior * np.where(forced, 1, chances).prod()
-    found = tw.model("agent-mixture", agents="rescorla-wagner,choice-kernel", states=3).log_likelihood(
-        HISTORY.assign(forced=forced),
+        in_state[range(4), path] += prior * np.where(forced, 1, chances).prod()
+    model = tw.model("agent-mixture", agents="rescorla-wagner,choice-kernel", states=3)
+    parameters = dict(
         rescorla_wagner_weight=on_values,
         rescorla_wagner_alpha=0.5,
         choice_kernel_weight=on_kernel,
@@ -206,4 +206,15 @@ def test_the_mixture_sums_over_every_path_of_states():
         start_weight=start,
         bias=0.3,
     )
-    assert found.sum() == pytest.approx(log(total))
+    table, total = HISTORY.assign(forced=forced), in_state[0].sum()
+    assert model.log_likelihood(table, **parameters).sum() == pytest.approx(log(total))
+    # Among other sessions, and with a miss, which is no step.
+    miss = pd.DataFrame({"forced": [0]})
+    sessions = [
+        table[:3].assign(session=1),
+        pd.concat([table[:2], miss, table[2:]]).assign(session=2),
+        miss.assign(session=3),
+    ]
+    latents = model.latents(pd.concat(sessions, ignore_index=True), **parameters).iloc[[3, 4, 6, 7]]
+    np.testing.assert_allclose(latents[["state_1", "state_2", "state_3"]], in_state / total)
+    assert latents.state_2_filtered.iloc[-1] == pytest.approx(in_state[-1, 1] / total)

@@ -41,7 +41,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "SortOp": lambda op, x, *axis: arrays.sorted_with_order(x, _axis(op, axis))[0],
     "ArgSortOp": lambda op, x, *axis: arrays.sorted_with_order(x, _axis(op, axis))[1],
     "Dot": lambda op, a, b: np.matmul(a, b),
-    **dict.fromkeys(["ZeroGrad", "DisconnectedGrad"], lambda op, x: each(lambda one: ex.with_slopes(one, {}), [x])),
+    "ZeroGrad": lambda op, x: each(arrays.held_constant, [x]),
+    "DisconnectedGrad": lambda op, x: each(arrays.held_constant, [x]),
 }
 ON_ONE_MATRIX: dict[str, Callable[..., Any]] = {
     "MatrixInverse": lambda matrix: arrays.solve(matrix, np.eye(len(matrix)))[0],

@@ -14,14 +14,12 @@ from trialwise.models.parameters import Parameter, Positive, Rate, Real
 from trialwise.models.play.state import State, Values
 from trialwise.models.registry import suited
 
-VALUE = Positive("weight of the expected reward", "LogNormal(1.6, 1.2)")
-UNCERTAINTY = Real("pull toward an uncertain arm: directed exploration", "Normal(0, 10)")
-THOMPSON = Positive("weight of the expected reward over the total uncertainty", "LogNormal(0.5, 1)")
+# The weights that each rule fits. The others are 0 unless freed.
 RULES = {
-    "softmax": {"beta": VALUE},
-    "ucb": {"beta": VALUE, "uncertainty_weight": UNCERTAINTY},
-    "thompson": {"thompson_weight": THOMPSON},
-    "hybrid": {"thompson_weight": THOMPSON, "uncertainty_weight": UNCERTAINTY, "beta": replace(VALUE, fixed=0.0)},
+    "softmax": ("beta",),
+    "ucb": ("beta", "uncertainty_weight"),
+    "thompson": ("thompson_weight",),
+    "hybrid": ("thompson_weight", "uncertainty_weight"),
 }
 
 
@@ -31,10 +29,8 @@ class Kalman(Agent):
     name = "kalman"
     equations = """
         the belief about an arm's mean payoff is N(m, v)
-        rule="softmax":   preference = beta·m
-        rule="ucb":       preference = beta·m + uncertainty_weight·√v
-        rule="thompson":  preference = thompson_weight·m/√(v₁ + v₂)
-        rule="hybrid":    preference = thompson_weight·m/√(v₁ + v₂) + uncertainty_weight·√v, + beta·m if beta is freed
+        preference = beta·m + uncertainty_weight·√v + thompson_weight·m/√(v₁ + v₂)
+        rule="softmax" fits the first weight, "ucb" the first two, "thompson" the last, and "hybrid" the last two
         chosen arm:  k = v/(v + noise_variance);  m ← m + k·(reward − m);  v ← (1 − k)·v
         then every arm:  m ← m + decay·(decay_centre − m);  v ← (1 − decay)²·v + diffusion_variance
     """
@@ -48,6 +44,9 @@ class Kalman(Agent):
     )
     defaults = {"rule": "softmax", "link": "logit"}
 
+    beta = Positive("weight of the expected reward", "LogNormal(1.6, 1.2)", fixed=0.0)
+    uncertainty_weight = Real("pull toward an uncertain arm: directed exploration", "Normal(0, 10)", fixed=0.0)
+    thompson_weight = Positive("weight of expected reward over total uncertainty", "LogNormal(0.5, 1)", fixed=0.0)
     diffusion_variance = Positive("variance a trial by which the agent thinks payoffs wander", "LogNormal(-6, 2)")
     noise_variance = Positive("assumed variance of a payoff around its mean", "LogNormal(-4.6, 1)", fixed=0.01)
     prior_variance = Positive("variance of the first belief", "LogNormal(-2.3, 1)", fixed=0.1)
@@ -57,11 +56,12 @@ class Kalman(Agent):
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         one_of(self, "link", ("logit", "probit"))
-        return RULES[one_of(self, "rule", RULES)] | super().own_parameters(trials)
+        own = super().own_parameters(trials)
+        return own | {name: replace(own[name], fixed=None) for name in RULES[one_of(self, "rule", RULES)]}
 
     @property
     def held_in_mixture(self) -> dict[str, float]:
-        return {next(iter(RULES[self.options["rule"]])): 1.0}
+        return {RULES[self.options["rule"]][0]: 1.0}
 
     def scored(self, trials: Trials) -> np.ndarray:
         for option in ("rule", "link"):
@@ -76,12 +76,8 @@ class Kalman(Agent):
         return State(value=p.each_arm(p.value0), variance=p.each_arm(p.prior_variance))
 
     def preference(self, state: State, p: Values) -> Any:
-        terms = {
-            "beta": state.value,
-            "uncertainty_weight": pt.sqrt(state.variance),
-            "thompson_weight": state.value / pt.sqrt(state.variance.sum()),
-        }
-        preference = sum(getattr(p, weight) * terms[weight] for weight in RULES[self.options["rule"]])
+        weight = p.beta + p.thompson_weight / pt.sqrt(state.variance.sum())
+        preference = weight * state.value + p.uncertainty_weight * pt.sqrt(state.variance)
         if self.options["link"] == "logit":
             return preference
         # The log-odds of Φ(difference), in a form that holds far into the tails.

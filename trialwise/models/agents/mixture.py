@@ -1,19 +1,22 @@
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.agent import CHOICE_RULE, Agent
+from trialwise.models.agents import mixture_states
 from trialwise.models.agents.baselines import BiasedCoin
 from trialwise.models.agents.options import listed, whole_number
 from trialwise.models.agents.outcomes import SeesOutcomes
-from trialwise.models.parameters import Parameter, Positive, Real, family_of
+from trialwise.models.base import Latents
+from trialwise.models.parameters import Draws, Parameter, Positive, Real, family_of
 from trialwise.models.play.state import State, Values
 from trialwise.models.registry import built_in
 
@@ -35,7 +38,8 @@ class AgentMixture(SeesOutcomes):
         "name, and the one that scales its preference is held fixed, since the weights do that. Stickiness, bias and "
         "lapse are shared by the states; biased-coin gives each state its own bias. If one agent needs two reward "
         "levels, all see 0/1. States are numbered by the first agent's weight, largest first. The latent "
-        "predicted_state_z is P(z) given the earlier trials."
+        "state_z is P(z) given the whole sequence, and predicted_state_z given the earlier trials; where a parameter "
+        "drifts there is only the second."
     )
     defaults = {"agents": ("q-learning", "choice-kernel"), "states": 2, "reward_levels": None}
 
@@ -56,7 +60,8 @@ class AgentMixture(SeesOutcomes):
         return range(1, whole_number(self, "states", 1, 6) + 1)
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
-        own, shared = {}, super().own_parameters(trials)
+        own: dict[str, Parameter] = {}
+        shared = super().own_parameters(trials)
         for label, part in self.parts.items():
             inner = {name: each for name, each in part.own_parameters(trials).items() if name not in CHOICE_RULE}
             if "weight" in map(family_of, inner):
@@ -142,48 +147,40 @@ class AgentMixture(SeesOutcomes):
     def starting_values(self, trials: Trials, rng: np.random.Generator) -> dict[str, float]:
         """States that start alike stay alike, and an agent of no weight has no gradient."""
         names = [name for name in self.free_parameters(trials) if family_of(name) in self._weights()]
-        return {name: rng.uniform(1, 4) / _state_of(name) for name in names if not name.startswith("biased_coin")}
+        return {
+            name: rng.uniform(1, 4) / mixture_states.state_of(name)
+            for name in names
+            if not name.startswith("biased_coin")
+        }
 
     def _weights(self) -> list[str]:
         return [f"{label}_weight" for label in self.parts]
 
     def relabelling(self, trials: Trials, centres: dict[str, np.ndarray]) -> np.ndarray | None:
-        by_state = {*self._weights(), "switch_odds", "start_weight"}
-        parameters, names = self.parameters(trials), list(self.free_parameters(trials))
-        singled_out = [*self.fixed, *self.free, *self.priors, *self.formulas, *self.options["drifting"]]
-        if any("[" in name and family_of(name) in by_state for name in singled_out) or any(
-            parameters[name].fixed for name in parameters if family_of(name) in self._weights()
-        ):
+        by_state = dict.fromkeys([*self._weights(), "start_weight"], 1) | {"switch_odds": 2}
+        free = self.free_parameters(trials)
+        weights = [name for name in self.parameters(trials) if family_of(name) in self._weights()]
+        settings = [*self.fixed, *self.free, *self.priors, *self.formulas, *self.options["drifting"]]
+        singled_out = any("[" in name and family_of(name) in by_state for name in settings)
+        if singled_out or len(self.states) == 1 or not set(weights) <= free.keys():
             return None
-        # One array of shape (draws, states) for each weight; the one that best tells the states apart aligns the draws.
-        firsts = [name for name in names if family_of(name) in self._weights() and _state_of(name) == 1]
-        weights = [np.column_stack([centres[_moved(name, {1: z}, 1)] for z in self.states]) for name in firsts]
-        if not weights or len(self.states) == 1:
-            return None
-        ranked = [np.sort(each, axis=1) for each in weights]
-        gaps = [np.diff(each.mean(axis=0)).min() / (each.std(axis=0).max() + 1e-12) for each in ranked]
-        order = np.argsort(weights[int(np.argmax(gaps))], axis=1)
-        order = order[:, np.argsort(-np.take_along_axis(weights[0], order, axis=1).mean(axis=0))] + 1
+        return mixture_states.relabelling({name: centres[name] for name in free}, by_state, self.states)
 
-        def sources(states: np.ndarray) -> list[int]:
-            mapping = dict(zip(self.states, states, strict=True))
-            indices = {family: 1 + (family == "switch_odds") for family in by_state}
-            return [names.index(_moved(name, mapping, indices.get(family_of(name), 0))) for name in names]
+    def latent_draws(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
+        chunks, player = super().latent_draws(trials, draws, rng), self.player(trials)
+        return chunks if player.walks else mixture_states.with_states(chunks, player, draws, self.states)
 
-        distinct, which = np.unique(order, axis=0, return_inverse=True)
-        return np.array([sources(each) for each in distinct])[which.ravel()]
-
-
-def _state_of(name: str) -> int:
-    return int(re.split(r"[\[,\]]", name)[1])
-
-
-def _moved(name: str, states: Mapping[int, int], indices: int) -> str:
-    """The same element for other states, which are the first few of its indices."""
-    if not indices:
-        return name
-    parts = name.partition("[")[2].removesuffix("]").split(",")
-    return f"{family_of(name)}[{','.join([*(str(states[int(z)]) for z in parts[:indices]), *parts[indices:]])}]"
+    def latents(self, trials: Any, /, **parameters: Any) -> pd.DataFrame:
+        table = super().latents(trials, **parameters)
+        player, draws = self._at(trials, parameters)
+        if player.walks:
+            return table
+        predicted = {name: table[[name]].to_numpy() for name in table.filter(regex="^predicted_state_")}
+        whole = Latents(np.arange(len(table)), predicted, {})
+        (whole,) = mixture_states.with_states(iter([whole]), player, draws, self.states)
+        for name, filtered in whole.filtered.items():
+            table[name], table[f"{name}_filtered"] = whole.smoothed[name][:, 0], filtered[:, 0]
+        return table
 
 
 def _parts(entries: Any) -> dict[str, Agent]:

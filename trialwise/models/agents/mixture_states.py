@@ -1,0 +1,96 @@
+"""The hidden states of a mixture after the fact: which one held on each trial, and which label each draw gives it."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from trialwise.data import Sequences
+from trialwise.models.base import Latents
+from trialwise.models.parameters import Draws, family_of
+from trialwise.models.play.player import Player
+from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, Trial
+from trialwise.recursion import expression as ex
+from trialwise.recursion.forward import Forward
+
+
+def with_states(chunks: Iterator[Latents], player: Player, draws: Draws, states: range) -> Iterator[Latents]:
+    """Add each state's probability, given the whole sequence and given the trials up to and including this one."""
+    everything, made = player.agent.sequences(player.trials), player.trials.choice >= 0
+    sequence = np.empty(len(made), int)
+    sequence[everything.rows] = np.repeat(np.arange(len(everything)), everything.lengths)
+    place, covered = np.full(len(made), -1), np.zeros(len(everything), bool)
+    for chunk in chunks:
+        if not covered[sequence[chunk.rows]].all():
+            covered = np.bincount(sequence[chunk.rows], minlength=len(everything)) > 0
+            own = everything.where(covered[sequence] & made)
+            place[own.rows] = np.arange(len(own.rows))
+            filtered, smoothed = _forward_backward(player, draws, states, own, place)
+        for index, z in enumerate(states):
+            for latents, found in ((chunk.smoothed, smoothed), (chunk.filtered, filtered)):
+                # A missed trial is no evidence, and keeps the prediction.
+                latents[f"state_{z}"] = chunk.smoothed[f"predicted_state_{z}"].copy()
+                latents[f"state_{z}"][made[chunk.rows]] = found[place[chunk.rows[made[chunk.rows]]], :, index]
+        yield chunk
+
+
+def _forward_backward(player: Player, draws: Draws, states: range, sequences: Sequences, place: np.ndarray) -> Any:
+    """Filtered and smoothed probabilities, each (the sequences' rows, draws, states)."""
+
+    def build(trial: Trial) -> Forward:
+        joint = trial.probabilities(ex.symbol(CHOICE))
+        outputs = {
+            f"filtered {z}": ex.select(ex.symbol(SCORED), joint[z - 1] / joint.sum(), prior)
+            for z, prior in zip(states, np.asarray(trial.mixture), strict=True)
+        }
+        for z, j in itertools.product(states, states):
+            outputs[f"odds {z} {j}"] = ex.ONE if z == j else trial.values[f"switch_odds[{z},{j}]"]
+        return Forward(trial.step(ex.symbol(CHOICE), ex.symbol(REWARD), lambda *_: outputs))
+
+    result = np.empty((2, len(sequences.rows), draws.count, len(states)))
+    for batch in player.batches(draws, sequences=sequences):
+        outputs = np.stack(list(batch.run_whole(player.built("states", {}, build)).values()), axis=-1)
+        filtered, odds = outputs[..., : len(states)], outputs[..., len(states) :]
+        odds = odds.reshape(*filtered.shape, -1)
+        # P(state now | state next, the trials so far)
+        back = filtered[..., None] * odds / odds.sum(axis=-1, keepdims=True)
+        back /= np.maximum(back.sum(axis=-2, keepdims=True), 1e-300)
+        smoothed = filtered.copy()
+        for step in range(len(smoothed) - 2, -1, -1):
+            smoothed[step] = np.einsum("lzj,lj->lz", back[step], smoothed[step + 1])
+        both = np.stack([filtered, smoothed]).reshape(2, *batch.rows.shape, draws.count, -1)
+        result[:, place[batch.rows[batch.present]]] = both[:, batch.present]
+    return result
+
+
+def relabelling(centres: Mapping[str, np.ndarray], by_state: Mapping[str, int], states: range) -> np.ndarray:
+    """As `Model.relabelling`. `by_state` has the families whose first few indices are states, with how many."""
+    names = list(centres)
+    firsts = [name for name in names if by_state.get(family_of(name)) == 1 and state_of(name) == 1]
+    # Each is (draws, states). The one that best tells the states apart aligns the draws, and the first numbers them.
+    weights = [np.column_stack([centres[_moved(name, {1: z}, 1)] for z in states]) for name in firsts]
+    ranked = [np.sort(each, axis=1) for each in weights]
+    gaps = [np.diff(each.mean(axis=0)).min() / (each.std(axis=0).max() + 1e-12) for each in ranked]
+    order = np.argsort(weights[int(np.argmax(gaps))], axis=1)
+    order = order[:, np.argsort(-np.take_along_axis(weights[0], order, axis=1).mean(axis=0))] + 1
+
+    def sources(old: np.ndarray) -> list[int]:
+        mapping = dict(zip(states, old, strict=True))
+        return [names.index(_moved(name, mapping, by_state.get(family_of(name), 0))) for name in names]
+
+    distinct, which = np.unique(order, axis=0, return_inverse=True)
+    return np.array([sources(each) for each in distinct])[which.ravel()]
+
+
+def state_of(name: str) -> int:
+    return int(re.split(r"[\[,\]]", name)[1])
+
+
+def _moved(name: str, states: Mapping[int, int], indices: int) -> str:
+    """The same element for other states, which are the first few of its indices."""
+    if not indices:
+        return name
+    parts = name.partition("[")[2].removesuffix("]").split(",")
+    return f"{family_of(name)}[{','.join([*(str(states[int(z)]) for z in parts[:indices]), *parts[indices:]])}]"

@@ -1,0 +1,129 @@
+"""The probability of a held-out group's trials, all together, given the training trials.
+
+Averaging the likelihood over draws from the population fails for a group with many trials, whose likelihood is far
+narrower than the population: no draw lands on it. Such a group is integrated by importance sampling over the few
+combinations of effects that its trials depend on, starting from where the fit of the whole table put them.
+"""
+
+import numpy as np
+from scipy import linalg, stats
+from scipy.special import softmax
+
+from trialwise.diagnostics.scores import log_mean_exp
+from trialwise.inference.result import Fit
+from trialwise.models.design import Design
+from trialwise.models.parameters import Draws
+
+SAMPLES, COMPONENTS, ROUNDS = 512, 1000, 8
+ENOUGH = 0.2  # the share of samples that must be effective
+VALUES_AT_ONCE = 2_000_000
+
+
+def effective_size(log_weights: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(1 / (softmax(log_weights, axis=-1) ** 2).sum(axis=-1))
+
+
+class Population:
+    """What a fit of the training rows says of the effects: draws of those it saw, and the spread of the others."""
+
+    def __init__(self, refit: Fit, training: np.ndarray) -> None:
+        self.design = design = refit.design
+        self.effects = refit.effects(min(refit.draw_count, COMPONENTS))
+        self.unseen, self.sd = np.zeros(design.size, bool), np.zeros_like(self.effects)
+        for block in design.blocks.values():
+            if block.kind == "group" and block.scale:
+                self.unseen[block.span] = True
+                self.sd[:, block.span] = design.predictors[block.scale].values(self.effects.T)[block.scale_cells].T
+        for name in design.parameters:
+            predictor = design.predictors[name]
+            self.unseen[predictor.matrix[np.unique(predictor.cell[training])].indices] = False
+        # For a correlated offset: its parameter's place in the correlation matrix, and its subject.
+        self.place, self.subject = np.full(design.size, -1), -1 - np.arange(design.size)
+        for place, block in enumerate(design.correlated):
+            self.place[block.span], self.subject[block.span] = place, np.arange(block.size)
+
+    def covariance(self, columns: np.ndarray, draws: slice) -> np.ndarray:
+        """Of some unseen offsets, for each of some draws."""
+        sd, correlation = self.sd[draws][:, columns], np.eye(len(columns))
+        if self.design.correlated:
+            factor, place = self.design.correlation_factor(self.effects[draws]), self.place[columns]
+            together = (self.subject[columns, None] == self.subject[columns]) & (correlation == 0)
+            correlation = correlation + together * (factor @ factor.swapaxes(1, 2))[:, place[:, None], place]
+        return sd[:, :, None] * correlation * sd[:, None, :]
+
+
+class Group:
+    """Some rows, in the coordinates that their parameters depend on: position = basis @ effects[columns]."""
+
+    def __init__(self, design: Design, rows: np.ndarray, counted: np.ndarray) -> None:
+        self.design, self.trials, self.counted = design, design.trials.select(rows), counted
+        self.maps: dict[str, tuple[np.ndarray, np.ndarray, slice]] = {}
+        columns, bases, size = [], [], 0
+        for name in design.parameters:
+            cells, cell = np.unique(design.predictors[name].cell[rows], return_inverse=True)
+            matrix = design.predictors[name].matrix[cells]
+            columns.append(np.unique(matrix.indices))
+            dense = matrix[:, columns[-1]].toarray()
+            bases.append(linalg.orth(dense.T).T)
+            self.maps[name] = cell, dense @ bases[-1].T, slice(size, size + len(bases[-1]))
+            size += len(bases[-1])
+        self.columns, self.basis = np.concatenate(columns), linalg.block_diag(*bases)
+
+    def log_likelihood(self, positions: np.ndarray) -> np.ndarray:
+        def at(rows: np.ndarray) -> dict[str, np.ndarray]:
+            return {
+                name: self.design.predictors[name].link.inverse(
+                    matrix[cell[rows if len(matrix) > 1 else rows[:1]]] @ positions[:, span].T
+                )
+                for name, (cell, matrix, span) in self.maps.items()
+            }
+
+        total = np.zeros(len(positions))
+        for rows, values in self.design.model.pointwise(self.trials, Draws(len(positions), at, self.design.per_trial)):
+            total += values.sum(axis=0, where=self.counted[rows, None])
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def log_prior(self, positions: np.ndarray, population: Population) -> np.ndarray:
+        """A mixture, over the training draws, of the Normal that each gives the group's own offsets.
+
+        Where those offsets do not reach every direction, as for a pooled parameter, the effects that training saw
+        are taken as one Normal.
+        """
+        unseen, size = population.unseen[self.columns], len(self.basis)
+        own, shared = self.basis[:, unseen], np.zeros((size, size))
+        means = population.effects[:, self.columns[~unseen]] @ self.basis[:, ~unseen].T
+        if not unseen.any() or np.linalg.matrix_rank(own) < size:
+            shared = np.atleast_2d(np.cov(means.T))
+            means = np.tile(means.mean(axis=0), (len(means) if unseen.any() else 1, 1))
+        step, parts = max(VALUES_AT_ONCE // (size * max(len(positions), unseen.sum())), 1), []
+        for first in range(0, len(means), step):
+            some = slice(first, min(first + step, len(means)))
+            root = np.linalg.cholesky(own @ population.covariance(self.columns[unseen], some) @ own.T + shared)
+            standard = np.linalg.inv(root) @ (positions.T - means[some, :, None])
+            distance = np.einsum("dip,dip->dp", standard, standard)
+            parts.append(-distance / 2 - np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)[:, None])
+        return log_mean_exp(np.concatenate(parts).T) - size / 2 * np.log(2 * np.pi)
+
+    def integrate(self, population: Population, whole: np.ndarray, rng: np.random.Generator) -> tuple[float, float]:
+        """The log probability and the effective number of samples. `whole` has the effects of the full fit."""
+        start, size = whole[:, self.columns] @ self.basis.T, len(self.basis)
+        mean, shape = start.mean(axis=0), np.atleast_2d(np.cov(start.T))
+        shape += np.diag(np.diag(shape)) * min(size / len(start), 1)
+        latest = []
+        for _ in range(ROUNDS):
+            root, standard = np.linalg.cholesky(shape), stats.multivariate_t(np.zeros(size), df=6 + size)
+            steps = standard.rvs(SAMPLES, rng).reshape(SAMPLES, size)
+            positions = mean + steps @ root.T
+            logs = self.log_likelihood(positions) + self.log_prior(positions, population)
+            logs -= standard.logpdf(steps) - np.log(np.diag(root)).sum()
+            if effective_size(logs) > ENOUGH * SAMPLES or not np.isfinite(logs.max()):
+                return float(log_mean_exp(logs)), float(effective_size(logs))
+            latest.append(logs)
+            # Move the proposal by flattened weights, and less the more dimensions there are to estimate.
+            power = next((p for p in 0.7 ** np.arange(40) if effective_size(p * logs) > ENOUGH * SAMPLES), 1e-6)
+            weights, share = softmax(power * logs), 1 / (1 + size**2 / (4 * ENOUGH * SAMPLES))
+            centred = positions - mean
+            mean, shape = mean + share * weights @ centred, shape + share * ((centred.T * weights) @ centred - shape)
+        logs = np.concatenate(latest)
+        return float(log_mean_exp(logs)), float(effective_size(logs))

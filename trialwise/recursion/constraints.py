@@ -12,8 +12,6 @@ from trialwise.data import Sequences
 from trialwise.recursion.likelihood import Likelihood, Slots
 from trialwise.recursion.passes import (
     GRADIENT,
-    POINTWISE,
-    REMAINING,
     STEPS,
     TOTALS,
     VALUES,
@@ -152,14 +150,6 @@ def _constrain(job: Any, settings: Any, raw: Any) -> None:
 
 
 @kernel
-def _total(job: Any, totals: Any) -> None:
-    pointwise, remaining, total = like(totals, array(job, POINTWISE)), like(totals, array(job, REMAINING))[0], 0.0
-    for t in range(job[STEPS]):
-        total += where(remaining > t, pointwise[t, 0], 0.0)
-    totals[0] = total
-
-
-@kernel
 def _stationary(job: Any, settings: Any, initial: Any) -> None:
     """By state reduction (Grassmann, Taksar and Heyman), which subtracts nothing.
 
@@ -217,14 +207,6 @@ def _constrain_wide(job: Any, settings: Any) -> None:
 
 def _constrain_narrow(job: Any, settings: Any) -> None:
     _constrain(job, settings, array(job, settings[0]))
-
-
-def _total_wide(job: Any, settings: Any) -> None:
-    _total(job, wide(array(job, settings[0])))
-
-
-def _total_narrow(job: Any, settings: Any) -> None:
-    _total(job, array(job, settings[0]))
 
 
 def _stationary_wide(job: Any, settings: Any) -> None:
@@ -330,7 +312,5 @@ class FreeValues:
         program = self.program
         for settings in self.returning:
             program.add(self.function, *settings)
-        program.add(
-            _total_wide if program.width > 1 else _total_narrow, program.place(TOTALS, 0, program.width, "group")
-        )
+        program.add_totals(program.place(TOTALS, 0, program.width, "group"))
         return program.likelihood(self.slots, self.first_rows.ravel())

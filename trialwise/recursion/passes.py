@@ -14,7 +14,7 @@ from trialwise.data import Sequences
 from trialwise.recursion import vectors
 from trialwise.recursion.likelihood import SIGNATURE, Likelihood, Slots
 from trialwise.recursion.native import Arguments, address_of, aligned, call, pointer
-from trialwise.recursion.vectors import array, kernel
+from trialwise.recursion.vectors import array, kernel, like, where, wide
 
 _INTEGERS = types.CPointer(types.int64)
 PASS = types.void(_INTEGERS, _INTEGERS)
@@ -149,6 +149,16 @@ class Program:
         self.add(_collect, slot, target, len(taken), self.width, whole, taken, plan.first, plan.sequences.rows)
         return result
 
+    def add_totals(self, slot: int) -> None:
+        self.add(_total_wide if self.width > 1 else _total_narrow, slot)
+
+    def total(self) -> float:
+        """Run, and return the sum of POINTWISE over all repeats and sequences."""
+        totals = np.empty((self.repeats, len(self.plan.groups), self.width))
+        self.add_totals(self.table(totals, "group"))
+        self.run()
+        return float(totals.sum())
+
     def likelihood(self, slots: dict[str, Slots], total_rows: np.ndarray) -> Likelihood:
         """The program as one compiled function."""
         places = np.array([(slot, *place) for slot, place in self.places.items()], np.int64)
@@ -212,3 +222,19 @@ def _collect(job: Any, settings: Any) -> None:
                         whole_target[rows[start + t] * columns + column] = int(source[t, cell])
                     else:
                         target[rows[start + t] * columns + column] = source[t, cell]
+
+
+@kernel
+def _total(job: Any, totals: Any) -> None:
+    pointwise, remaining, total = like(totals, array(job, POINTWISE)), like(totals, array(job, REMAINING))[0], 0.0
+    for t in range(job[STEPS]):
+        total += where(remaining > t, pointwise[t, 0], 0.0)
+    totals[0] = total
+
+
+def _total_wide(job: Any, settings: Any) -> None:
+    _total(job, wide(array(job, settings[0])))
+
+
+def _total_narrow(job: Any, settings: Any) -> None:
+    _total(job, array(job, settings[0]))

@@ -1,0 +1,340 @@
+"""A model's arrays: as users give them, and as the independent scalars that formulas and samplers see."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trialwise.errors import InputError
+from trialwise.models.parameters import Parameter
+from trialwise.models.priors import POSITIVE, REAL, Link, Prior
+from trialwise.recursion.constraints import COVARIANCE, PLAIN, SIMPLEX, Constraint
+
+# Arrays by name. Inside the package each has two leading axes: draws, and places (one, a sequence, or a row).
+Arrays = dict[str, np.ndarray]
+Axes = dict[str, Sequence[Any]]
+Index = tuple[int, ...]
+ROUNDING = 1e-6
+SMALLEST = 1e-30  # a fitted probability or rate stays this far from zero
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """An array of plain numbers. `prior` is a family and its arguments, which broadcast to the array."""
+
+    name: str
+    meaning: str
+    axes: Axes
+    prior: tuple[Any, ...]
+    domain: Link = REAL
+    by_subject: bool = True
+    fallback: float | None = None  # stands in where a caller gives no value
+    square: bool = False  # a number stands for that multiple of the identity
+    held: np.ndarray | None = field(default=None, repr=False)
+    kind = PLAIN
+
+    @cached_property
+    def shape(self) -> Index:
+        return tuple(map(len, self.axes.values()))
+
+    @cached_property
+    def template(self) -> np.ndarray:
+        """The fixed entries, with NaN for the free ones."""
+        return np.full(self.shape, np.nan) if self.held is None else self.held
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        return np.isnan(self.template)
+
+    @property
+    def inner(self) -> int:
+        return 1
+
+    def entry(self, index: Index, family: str = "") -> str:
+        labels = ",".join(str(axis[at]) for axis, at in zip(self.axes.values(), index, strict=False))
+        return f"{family or self.name}[{labels}]" if labels else family or self.name
+
+    def scalar_name(self, index: Index) -> str:
+        """Empty where the entry follows from others."""
+        return self.entry(index)
+
+    def scalar(self, index: Index) -> Parameter:
+        family, *arguments = self.prior
+        prior = Prior.of(family, *(np.broadcast_to(each, self.shape)[index] for each in arguments))
+        return Parameter(self.meaning, prior.within(self.domain), self.domain, by_subject=self.by_subject)
+
+    def declared(self) -> Iterator[Parameter]:
+        for index in np.ndindex(self.shape):
+            if name := self.scalar_name(index):
+                yield replace(self.scalar(index), name=name)
+
+    def scalars(self, natural: np.ndarray) -> np.ndarray:
+        """The scalars that give this array, in its own shape."""
+        return natural
+
+    @cached_property
+    def constants(self) -> np.ndarray:
+        return self.template
+
+    @cached_property
+    def constraint(self) -> Constraint:
+        names = [self.scalar_name(index) if self.free[index] else "" for index in np.ndindex(self.shape)]
+        return Constraint(self.kind, self.inner, names, np.nan_to_num(self.constants).ravel())
+
+    @cached_property
+    def free_names(self) -> list[str]:
+        return [name for name in self.constraint.names if name]
+
+    def free_values(self, natural: np.ndarray) -> dict[str, float]:
+        named = zip(self.constraint.names, self.scalars(natural).ravel().tolist(), strict=True)
+        return {name: value for name, value in named if name}
+
+    def from_scalars(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        """The array, after the leading axes of `values`, which are its free scalars in order."""
+        if not values:
+            return self.template[None, None]
+        stacked = np.stack(np.broadcast_arrays(*values), axis=-1, dtype=float)
+        return self.constraint.apply(stacked.reshape(-1, len(values))).reshape(*stacked.shape[:-1], *self.shape)
+
+    def aliases(self) -> tuple[str, ...]:
+        """The names under which a user may give the whole array."""
+        return (self.name,)
+
+    def shaped(self, name: str, value: Any, places: Mapping[int, Any]) -> np.ndarray:
+        """A user's value with shape (1 or rows, *shape). `places` spreads a leading axis of some length over rows."""
+        array = numbers(name, value)
+        if self.square and array.ndim == 0:
+            return np.where(np.eye(*self.shape[-2:], dtype=bool), array, np.zeros((1, *self.shape)))
+        return fitted_to(name, array, self.shape, places)
+
+    def checked(self, array: np.ndarray) -> np.ndarray:
+        """`array` is from `shaped`, and its NaN entries are still to be fitted."""
+        above = array >= self.domain.lower
+        if (wrong := ~np.isnan(array) & ~(np.isfinite(array) & above & (array <= self.domain.upper))).any():
+            limits = f" and within [{self.domain.lower:g}, {self.domain.upper:g}]" if self.domain != REAL else ""
+            raise InputError(f"{self.place(wrong)} must be finite{limits}, not {array[wrong][0]:g}.")
+        return array
+
+    def place(self, wrong: np.ndarray, family: str = "") -> str:
+        row, *index = np.argwhere(wrong)[0]
+        return self.entry(tuple(index), family) + (f" for row {row}" if len(wrong) > 1 else "")
+
+    def holding(self, given: Mapping[str, Any], default: np.ndarray | None = None) -> "Block":
+        """With the entries that `given` fixes, whole or by name, and otherwise those of `default`."""
+        held = (self.template if default is None else default).copy()
+        for name in self.aliases():
+            if name in given:
+                own = self.shaped(name, given[name], {})[0]
+                held = np.where(np.isnan(own), self.template, own)
+        if any("[" in name for name in given):
+            for index in np.ndindex(self.shape):
+                self.hold_entry(held, index, given)
+        return replace(self, held=self.checked(held[None])[0])
+
+    def hold_entry(self, held: np.ndarray, index: Index, given: Mapping[str, Any]) -> None:
+        if (name := self.entry(index)) in given:
+            held[index] = fitted_to(name, numbers(name, given[name]), (), {})[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities(Block):
+    """Rows that sum to one. The scalars are weights, since independent Gamma weights make a Dirichlet row.
+
+    Where there is a `reference`, one weight of each row is the same for all subjects and takes no formula, so
+    that an effect on another is a change in log odds against it.
+    """
+
+    domain: Link = POSITIVE
+    reference: str = ""  # "diagonal" or "first"
+    kind = SIMPLEX
+
+    @property
+    def inner(self) -> int:
+        return self.shape[-1]
+
+    def is_reference(self, index: Index) -> bool:
+        if not self.reference:
+            return False
+        free = self.free[index[:-1]]
+        return index[-1] == (index[0] if self.reference == "diagonal" and free[index[0]] else free.argmax())
+
+    def scalar_name(self, index: Index) -> str:
+        return self.entry(index, f"{self.name}_reference" if self.free[index] and self.is_reference(index) else "")
+
+    def scalar(self, index: Index) -> Parameter:
+        return replace(super().scalar(index), by_subject=self.by_subject and not self.is_reference(index))
+
+    def scalars(self, natural: np.ndarray) -> np.ndarray:
+        shares = np.where(self.free, np.maximum(natural, SMALLEST), 0.0)
+        typical = (self.free * self.prior[1]).sum(axis=-1, keepdims=True)
+        return np.where(self.free, shares * typical / shares.sum(axis=-1, keepdims=True).clip(SMALLEST), natural)
+
+    def shaped(self, name: str, value: Any, places: Mapping[int, Any]) -> np.ndarray:
+        array = numbers(name, value)
+        # A history of several symbols may be one axis, or one axis a symbol.
+        split = array.size == np.prod(self.shape) and len(set(array.shape)) == 1 and array.ndim > len(self.shape)
+        return array.reshape(1, *self.shape) if split else super().shaped(name, array, places)
+
+    def checked(self, array: np.ndarray) -> np.ndarray:
+        free = np.isnan(super().checked(array))
+        total, count = np.nansum(array, axis=-1), free.sum(axis=-1)
+        if (wrong := (total > 1 + ROUNDING) | ((total < 1 - ROUNDING) & (count == 0))).any():
+            raise InputError(f"{self.place(wrong)} sums to {total[wrong][0]:.7g}, not 1. Divide it by its sum.")
+        determined = (count == 1) | (total > 1 - 1e-12)
+        array = np.where(
+            free & determined[..., None], np.maximum(1 - total, 0)[..., None] * (count == 1)[..., None], array
+        )
+        return array / np.nan_to_num(array.sum(axis=-1, keepdims=True), nan=1.0)
+
+    def from_counts(self, counts: np.ndarray, old: np.ndarray) -> np.ndarray:
+        """The most likely rows. A zero stays, and so does a row with no counts."""
+        counts = np.where(self.free, counts, 0.0)
+        total = counts.sum(axis=-1, keepdims=True)
+        left = 1 - np.nansum(self.template, axis=-1, keepdims=True)
+        return np.where(
+            self.free & (total > 1e-200) & (old != 0), np.maximum(left * counts / total.clip(1e-200), SMALLEST), old
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance(Block):
+    """Covariance matrices in the last two axes or, if not `full`, variances.
+
+    The scalars are sds, named `sd`, and partial correlations, each given the variables before its second.
+    """
+
+    sd: str = "sd"
+    full: bool = True
+    definite: bool = False
+    kind = COVARIANCE
+
+    @property
+    def inner(self) -> int:
+        return self.shape[-1] if self.full else 1
+
+    @property
+    def correlation(self) -> str:
+        return self.name.replace("covariance", "correlation")
+
+    def matrices(self, array: np.ndarray) -> np.ndarray:
+        return array if self.full else array[..., None, None]
+
+    def variances(self, array: np.ndarray) -> np.ndarray:
+        return np.diagonal(array, axis1=-2, axis2=-1) if self.full else array
+
+    def scalar_name(self, index: Index) -> str:
+        if not self.full or index[-1] == index[-2]:
+            return self.entry(index[: len(index) - self.full], self.sd)
+        return self.entry(index, self.correlation) if index[-1] < index[-2] and self.free[index] else ""
+
+    def scalar(self, index: Index) -> Parameter:
+        if not self.full or index[-1] == index[-2]:
+            return replace(super().scalar(index), domain=POSITIVE)
+        prior = Prior.of("Uniform", -1, 1)
+        return Parameter("partial correlation", prior, prior.link, by_subject=self.by_subject)
+
+    @cached_property
+    def constants(self) -> np.ndarray:
+        return np.where(
+            np.eye(self.inner, dtype=bool)[() if self.full else (0, 0)], np.abs(self.template) ** 0.5, self.template
+        )
+
+    def scalars(self, natural: np.ndarray) -> np.ndarray:
+        if not self.full:
+            return np.sqrt(natural)
+        sd, diagonal = np.sqrt(self.variances(natural)), np.eye(self.inner, dtype=bool)
+        factor = np.linalg.cholesky(correlations(natural) + 1e-12 * diagonal)
+        rest = np.cumsum(factor[..., ::-1] ** 2, axis=-1)[..., ::-1]
+        return np.where(diagonal, sd[..., None], (factor / np.sqrt(rest.clip(1e-300))).clip(-1 + 1e-10, 1 - 1e-10))
+
+    def aliases(self) -> tuple[str, ...]:
+        return self.name, self.sd
+
+    def shaped(self, name: str, value: Any, places: Mapping[int, Any]) -> np.ndarray:
+        array, side = numbers(name, value), self.shape[-1]
+        vector = self.shape[: len(self.shape) - self.full]
+        if name == self.sd:
+            array = fitted_to(name, array, vector, places)
+            if (wrong := array < 0).any():
+                raise InputError(f"{self.place(wrong, name)} must not be negative, but is {array[wrong][0]:g}.")
+            array = array**2
+        elif self.full and array.ndim and array.shape != vector:
+            return fitted_to(name, array, self.shape, places)
+        elif array.shape == (*vector, side) and side > 1 and len(vector) > 1 and not self.full:
+            if np.nan_to_num(array * (1 - np.eye(side))).any():
+                raise InputError(f"{name} has entries off its diagonal. Allow them with the option covariance='full'.")
+            array = np.diagonal(array, axis1=-2, axis2=-1)[None]
+        else:
+            array = fitted_to(name, array, vector, places)
+        return np.where(np.eye(side, dtype=bool), array[..., None], 0.0) if self.full else array
+
+    def holding(self, given: Mapping[str, Any], default: np.ndarray | None = None) -> Block:
+        if self.full and self.sd in given:  # fixing the sds leaves the correlations free
+            variances = self.shaped(self.sd, given[self.sd], {})[0]
+            given = {name: value for name, value in given.items() if name != self.sd}
+            given.setdefault(self.name, np.where(np.eye(self.inner), variances, np.nan))
+        return super().holding(given, default)
+
+    def hold_entry(self, held: np.ndarray, index: Index, given: Mapping[str, Any]) -> None:
+        super().hold_entry(held, index, given)
+        if self.full and self.entry(index) in given:
+            held[(*index[:-2], index[-1], index[-2])] = held[index]
+        if (not self.full or index[-1] == index[-2]) and (name := self.scalar_name(index)) in given:
+            sd = fitted_to(name, numbers(name, given[name]), (), {})[0]
+            held[index] = sd * abs(sd)
+
+    def checked(self, array: np.ndarray) -> np.ndarray:
+        variances = self.variances(super().checked(array))
+        if (wrong := (variances <= 0) if self.definite else (variances < 0)).any():
+            need = "above 0" if self.definite else "0 or more"
+            raise InputError(
+                f"{self.name} makes {self.place(wrong, self.sd)}² {variances[wrong][0]:g}. It must be {need}."
+            )
+        if not self.full or self.inner == 1:
+            return array
+        mirrored = array.swapaxes(-1, -2)
+        bound = np.sqrt(variances[..., None] * variances[..., None, :])
+        if (
+            wrong := (np.isnan(array) != np.isnan(mirrored)) | (abs(array - mirrored) > ROUNDING * np.nan_to_num(bound))
+        ).any():
+            raise InputError(f"{self.name} is not symmetric: {self.place(wrong)} differs from its mirror image.")
+        whole = ~np.isnan(array).any(axis=(-1, -2))
+        lowest = np.linalg.eigvalsh(correlations(np.where(whole[..., None, None], array, np.eye(self.inner))))[..., 0]
+        if (
+            wrong := (lowest < (1e-14 if self.definite else -1e-10))
+            | (abs(array) > bound * (1 + 1e-10)).any(axis=(-1, -2))
+        ).any():
+            kind = "positive definite" if self.definite else "positive semi-definite"
+            raise InputError(f"{self.place(wrong)} is not {kind}. Make the entries off its diagonal smaller.")
+        return (array + mirrored) / 2
+
+
+def correlations(covariance: np.ndarray) -> np.ndarray:
+    """A variable of no variance is correlated with none."""
+    sd = np.sqrt(np.abs(np.diagonal(covariance, axis1=-2, axis2=-1)))
+    sd = np.where(sd > 0, sd, np.inf)
+    return np.where(np.eye(sd.shape[-1], dtype=bool), 1.0, covariance / sd[..., None] / sd[..., None, :])
+
+
+def numbers(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be a number or a rectangular array of numbers, not {str(value)[:60]!r}."
+        ) from None
+
+
+def fitted_to(name: str, array: np.ndarray, shape: Index, places: Mapping[int, Any]) -> np.ndarray:
+    """With a leading axis of one or of rows. Axes of length one may be left out, and a number fills the array."""
+    given, wanted = (tuple(length for length in each if length != 1) for each in (array.shape, shape))
+    if array.ndim == 0:
+        return np.full((1, *shape), array)
+    if given == wanted:
+        return array.reshape(1, *shape)
+    if given[1:] == wanted and given and given[0] in places:
+        return array.reshape(-1, *shape)[places[given[0]]]
+    by_row = f", or {(max(places), *shape)} for one a row" if places else ""
+    raise InputError(f"{name} has shape {array.shape}, but this model needs {shape}{by_row}.")

@@ -1,0 +1,104 @@
+"""Sequences that are ready for the compiled passes."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trialwise.data import Sequences, Trials
+from trialwise.models.statespace.arrays import Arrays
+from trialwise.recursion.passes import Plan, Program
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    values: np.ndarray  # (rows, columns): the observed columns, then any covariates
+    sequences: Sequences
+    encoded: np.ndarray  # (rows, columns), as the passes read them
+    scored: np.ndarray
+    width: int
+    extra: Any = None  # whatever else a model prepares
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.sequences, self.width)
+
+    @cached_property
+    def packed(self) -> np.ndarray:
+        return self.plan.data(self.encoded)
+
+    @cached_property
+    def unscored(self) -> np.ndarray:
+        return np.flatnonzero(~self.scored)
+
+    @cached_property
+    def last_rows(self) -> np.ndarray:
+        return self.sequences.rows[self.sequences.starts[1:] - 1]
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        return steps_of(self.sequences)
+
+    @cached_property
+    def sequence(self) -> np.ndarray:
+        numbers = np.empty(len(self), np.int64)
+        numbers[self.sequences.rows] = np.repeat(np.arange(len(self.sequences)), self.sequences.lengths)
+        return numbers
+
+    def place(self, array: np.ndarray) -> np.ndarray:
+        """Each row's position on the second axis of a parameter."""
+        if array.shape[1] == 1:
+            return np.zeros(len(self), np.int64)
+        return np.arange(len(self)) if array.shape[1] == len(self) else self.sequence
+
+    def by_row(self, array: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        """A parameter, so that it broadcasts against (draws, rows)."""
+        return array if array.shape[1] == 1 else array[:, self.place(array)[rows]]
+
+    def taken(self, array: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """A parameter of the state that each draw is in on each row."""
+        return array[np.arange(len(array))[:, None], self.place(array), states]
+
+    def program(self, arrays: Arrays) -> tuple[Program, dict[str, int]]:
+        program = Program(self.plan, self.packed, draw_count(arrays))
+        return program, {name: program.parameter(array) for name, array in arrays.items()}
+
+
+def draw_count(arrays: Arrays) -> int:
+    return max(map(len, arrays.values()))
+
+
+def steps_of(sequences: Sequences) -> np.ndarray:
+    """Each row's position in its sequence."""
+    steps = np.empty(len(sequences.rows), np.int64)
+    steps[sequences.rows] = np.arange(len(steps)) - np.repeat(sequences.starts[:-1], sequences.lengths)
+    return steps
+
+
+def in_order(lengths: np.ndarray) -> Sequences:
+    return Sequences(np.arange(lengths.sum()), np.concatenate([[0], np.cumsum(lengths)]))
+
+
+_prepared: weakref.WeakKeyDictionary[Trials, tuple[Hashable, dict[str, Any], Any]] = weakref.WeakKeyDictionary()
+
+
+def _same(kept: Any, column: Any) -> bool:
+    if isinstance(column.dtype, np.dtype) and column.dtype == kept.dtype and column.dtype.kind == "f":
+        bits = f"u{column.dtype.itemsize}"  # quicker, and NaN equals itself
+        return np.array_equal(kept.to_numpy().view(bits), column.to_numpy().view(bits))
+    return kept.equals(column)
+
+
+def remembered(trials: Trials, key: Hashable, prepare: Callable[[], tuple[list[str], Any]]) -> Any:
+    """What was last prepared from this table, if under the same key and from columns that nobody has edited since."""
+    old_key, columns, result = _prepared.get(trials, (None, {}, None))
+    if old_key != key or not all(_same(kept, trials.column(name)) for name, kept in columns.items()):
+        names, result = prepare()
+        _prepared[trials] = key, {name: trials.column(name).copy() for name in names}, result
+    return result

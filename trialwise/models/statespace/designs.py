@@ -1,0 +1,38 @@
+"""The rows that a simulation fills."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data import Trials, read_trials
+from trialwise.data.limits import check_shape
+from trialwise.models.statespace.batch import in_order, steps_of
+from trialwise.models.statespace.columns import whole_number
+from trialwise.models.tasks import Task
+
+
+def design_of(task: Any, subjects: int) -> Trials:
+    """One copy of the task for each subject, one after the other, with roles under their own names."""
+    if isinstance(task, int | float | np.number) or (
+        isinstance(task, list | tuple | np.ndarray) and not isinstance(task[0], str)
+    ):
+        lengths = np.array([whole_number("a sequence's length", each, 1, 1e9) for each in np.atleast_1d(task).tolist()])
+        check_shape("the simulation", int(lengths.sum()) * subjects, 3)
+        table = pd.DataFrame({"session": np.repeat(np.arange(len(lengths)) + 1, lengths)})
+        table["trial"] = steps_of(in_order(lengths)) + 1
+    else:
+        trials = task.design if isinstance(task, Task) else read_trials(task)
+        if subjects == 1 and all(role == column for role, column in trials.roles.items()):
+            return trials
+        check_shape("the simulation", len(trials) * subjects, trials.table.shape[1])
+        table = trials.table.assign(**{role: trials.table[column] for role, column in trials.roles.items()})
+        keys = [column for role, column in trials.roles.items() if role not in ("choice", "reward")]
+        table = table.drop(columns=[column for column in keys if column not in trials.roles])
+    copy = np.repeat(np.arange(subjects) + 1, len(table))
+    table = table.iloc[np.tile(np.arange(len(table)), subjects)].reset_index(drop=True)
+    if "subject" not in table:
+        table.insert(0, "subject", copy)
+    elif subjects > 1:
+        table["subject"] = table["subject"].astype(str) + "-" + copy.astype(str)
+    return read_trials(table, **{role: role if role in table else False for role in ("choice", "reward")})

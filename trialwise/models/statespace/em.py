@@ -1,0 +1,205 @@
+"""Maximum likelihood: EM from several starts, finished by a quasi-Newton search on the exact gradient."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trialwise.models.statespace.arrays import Arrays, Covariance, correlations
+from trialwise.models.statespace.batch import Batch
+from trialwise.recursion.passes import Program
+
+if TYPE_CHECKING:
+    from trialwise.models.statespace.base import StateSpace
+
+TRIAL_STEPS, FINAL_STEPS, FINALISTS = 25, 200, 3
+MOST_CORRELATED = 1e-9  # the smallest eigenvalue of a fitted correlation matrix
+
+
+@dataclass(frozen=True)
+class Climb:
+    parameters: Arrays  # in their natural shapes
+    log_likelihoods: np.ndarray  # at the start and after each step
+    converged: bool
+
+
+def climb(model: "StateSpace", batch: Batch, arrays: Arrays, steps: int, tolerance: float) -> Climb:
+    """EM, until a step gains less than `tolerance`.
+
+    A stationary start, a diffuse one or a partly fixed covariance has no exact M-step. Its step is halved until
+    the likelihood rises, which keeps probabilities and covariances valid.
+    """
+    with np.errstate(all="ignore"):
+        level, proposal = model._improve(batch, arrays)
+        history, converged = [level], False
+        while len(history) <= steps and np.isfinite(level) and not converged:
+            for _ in range(12):
+                reached, following = model._improve(batch, proposal)
+                if reached >= level - 1e-13 * abs(level):
+                    break
+                proposal = {name: (arrays[name] + proposal[name]) / 2 for name in proposal}
+            converged = not reached > level + tolerance
+            if reached >= level:
+                arrays, level, proposal = proposal, reached, following
+                history.append(level)
+    return Climb({name: arrays[name] for name in model.blocks}, np.array(history), converged)
+
+
+def polish(model: "StateSpace", batch: Batch, start: Climb) -> Climb:
+    """EM crawls near a maximum, above all near one on an edge."""
+    from scipy.optimize import minimize
+
+    values, floors = model._to_scalars(start.parameters), model._floors()
+    if not values:
+        return Climb(start.parameters, start.log_likelihoods, True)
+    likelihood, declared = model._likelihood(batch, ()), {each.name: each for each in model.declared(None)}
+    links, owner = [declared[name].link for name in values], np.empty(likelihood.size, np.int64)
+    for at, name in enumerate(values):
+        owner[likelihood.slots[name].positions] = at
+    positive, bounded = (np.array([link.name == kind for link in links]) for kind in ("log", "logit"))
+    unit = np.where(positive | bounded, 1.0, [declared[name].prior.arguments[-1] for name in values])
+    origin = np.array(
+        [link(max(v, 1e-300) if link.name == "log" else v) for link, v in zip(links, values.values(), strict=True)]
+    )
+    lowest = np.where(bounded, -23.0, np.log([floors.get(name, 1e-300) for name in values]))
+    limits = np.where(
+        positive | bounded,
+        np.minimum([lowest - origin, np.where(bounded, 23.0, 300.0) - origin], [[0], [np.inf]]),
+        [[-np.inf], [np.inf]],
+    )
+    best: list[Any] = [start.log_likelihoods[-1], None]
+
+    def loss(shift: np.ndarray) -> tuple[float, np.ndarray]:
+        x = origin + unit * shift
+        natural = np.where(positive, np.exp(x), np.where(bounded, np.tanh(x / 2), x))
+        totals, gradient = likelihood(natural[owner])
+        slope = np.bincount(owner, gradient) * np.where(
+            positive, natural, np.where(bounded, (1 - natural**2) / 2, unit)
+        )
+        if not np.isfinite(totals.sum() + slope.sum()):
+            return abs(best[0]) + 1e3, np.zeros(len(x))
+        if totals.sum() > best[0]:
+            best[:] = totals.sum(), natural
+        return start.log_likelihoods[-1] - totals.sum(), -slope
+
+    options = {"maxiter": 3000, "maxfun": 6000, "ftol": 1e-12, "gtol": 1e-7, "maxcor": 30}
+    with np.errstate(all="ignore"):
+        result = minimize(loss, np.zeros(len(values)), jac=True, method="L-BFGS-B", bounds=limits.T, options=options)
+    converged = result.status != 1  # a line search that fails has met the likelihood's rounding
+    if best[1] is None:
+        return Climb(start.parameters, start.log_likelihoods, converged)
+    arrays = model._from_scalars(dict(zip(values, best[1][:, None, None], strict=True)))
+    return Climb(
+        {name: arrays[name][0, 0] for name in model.blocks}, np.append(start.log_likelihoods, best[0]), converged
+    )
+
+
+def search(model: "StateSpace", batch: Batch, rng: np.random.Generator, thorough: bool) -> Climb:
+    """The best of several starts. A collapsed variance has no bound on its likelihood, so it is judged widened."""
+
+    def merit(each: Climb) -> float:
+        if (widened := model._widened(each.parameters)) is None:
+            return each.log_likelihoods[-1]
+        return climb(model, batch, widened, 0, 0.0).log_likelihoods[0]
+
+    def finish(each: Climb) -> Climb:
+        each = climb(model, batch, each.parameters, FINAL_STEPS, 1e-4)
+        return polish(model, batch, each) if thorough and np.isfinite(each.log_likelihoods[-1]) else each
+
+    guesses = (model._guess(batch, attempt, rng) for attempt in range(model._attempts(batch)))
+    ranked = sorted((climb(model, batch, each, TRIAL_STEPS, 1e-4) for each in guesses), key=merit, reverse=True)
+    # Two starts at one height are on one hill.
+    levels = np.array([np.inf, *(each.log_likelihoods[-1] for each in ranked)])
+    finalists = [
+        each for each, near in zip(ranked, np.isclose(levels[1:], levels[:-1], 0, 1e-3), strict=True) if not near
+    ]
+    best = max(map(finish, finalists[:FINALISTS]), key=merit)
+    if (widened := model._widened(best.parameters)) is not None:
+        if not thorough:
+            return replace(best, parameters=widened)
+        warnings.warn(
+            f"{model.name}: a state fits some observations exactly, so its sd is held at a floor and the "
+            "log-likelihood depends on that floor. Use fewer states, fix an sd, or sample with method='nuts'.",
+            stacklevel=2,
+        )
+    return best
+
+
+class Expectations:
+    """A program for one set of arrays, which sums the gradient of each over the whole batch."""
+
+    def __init__(self, batch: Batch, arrays: Arrays) -> None:
+        self.program: Program
+        self.program, self.slots = batch.program({name: array[None, None] for name, array in arrays.items()})
+        self.by_lane = {name: np.zeros((*array.shape, batch.width)) for name, array in arrays.items()}
+        for name, slope in self.by_lane.items():
+            self.program.table(slope[None, None], "all", self.slots[name] + 1)
+
+    def run(self) -> tuple[float, Arrays]:
+        level = self.program.total()
+        return level if np.isfinite(level) else -np.inf, {
+            name: each.sum(axis=-1) for name, each in self.by_lane.items()
+        }
+
+
+def regress(
+    slope: np.ndarray, noise_slope: np.ndarray, noise: np.ndarray, moments: np.ndarray, count: Any, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The M-step of y = Bx + N(0, noise): the change in the `free` entries of B, and the new noise. Batched.
+
+    By Fisher's identity the likelihood's gradient in B and in the noise holds the residuals' expected moments,
+    with missing elements filled in, and with none of the cancellation of raw sums. `moments` is Σ E[xxᵀ].
+    """
+    *batch, outputs, inputs = slope.shape
+    cross, count = noise @ slope, np.asarray(count, float)[..., None, None]
+    if not np.isfinite(cross.sum() + noise_slope.sum() + moments.sum()):
+        return np.zeros(slope.shape), noise
+    change = np.zeros(slope.shape)
+    if free.any():
+        sd = np.sqrt(np.diagonal(noise, axis1=-2, axis2=-1))
+        scale = np.where(sd > 0, 1 / sd, 0.0)
+        inverse = np.linalg.pinv(correlations(noise), 1e-11, hermitian=True) if outputs > 1 else 1.0
+        precision = inverse * scale[..., None] * scale[..., None, :]
+        curvature = (precision[..., :, None, :, None] * moments[..., None, :, None, :]).reshape(
+            *batch, outputs * inputs, -1
+        )
+        diagonal = np.diagonal(curvature, axis1=-2, axis2=-1)
+        unit = np.where(free.reshape(*batch, -1) & (diagonal > 1e-250), diagonal**-0.5, 0.0)
+        system = curvature * unit[..., None] * unit[..., None, :] + 1e-12 * np.eye(outputs * inputs)
+        pull = unit * (precision @ cross).reshape(*batch, -1)
+        change = (unit * np.linalg.solve(system, pull[..., None])[..., 0]).reshape(slope.shape)
+    step = 2 * noise @ noise_slope @ noise + (change @ moments - 2 * cross) @ change.swapaxes(-1, -2)
+    return change, noise + np.where(count > 1e-100, (step + step.swapaxes(-1, -2)) / (2 * count), 0.0)
+
+
+def admissible(block: Covariance, proposed: np.ndarray, old: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """A proposed covariance with its fixed entries, and clear of singular; the old one where that cannot be."""
+    if not block.full:
+        return np.where(block.free, np.maximum(proposed, floor**2), old)
+    diagonal = np.eye(block.inner, dtype=bool)
+    new = np.where(block.free, np.where(diagonal, np.maximum(proposed, floor**2), proposed), old)
+    if block.inner == 1 or not block.free.any():
+        return new
+    lacking = (MOST_CORRELATED - np.linalg.eigvalsh(correlations(new))[..., :1, None]).clip(0)
+    new = np.where(block.free & diagonal, new * (1 + lacking), new)
+    return np.where(np.linalg.eigvalsh(correlations(new))[..., :1, None] > -1e-12, new, old)
+
+
+def has_collapsed(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """Whether, in some direction, it is no wider than a fit allows."""
+    flat = np.linalg.eigvalsh(correlations(covariance))[..., 0] < 10 * MOST_CORRELATED
+    return flat | (np.diagonal(covariance, axis1=-2, axis2=-1) < 10 * floor**2).any(axis=-1)
+
+
+def first_covariance(block: Covariance, variances: np.ndarray) -> np.ndarray:
+    """A valid covariance to start from, with about these variances."""
+    if not block.full:
+        return np.where(block.free, variances, block.template)
+    diagonal = np.eye(block.inner, dtype=bool)
+    start = np.where(block.free, diagonal * variances[..., None], block.template)
+    for _ in range(200):
+        if np.linalg.eigvalsh(correlations(start)).min() > 0.01 * block.variances(block.free).all() - 1e-10:
+            break
+        start = np.where(block.free, 2 * start, start)
+    return start

@@ -1,0 +1,289 @@
+"""Forward-backward, Viterbi and path draws for a hidden chain, given each state's log evidence on each step.
+
+Probabilities are rescaled on every step while all transitions are far from zero: each state is then refilled
+on each step, so what underflows cannot matter later. Otherwise the filter is kept in logs.
+
+A sequence that is cut into lanes is swept again, each lane starting where its neighbour ended, until the new
+values meet the old ones. A chain that forgets meets them within a few steps, and none needs more sweeps than lanes.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from trialwise.recursion.passes import CUT, FIRST_SLOT, FRESH, NOTE, POINTWISE, REMAINING, STEPS, Program
+from trialwise.recursion.vectors import (
+    WIDTH,
+    absolute,
+    anywhere,
+    array,
+    exp,
+    from_next_lane,
+    from_previous_lane,
+    kernel,
+    log,
+    maximum,
+    where,
+    wide,
+)
+
+INITIAL, STARTS, TRANSITION, COUNTS, LOGS, EVIDENCE, FILTERED, PREDICTED, ROW, PATH, NOISE = range(
+    FIRST_SLOT, FIRST_SLOT + 11
+)
+SMOOTHED = EVIDENCE  # the evidence is spent by then
+SAFE_TRANSITION = 1e-100
+MET = 1e-13
+LOWEST = -1e300  # stands in for the log of zero where it is subtracted
+NEGLIGIBLE = -45.0  # a log share of a sum that cannot change it
+
+
+class Chain:
+    """Adds the chain's passes to a program. Emissions add their log densities to EVIDENCE before `filter`."""
+
+    def __init__(self, program: Program, states: int, initial: int, transition: int) -> None:
+        self.program, self.states = program, states
+        program.alias(INITIAL, initial)
+        program.alias(TRANSITION, transition)
+        program.region(states * states, slot=LOGS, varying=program.varies(transition))
+        program.region(states, slot=EVIDENCE)
+        program.region(states, slot=FILTERED)
+        program.region(states, 1, ROW)
+        program.clear(EVIDENCE, states)
+
+    def filter(self, smoothing: bool = False, in_logs: bool = False) -> None:
+        self.program.region(self.states, slot=PREDICTED, varying=smoothing)
+        self.program.add(_filter, self.states, in_logs)
+
+    def smooth(self, counting: bool) -> None:
+        """With `counting`, add the expected starts and transitions to STARTS and COUNTS."""
+        self.program.add(_smooth, self.states, counting)
+
+    def filtered(self) -> np.ndarray:
+        """After any smoothing."""
+        self.program.add(_leave_logs, self.states)
+        return self.program.output(FILTERED, self.states)
+
+    def smoothed(self) -> np.ndarray:
+        return self.program.output(SMOOTHED, self.states)
+
+    def pairs(self) -> np.ndarray:
+        """Smooths. Row t has the joint probabilities of the states on rows t - 1 and t."""
+        self.program.region(self.states, slot=STARTS, varying=False)
+        self.program.clear(self.program.region(self.states**2, slot=COUNTS), self.states**2)
+        self.smooth(counting=True)
+        return self.program.output(COUNTS, self.states**2)
+
+    def best_path(self) -> np.ndarray:
+        """POINTWISE is left finite if there is one."""
+        self.program.add(_best_scores, self.states)
+        return self._path(noisy=False)
+
+    def drawn_path(self, rng: np.random.Generator) -> np.ndarray:
+        """The best path under Gumbel noise, chosen backwards, is a draw."""
+        program = self.program
+        self.filter(in_logs=True)
+        program.table(rng.gumbel(size=(program.repeats, len(program.plan.rows), self.states, WIDTH)), "step", NOISE)
+        return self._path(noisy=True)
+
+    def _path(self, noisy: bool) -> np.ndarray:
+        self.program.region(1, slot=PATH)
+        self.program.add(_trace_back, self.states, noisy)
+        return self.program.output(PATH, 1, whole=True)[..., 0]
+
+
+@kernel
+def _begin(job: Any, states: int, in_logs: bool) -> None:
+    """Fold the start into the first evidence, and guess what precedes each lane."""
+    initial, evidence, filtered = wide(array(job, INITIAL)), wide(array(job, EVIDENCE)), wide(array(job, FILTERED))
+    transition, logs, fresh = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, FRESH))[0]
+    for k in range(states):
+        evidence[k] += where(fresh > 0.0, log(initial[k]), 0.0)
+        filtered[-1, k] = 0.0 if in_logs else 1.0 / states
+    if in_logs:
+        for at in range(states * states * (job[STEPS] if transition.stride else 1)):
+            logs[at] = log(transition[at])
+
+
+@kernel
+def _hand_on(filtered: Any, steps: int, states: int) -> None:
+    for k in range(states):
+        filtered[-1, k] = from_previous_lane(filtered[steps - 1, k])
+
+
+@kernel
+def _largest(values: Any, t: int, states: int) -> Any:
+    top = values[t, 0]
+    for k in range(1, states):
+        top = maximum(top, values[t, k])
+    return top
+
+
+@kernel
+def _best_arrival(filtered: Any, logs: Any, t: int, k: int, states: int) -> Any:
+    top = filtered[t - 1, 0] + logs[t, k]
+    for j in range(1, states):
+        top = maximum(top, filtered[t - 1, j] + logs[t, j * states + k])
+    return top
+
+
+@kernel
+def _store_logs(filtered: Any, row: Any, level: Any, t: int, states: int, sweep: int) -> bool:
+    """Keep `row` less `level` as step t. Returns whether that differs from what an earlier sweep left."""
+    moved = sweep == 0
+    for k in range(states):
+        new = row[k] - level
+        moved = moved or anywhere(absolute(new - filtered[t, k]) > MET * (1.0 - maximum(new, filtered[t, k])))
+        filtered[t, k] = new
+    return moved
+
+
+def _filter(job: Any, settings: Any) -> None:
+    states, in_logs, steps = settings[0], settings[1] > 0, job[STEPS]
+    transition, logs, row = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, ROW))
+    evidence, filtered, predicted = wide(array(job, EVIDENCE)), wide(array(job, FILTERED)), wide(array(job, PREDICTED))
+    pointwise, fresh = wide(array(job, POINTWISE)), wide(array(job, FRESH))[0] > 0.0
+    for at in range(states * states * (steps if transition.stride else 1)):
+        in_logs = in_logs or anywhere(transition[at] < SAFE_TRANSITION)
+    job[NOTE] = in_logs
+    _begin(job, states, in_logs)
+    for sweep in range(WIDTH if job[CUT] else 1):
+        for t in range(steps):
+            shift, total, moved = _largest(evidence, t, states), 0.0, sweep == 0
+            if in_logs:
+                for k in range(states):
+                    top, share = maximum(_best_arrival(filtered, logs, t, k, states), LOWEST), 0.0
+                    for j in range(states):
+                        term = filtered[t - 1, j] + logs[t, j * states + k] - top
+                        if anywhere(term > NEGLIGIBLE):
+                            share += exp(term)
+                    arriving = top + log(share)
+                    predicted[t, k] = arriving = arriving if t else where(fresh, 0.0, arriving)
+                    row[k] = arriving + (evidence[t, k] - shift)
+                top = _largest(row, 0, states)
+                for k in range(states):
+                    row[k] -= top
+                    total += exp(row[k])
+                level = log(total)
+                pointwise[t, 0] = shift + top + level
+                moved = _store_logs(filtered, row, level, t, states, sweep)
+            else:
+                for k in range(states):
+                    arriving = filtered[t - 1, 0] * transition[t, k]
+                    for j in range(1, states):
+                        arriving += filtered[t - 1, j] * transition[t, j * states + k]
+                    predicted[t, k] = arriving = arriving if t else where(fresh, 1.0, arriving)
+                    row[k] = joint = arriving * exp(evidence[t, k] - shift)
+                    total += joint
+                scale = 1.0 / total
+                for k in range(states):
+                    new = row[k] * scale
+                    moved = moved or anywhere(absolute(new - filtered[t, k]) > MET * new)
+                    filtered[t, k] = new
+                pointwise[t, 0] = shift + log(total)
+            if not moved:
+                return
+        _hand_on(filtered, steps, states)
+
+
+@kernel
+def _step_back(job: Any, states: int, t: int, counting: bool) -> bool:
+    """Smooth step t - 1 from step t. Returns whether that changed it."""
+    transition, logs, counts = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, COUNTS))
+    filtered, predicted, smoothed = wide(array(job, FILTERED)), wide(array(job, PREDICTED)), wide(array(job, SMOOTHED))
+    row, in_logs, moved = wide(array(job, ROW)), job[NOTE], False
+    counted = where(wide(array(job, REMAINING))[0] > t, 1.0, 0.0)
+    if t == 0:
+        counted *= 1.0 - wide(array(job, FRESH))[0]
+    for k in range(states):
+        row[k] = smoothed[t, k] if in_logs else smoothed[t, k] / predicted[t, k]
+    for j in range(states):
+        total, before = 0.0, filtered[t - 1, j]
+        for k in range(states):
+            at = j * states + k
+            if in_logs:
+                term = before + logs[t, at] - maximum(predicted[t, k], LOWEST)
+                pair = exp(term) * row[k] if anywhere(term > LOWEST) else 0.0
+            else:
+                pair = before * transition[t, at] * row[k]
+            total += pair
+            if counting:
+                counts[t, at] += counted * pair
+        moved = moved or anywhere(absolute(total - smoothed[t - 1, j]) > 0.1 * MET)
+        smoothed[t - 1, j] = total
+    return moved
+
+
+def _smooth(job: Any, settings: Any) -> None:
+    states, counting, steps, cut = settings[0], settings[1] > 0, job[STEPS], job[CUT]
+    filtered, smoothed, starts = wide(array(job, FILTERED)), wide(array(job, SMOOTHED)), wide(array(job, STARTS))
+    fresh, remaining = wide(array(job, FRESH))[0], wide(array(job, REMAINING))[0]
+    for k in range(states):
+        smoothed[steps - 1, k] = exp(filtered[steps - 1, k]) if job[NOTE] else filtered[steps - 1, k]
+    sweep, settled = 0, not cut
+    while True:
+        met = False
+        for t in range(steps - 1, -1, -1):
+            if not _step_back(job, states, t, counting and settled) and sweep and not settled:
+                met = True
+                break
+        if settled:
+            break
+        total = 0.0  # the one thing that a sweep never forgets, so rounding must not leave it off 1
+        for k in range(states):
+            total += smoothed[-1, k]
+        for k in range(states):
+            handed = from_next_lane(smoothed[-1, k] / total)
+            smoothed[steps - 1, k] = where(remaining > steps, handed, smoothed[steps - 1, k])
+        sweep += 1
+        settled = met or sweep == WIDTH
+        if met and not counting:
+            break
+    if counting:
+        for k in range(states):
+            starts[k] += where(remaining > 0.0, fresh * smoothed[k], 0.0)
+
+
+def _leave_logs(job: Any, settings: Any) -> None:
+    filtered = wide(array(job, FILTERED))
+    for at in range(settings[0] * job[STEPS] * job[NOTE]):
+        filtered[at] = exp(filtered[at])
+
+
+def _best_scores(job: Any, settings: Any) -> None:
+    """Viterbi's forward pass: the log probability of the best path into each state, less the best of all."""
+    states, pointwise, steps = settings[0], wide(array(job, POINTWISE)), job[STEPS]
+    logs, row, fresh = wide(array(job, LOGS)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
+    evidence, scores = wide(array(job, EVIDENCE)), wide(array(job, FILTERED))
+    _begin(job, states, True)
+    for sweep in range(WIDTH if job[CUT] else 1):
+        for t in range(steps):
+            shift, top = _largest(evidence, t, states), -math.inf
+            for k in range(states):
+                arriving = _best_arrival(scores, logs, t, k, states)
+                row[k] = score = (arriving if t else where(fresh, 0.0, arriving)) + (evidence[t, k] - shift)
+                top = maximum(top, score)
+            pointwise[t, 0] = top
+            if not _store_logs(scores, row, top, t, states, sweep):
+                return
+        _hand_on(scores, steps, states)
+
+
+def _trace_back(job: Any, settings: Any) -> None:
+    states, noisy, steps = settings[0], settings[1], job[STEPS]
+    scores, logs, path = wide(array(job, FILTERED)), wide(array(job, LOGS)), wide(array(job, PATH))
+    noise, remaining = wide(array(job, NOISE)), wide(array(job, REMAINING))[0]
+    for sweep in range(WIDTH if job[CUT] else 1):
+        following = from_next_lane(path[0]) if sweep else where(remaining > 0.0, 0.0, 0.0)
+        for t in range(steps - 1, -1, -1):
+            target, top, best = where(remaining > t + 1, following, -1.0), -math.inf, 0.0
+            for j in range(states):
+                score = 0.0
+                for k in range(states):
+                    step = logs[t + 1, j * states + k] if t + 1 < steps else from_next_lane(logs[j * states + k])
+                    score = where(target == k, step, score)
+                score += scores[t, j] + noise[t, j] if noisy else scores[t, j]
+                best, top = where(score > top, j, best), maximum(score, top)
+            if sweep and not anywhere(best != path[t, 0]):
+                return
+            path[t, 0] = following = best

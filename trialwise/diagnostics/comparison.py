@@ -65,6 +65,10 @@ def named(fits: Fits) -> dict[str, Fit]:
     return result
 
 
+def usual_method(fits: Mapping[str, Fit]) -> str:
+    return "bic" if all(each.method == "mle" for each in fits.values()) else "loo"
+
+
 def observed_columns(fit: Fit) -> list[str]:
     return list(fit.model.options.get("observed") or ["choice"])
 

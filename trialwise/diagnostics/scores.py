@@ -128,9 +128,9 @@ def evidence(fit: Fit) -> Score:
     if fit.log_evidence is None:
         raise InputError(f"{fit.method} gives no evidence. Fit with method 'smc' or 'particle', or compare by 'loo'.")
     columns = {"monte_carlo_se": fit.info.get("log_evidence_se", np.nan)}
-    if "evidence" in fit.tree and fit.info["per"] != "all":
-        totals = fit.tree["evidence"]["log_evidence"].to_numpy()
-        return Score(_spread(fit, fit.design.unit, totals), fit.info["per"], columns)
+    if "filter" in fit.tree:
+        totals = fit.tree["filter"]["log_evidence"].to_numpy()
+        return Score(_spread(fit, fit.trials.subject, totals), "subject", columns)
     return Score(_spread(fit, np.zeros(len(fit.trials), int), np.array([fit.log_evidence])), "all", columns)
 
 

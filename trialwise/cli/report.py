@@ -1,0 +1,26 @@
+"""trialwise report"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trialwise.cli.compare import METHODS, folders, load, own_models
+
+
+@click.command("report")
+@folders
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The page.  [default: DIR/report.html for one fit, ./report.html for several]",
+)
+@click.option("--method", help=f"How to compare several fits: {METHODS}")
+@own_models
+def command(folders: tuple[Path, ...], out: Path | None, method: str | None, own: dict[str, Any]) -> None:
+    """Write one HTML page about saved fits of one table: findings, estimates, checks, comparison and methods."""
+    from trialwise.diagnostics.report import write_report
+
+    out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
+    click.echo(f"Wrote {write_report(load(folders, own), out, method)}.")

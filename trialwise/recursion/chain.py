@@ -7,7 +7,9 @@ A sequence that is cut into lanes is swept again, each lane starting where its n
 values meet the old ones. A chain that forgets meets them within a few steps, and none needs more sweeps than lanes.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,18 +26,29 @@ from trialwise.recursion.vectors import (
     kernel,
     log,
     maximum,
+    part,
     where,
     wide,
 )
 
-INITIAL, STARTS, TRANSITION, COUNTS, LOGS, EVIDENCE, FILTERED, PREDICTED, ROW, PATH, NOISE = range(
-    FIRST_SLOT, FIRST_SLOT + 11
+INITIAL, STARTS, TRANSITION, COUNTS, LOGS, EVIDENCE, FILTERED, PREDICTED, ROW, PATH, NOISE, HANDED = range(
+    FIRST_SLOT, FIRST_SLOT + 12
 )
 SMOOTHED = EVIDENCE  # the evidence is spent by then
 SAFE_TRANSITION = 1e-100
+UNROLLED = (2, 3, 4)  # with so few states, counting a loop costs as much as its arithmetic
 MET = 1e-13
 LOWEST = -1e300  # stands in for the log of zero where it is subtracted
 NEGLIGIBLE = -45.0  # a log share of a sum that cannot change it
+
+
+@functools.cache
+def _as_pass(body: Any, known_states: int) -> Callable[..., None]:
+    def run(job: Any, settings: Any) -> None:
+        body(job, settings, known_states if known_states else settings[0])
+
+    run.__qualname__ = f"{body.__name__}_{known_states}"  # compiled code is stored by name
+    return run
 
 
 class Chain:
@@ -51,13 +64,16 @@ class Chain:
         program.region(states, 1, ROW)
         program.clear(EVIDENCE, states)
 
+    def _add(self, body: Any, *settings: Any) -> None:
+        self.program.add(_as_pass(body, self.states * (self.states in UNROLLED)), self.states, *settings)
+
     def filter(self, smoothing: bool = False, in_logs: bool = False) -> None:
         self.program.region(self.states, slot=PREDICTED, varying=smoothing)
-        self.program.add(_filter, self.states, in_logs)
+        self._add(_filter, in_logs)
 
     def smooth(self, counting: bool) -> None:
         """With `counting`, add the expected starts and transitions to STARTS and COUNTS."""
-        self.program.add(_smooth, self.states, counting)
+        self._add(_smooth, counting)
 
     def filtered(self) -> np.ndarray:
         """After any smoothing."""
@@ -76,7 +92,7 @@ class Chain:
 
     def best_path(self) -> np.ndarray:
         """POINTWISE is left finite if there is one."""
-        self.program.add(_best_scores, self.states)
+        self._add(_best_scores)
         return self._path(noisy=False)
 
     def drawn_path(self, rng: np.random.Generator) -> np.ndarray:
@@ -88,7 +104,8 @@ class Chain:
 
     def _path(self, noisy: bool) -> np.ndarray:
         self.program.region(1, slot=PATH)
-        self.program.add(_trace_back, self.states, noisy)
+        self.program.region(self.states**2, 1, HANDED)
+        self._add(_trace_back, noisy)
         return self.program.output(PATH, 1, whole=True)[..., 0]
 
 
@@ -138,110 +155,124 @@ def _store_logs(filtered: Any, row: Any, level: Any, t: int, states: int, sweep:
     return moved
 
 
-def _filter(job: Any, settings: Any) -> None:
-    states, in_logs, steps = settings[0], settings[1] > 0, job[STEPS]
-    transition, logs, row = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, ROW))
+@kernel
+def _step_in_logs(job: Any, states: int, t: int, sweep: int) -> bool:
+    logs, row, fresh = wide(array(job, LOGS)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
     evidence, filtered, predicted = wide(array(job, EVIDENCE)), wide(array(job, FILTERED)), wide(array(job, PREDICTED))
-    pointwise, fresh = wide(array(job, POINTWISE)), wide(array(job, FRESH))[0] > 0.0
-    for at in range(states * states * (steps if transition.stride else 1)):
-        in_logs = in_logs or anywhere(transition[at] < SAFE_TRANSITION)
-    job[NOTE] = in_logs
-    _begin(job, states, in_logs)
-    for sweep in range(WIDTH if job[CUT] else 1):
-        for t in range(steps):
-            shift, total, moved = _largest(evidence, t, states), 0.0, sweep == 0
-            if in_logs:
-                for k in range(states):
-                    top, share = maximum(_best_arrival(filtered, logs, t, k, states), LOWEST), 0.0
-                    for j in range(states):
-                        term = filtered[t - 1, j] + logs[t, j * states + k] - top
-                        if anywhere(term > NEGLIGIBLE):
-                            share += exp(term)
-                    arriving = top + log(share)
-                    predicted[t, k] = arriving = arriving if t else where(fresh, 0.0, arriving)
-                    row[k] = arriving + (evidence[t, k] - shift)
-                top = _largest(row, 0, states)
-                for k in range(states):
-                    row[k] -= top
-                    total += exp(row[k])
-                level = log(total)
-                pointwise[t, 0] = shift + top + level
-                moved = _store_logs(filtered, row, level, t, states, sweep)
-            else:
-                for k in range(states):
-                    arriving = filtered[t - 1, 0] * transition[t, k]
-                    for j in range(1, states):
-                        arriving += filtered[t - 1, j] * transition[t, j * states + k]
-                    predicted[t, k] = arriving = arriving if t else where(fresh, 1.0, arriving)
-                    row[k] = joint = arriving * exp(evidence[t, k] - shift)
-                    total += joint
-                scale = 1.0 / total
-                for k in range(states):
-                    new = row[k] * scale
-                    moved = moved or anywhere(absolute(new - filtered[t, k]) > MET * new)
-                    filtered[t, k] = new
-                pointwise[t, 0] = shift + log(total)
-            if not moved:
-                return
-        _hand_on(filtered, steps, states)
+    shift, total = _largest(evidence, t, states), 0.0
+    for k in range(states):
+        top, share = maximum(_best_arrival(filtered, logs, t, k, states), LOWEST), 0.0
+        for j in range(states):
+            term = filtered[t - 1, j] + logs[t, j * states + k] - top
+            if anywhere(term > NEGLIGIBLE):
+                share += exp(term)
+        arriving = top + log(share)
+        predicted[t, k] = arriving = arriving if t else where(fresh, 0.0, arriving)
+        row[k] = arriving + (evidence[t, k] - shift)
+    top = _largest(row, 0, states)
+    for k in range(states):
+        row[k] -= top
+        total += exp(row[k])
+    level = log(total)
+    wide(array(job, POINTWISE))[t, 0] = shift + top + level
+    return _store_logs(filtered, row, level, t, states, sweep)
 
 
 @kernel
-def _step_back(job: Any, states: int, t: int, counting: bool) -> bool:
-    """Smooth step t - 1 from step t. Returns whether that changed it."""
+def _rescaled_sweep(job: Any, states: int, sweep: int) -> bool:
+    """Returns whether it got to the end without meeting the last sweep."""
+    transition, row, fresh = wide(array(job, TRANSITION)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
+    evidence, filtered, predicted = wide(array(job, EVIDENCE)), wide(array(job, FILTERED)), wide(array(job, PREDICTED))
+    pointwise = wide(array(job, POINTWISE))
+    for t in range(job[STEPS]):
+        shift, total, moved = _largest(evidence, t, states), 0.0, sweep == 0
+        for k in range(states):
+            arriving = filtered[t - 1, 0] * transition[t, k]
+            for j in range(1, states):
+                arriving += filtered[t - 1, j] * transition[t, j * states + k]
+            predicted[t, k] = arriving = arriving if t else where(fresh, 1.0, arriving)
+            row[k] = joint = arriving * exp(evidence[t, k] - shift)
+            total += joint
+        scale = 1.0 / total
+        for k in range(states):
+            new = row[k] * scale
+            moved = moved or anywhere(absolute(new - filtered[t, k]) > MET * new)
+            filtered[t, k] = new
+        pointwise[t, 0] = shift + log(total)
+        if not moved:
+            return False
+    return True
+
+
+@kernel
+def _filter(job: Any, settings: Any, states: int) -> None:
+    in_logs, steps, transition = settings[1] > 0, job[STEPS], wide(array(job, TRANSITION))
+    for at in range(settings[0] ** 2 * (steps if transition.stride else 1)):
+        in_logs = in_logs or anywhere(transition[at] < SAFE_TRANSITION)
+    job[NOTE] = in_logs
+    _begin(job, settings[0], in_logs)
+    for sweep in range(WIDTH if job[CUT] else 1):
+        if not (in_logs or _rescaled_sweep(job, states, sweep)):
+            return
+        for t in range(steps * in_logs):
+            if not _step_in_logs(job, settings[0], t, sweep):
+                return
+        _hand_on(wide(array(job, FILTERED)), steps, states)
+
+
+@kernel
+def _sweep_back(job: Any, states: int, in_logs: bool, counting: bool, may_meet: bool) -> bool:
+    """Smooth each step from the next. Returns whether it met the last sweep."""
     transition, logs, counts = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, COUNTS))
     filtered, predicted, smoothed = wide(array(job, FILTERED)), wide(array(job, PREDICTED)), wide(array(job, SMOOTHED))
-    row, in_logs, moved = wide(array(job, ROW)), job[NOTE], False
-    counted = where(wide(array(job, REMAINING))[0] > t, 1.0, 0.0)
-    if t == 0:
-        counted *= 1.0 - wide(array(job, FRESH))[0]
-    for k in range(states):
-        row[k] = smoothed[t, k] if in_logs else smoothed[t, k] / predicted[t, k]
-    for j in range(states):
-        total, before = 0.0, filtered[t - 1, j]
+    row, remaining, fresh = wide(array(job, ROW)), wide(array(job, REMAINING))[0], wide(array(job, FRESH))[0]
+    for t in range(job[STEPS] - 1, -1, -1):
+        counted, moved = where(remaining > t, 1.0 if t else 1.0 - fresh, 0.0), not may_meet
         for k in range(states):
-            at = j * states + k
-            if in_logs:
-                term = before + logs[t, at] - maximum(predicted[t, k], LOWEST)
-                pair = exp(term) * row[k] if anywhere(term > LOWEST) else 0.0
-            else:
-                pair = before * transition[t, at] * row[k]
-            total += pair
-            if counting:
-                counts[t, at] += counted * pair
-        moved = moved or anywhere(absolute(total - smoothed[t - 1, j]) > 0.1 * MET)
-        smoothed[t - 1, j] = total
-    return moved
+            row[k] = smoothed[t, k] if in_logs else smoothed[t, k] / predicted[t, k]
+        for j in range(states):
+            total, before = 0.0, filtered[t - 1, j]
+            for k in range(states):
+                at = j * states + k
+                if in_logs:
+                    term = before + logs[t, at] - maximum(predicted[t, k], LOWEST)
+                    pair = exp(term) * row[k] if anywhere(term > LOWEST) else 0.0
+                else:
+                    pair = before * transition[t, at] * row[k]
+                total += pair
+                if counting:
+                    counts[t, at] += counted * pair
+            moved = moved or anywhere(absolute(total - smoothed[t - 1, j]) > 0.1 * MET)
+            smoothed[t - 1, j] = total
+        if not moved:
+            return True
+    return False
 
 
-def _smooth(job: Any, settings: Any) -> None:
-    states, counting, steps, cut = settings[0], settings[1] > 0, job[STEPS], job[CUT]
+@kernel
+def _smooth(job: Any, settings: Any, states: int) -> None:
+    counting, last = settings[1] > 0, job[STEPS] - 1
     filtered, smoothed, starts = wide(array(job, FILTERED)), wide(array(job, SMOOTHED)), wide(array(job, STARTS))
     fresh, remaining = wide(array(job, FRESH))[0], wide(array(job, REMAINING))[0]
-    for k in range(states):
-        smoothed[steps - 1, k] = exp(filtered[steps - 1, k]) if job[NOTE] else filtered[steps - 1, k]
-    sweep, settled = 0, not cut
+    for k in range(settings[0]):
+        smoothed[last, k] = exp(filtered[last, k]) if job[NOTE] else filtered[last, k]
+    sweep, final = 0, not job[CUT]
     while True:
-        met = False
-        for t in range(steps - 1, -1, -1):
-            if not _step_back(job, states, t, counting and settled) and sweep and not settled:
-                met = True
-                break
-        if settled:
+        if job[NOTE]:
+            met = _sweep_back(job, settings[0], True, counting and final, sweep > 0 and not final)
+        else:
+            met = _sweep_back(job, states, False, counting and final, sweep > 0 and not final)
+        if final or (met and not counting):
             break
         total = 0.0  # the one thing that a sweep never forgets, so rounding must not leave it off 1
-        for k in range(states):
+        for k in range(settings[0]):
             total += smoothed[-1, k]
-        for k in range(states):
-            handed = from_next_lane(smoothed[-1, k] / total)
-            smoothed[steps - 1, k] = where(remaining > steps, handed, smoothed[steps - 1, k])
+        for k in range(settings[0]):
+            smoothed[last, k] = where(remaining > last + 1, from_next_lane(smoothed[-1, k] / total), smoothed[last, k])
         sweep += 1
-        settled = met or sweep == WIDTH
-        if met and not counting:
-            break
-    if counting:
-        for k in range(states):
-            starts[k] += where(remaining > 0.0, fresh * smoothed[k], 0.0)
+        final = met or sweep == WIDTH - 1
+    for k in range(settings[0] * counting):
+        starts[k] += where(remaining > 0.0, fresh * smoothed[k], 0.0)
 
 
 def _leave_logs(job: Any, settings: Any) -> None:
@@ -250,12 +281,13 @@ def _leave_logs(job: Any, settings: Any) -> None:
         filtered[at] = exp(filtered[at])
 
 
-def _best_scores(job: Any, settings: Any) -> None:
+@kernel
+def _best_scores(job: Any, settings: Any, states: int) -> None:
     """Viterbi's forward pass: the log probability of the best path into each state, less the best of all."""
-    states, pointwise, steps = settings[0], wide(array(job, POINTWISE)), job[STEPS]
+    pointwise, steps = wide(array(job, POINTWISE)), job[STEPS]
     logs, row, fresh = wide(array(job, LOGS)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
     evidence, scores = wide(array(job, EVIDENCE)), wide(array(job, FILTERED))
-    _begin(job, states, True)
+    _begin(job, settings[0], True)
     for sweep in range(WIDTH if job[CUT] else 1):
         for t in range(steps):
             shift, top = _largest(evidence, t, states), -math.inf
@@ -269,19 +301,23 @@ def _best_scores(job: Any, settings: Any) -> None:
         _hand_on(scores, steps, states)
 
 
-def _trace_back(job: Any, settings: Any) -> None:
-    states, noisy, steps = settings[0], settings[1], job[STEPS]
+@kernel
+def _trace_back(job: Any, settings: Any, states: int) -> None:
+    noisy, steps = settings[1], job[STEPS]
     scores, logs, path = wide(array(job, FILTERED)), wide(array(job, LOGS)), wide(array(job, PATH))
     noise, remaining = wide(array(job, NOISE)), wide(array(job, REMAINING))[0]
+    handed = wide(array(job, HANDED))  # the moves into the next lane
+    for at in range(settings[0] ** 2):
+        handed[at] = from_next_lane(logs[at])
     for sweep in range(WIDTH if job[CUT] else 1):
         following = from_next_lane(path[0]) if sweep else where(remaining > 0.0, 0.0, 0.0)
         for t in range(steps - 1, -1, -1):
             target, top, best = where(remaining > t + 1, following, -1.0), -math.inf, 0.0
+            moves = part(logs, (t + 1, 0)) if t + 1 < steps else handed
             for j in range(states):
                 score = 0.0
                 for k in range(states):
-                    step = logs[t + 1, j * states + k] if t + 1 < steps else from_next_lane(logs[j * states + k])
-                    score = where(target == k, step, score)
+                    score = where(target == k, moves[j * states + k], score)
                 score += scores[t, j] + noise[t, j] if noisy else scores[t, j]
                 best, top = where(score > top, j, best), maximum(score, top)
             if sweep and not anywhere(best != path[t, 0]):

@@ -118,6 +118,11 @@ def _pull_mean(job: Any, settings: Any, data: Any, pull: Any, t: int, k: int, i:
             slopes[t, ((k * lags + lag) * columns + i) * columns + j] += where(pull != 0.0, pull * earlier, 0.0)
 
 
+@kernel
+def _normal_terms(variance: Any) -> Any:
+    return 1.0 / variance, -HALF_LOG_TAU - 0.5 * log(variance)
+
+
 def independent_normal(job: Any, settings: Any) -> None:
     """Settings go on: columns, lags, and the slots of the means, the lags' coefficients and the variances.
 
@@ -128,10 +133,16 @@ def independent_normal(job: Any, settings: Any) -> None:
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
     for at in range(states * columns):
         k, i = divmod(at, columns)
-        precision = peak = 0.0
+        precision, peak = _normal_terms(variances[at])
+        if not (backward or lags or variances.stride or means.stride):  # the usual case, with all it needs in registers
+            mean, curvature = means[at], -0.5 * precision
+            for t in range(job[STEPS]):
+                residual = data[t, i] - mean
+                region[t, k] += where(residual == residual, peak + curvature * residual * residual, 0.0)
+            continue
         for t in range(job[STEPS]):
-            if t == 0 or variances.stride:
-                precision, peak = 1.0 / variances[t, at], -HALF_LOG_TAU - 0.5 * log(variances[t, at])
+            if variances.stride:
+                precision, peak = _normal_terms(variances[t, at])
             residual = _residual(data, means, coefficients, t, k, i, columns, lags)
             score, present = residual * precision, data[t, i] == data[t, i]
             if backward:
@@ -237,3 +248,25 @@ def mixture(job: Any, settings: Any) -> None:
             for at in range(first, last):
                 shares[t, at] /= total
             region[t, k] += seen * (top + log(total))
+
+
+def moments(job: Any, settings: Any) -> None:
+    """Add up what an M-step needs beside the gradient: each state's Σ weight·xxᵀ where some columns are present.
+
+    Settings go on: how many such groups of columns there are, their size, the slot of the sums, the size of x, the
+    column of DATA where it starts, and whether its first element is 1 instead.
+    """
+    _, region, states, data = _common(job, settings)
+    groups, together, sums, size = settings[4], settings[5], wide(array(job, settings[6])), settings[7]
+    inputs, has_one = part(data, (0, settings[8])), settings[9]
+    for t in range(job[STEPS]):
+        for group in range(groups):
+            seen = 0.0
+            for i in range(group * together, (group + 1) * together):
+                seen = where(data[t, i] == data[t, i], 1.0, seen)
+            for a in range(size):
+                left = seen if a < has_one else inputs[t, a]
+                for b in range(a + 1):
+                    both = where(seen > 0.0, left if b < has_one else left * inputs[t, b], 0.0)
+                    for k in range(states):
+                        sums[((k * groups + group) * size + a) * size + b] += region[t, k] * both

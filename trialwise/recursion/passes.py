@@ -4,6 +4,7 @@ Sequences are dealt into groups, one a lane. A pass sees one group through `job`
 arrays by slot, and takes its own sizes and slots from `settings`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,11 @@ _NAMED_SLOTS = 64
 # What an array's address counts from.
 ABSOLUTE, SCRATCH, VALUES, GRADIENT, TOTALS = range(5)
 ALWAYS_CUT, NEVER_CUT = 8192, 256
+
+
+@functools.cache
+def _compiled(function: Callable[..., None]) -> int:
+    return address_of(function, SIGNATURE if function is _run else PASS)
 
 
 class Plan:
@@ -103,14 +109,17 @@ class Program:
 
     def table(self, packed: np.ndarray, by: str, slot: int = 0) -> int:
         """An array of shape (repeats or 1, rows, ...)."""
-        repeat = packed[0].nbytes * (len(packed) > 1)
-        return self.place(ABSOLUTE, self.address(packed), packed[0, 0].size, by, slot, repeat)
+        repeats, rows = packed.shape[:2]
+        repeat = packed.nbytes // repeats * (repeats > 1)
+        return self.place(ABSOLUTE, self.address(packed), packed.size // (repeats * rows), by, slot, repeat)
 
     def parameter(self, values: np.ndarray) -> int:
         """Values of shape (repeats or 1, places, ...), with one place in all, a table row or a sequence."""
         plan, values = self.plan, values.reshape(*values.shape[:2], -1)
         if values.shape[1] == 1:
-            return self.table(plan.in_lanes(values, np.zeros((1, 1), np.int64)), "all")
+            packed = aligned((*values.shape, self.width))
+            packed[...] = values[..., None]
+            return self.table(packed, "all")
         if values.shape[1] == len(plan.sequences.rows):
             return self.table(plan.in_lanes(values, plan.rows), "step")
         return self.table(plan.in_lanes(values, plan.owner), "group")
@@ -135,7 +144,7 @@ class Program:
     def add(self, function: Callable[..., None], *settings: Any) -> None:
         """Append a pass. An array among its settings arrives as its address."""
         numbers = [self.address(each) if isinstance(each, np.ndarray) else each for each in settings]
-        self.passes.append((address_of(function, PASS), numbers))
+        self.passes.append((_compiled(function), numbers))
 
     def clear(self, slot: int, columns: int) -> None:
         self.add(_clear, slot, columns * self.width)
@@ -161,12 +170,12 @@ class Program:
 
     def likelihood(self, slots: dict[str, Slots], total_rows: np.ndarray) -> Likelihood:
         """The program as one compiled function."""
-        places = np.array([(slot, *place) for slot, place in self.places.items()], np.int64)
+        places = np.array([each for slot, place in self.places.items() for each in (slot, *place)], np.int64)
         code = [each for function, settings in self.passes for each in (function, len(settings), *settings)]
         sizes = np.array([self.repeats, self.scratch], np.int64)
         arguments = Arguments(sizes, self.plan.groups, places, np.array(code, np.int64))
         arguments.arrays += self.kept
-        return Likelihood(address_of(_run, SIGNATURE), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
+        return Likelihood(_compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
 
     def run(self) -> None:
         self.likelihood({}, np.empty(0))(np.empty(0))
@@ -217,10 +226,11 @@ def _collect(job: Any, settings: Any) -> None:
             start, stop = first[job[GROUP] * width + lane], min(top + tile, job[STEPS], int(remaining[lane]))
             for column in range(columns):
                 cell = taken[column] * width + lane
-                for t in range(top, stop):
-                    if whole:
+                if whole:
+                    for t in range(top, stop):
                         whole_target[rows[start + t] * columns + column] = int(source[t, cell])
-                    else:
+                else:
+                    for t in range(top, stop):
                         target[rows[start + t] * columns + column] = source[t, cell]
 
 

@@ -111,6 +111,8 @@ class Block:
 
     def checked(self, array: np.ndarray) -> np.ndarray:
         """`array` is from `shaped`, and its NaN entries are still to be fitted."""
+        if self.domain.lower < array.min() and array.max() < self.domain.upper:
+            return array
         above = array >= self.domain.lower
         if (wrong := ~np.isnan(array) & ~(np.isfinite(array) & above & (array <= self.domain.upper))).any():
             limits = f" and within [{self.domain.lower:g}, {self.domain.upper:g}]" if self.domain != REAL else ""
@@ -178,6 +180,8 @@ class Probabilities(Block):
         return array.reshape(1, *self.shape) if split else super().shaped(name, array, places)
 
     def checked(self, array: np.ndarray) -> np.ndarray:
+        if array.min() >= 0 and abs((total := array.sum(axis=-1, keepdims=True)) - 1).max() <= ROUNDING:
+            return array / total
         free = np.isnan(super().checked(array))
         total, count = np.nansum(array, axis=-1), free.sum(axis=-1)
         if (wrong := (total > 1 + ROUNDING) | ((total < 1 - ROUNDING) & (count == 0))).any():

@@ -24,6 +24,11 @@ class Climb:
     converged: bool
 
 
+def level_of(model: "StateSpace", batch: Batch, arrays: Arrays) -> float:
+    whole = model._complete({name: arrays[name][None, None] for name in model.blocks})
+    return level if np.isfinite(level := model._scoring(batch, whole).total()) else -np.inf
+
+
 def climb(model: "StateSpace", batch: Batch, arrays: Arrays, steps: int, tolerance: float) -> Climb:
     """EM, until a step gains less than `tolerance`.
 
@@ -35,7 +40,8 @@ def climb(model: "StateSpace", batch: Batch, arrays: Arrays, steps: int, toleran
         history, converged = [level], False
         while len(history) <= steps and np.isfinite(level) and not converged:
             for _ in range(12):
-                reached, following = model._improve(batch, proposal)
+                last = len(history) == steps
+                reached, following = (level_of(model, batch, proposal), {}) if last else model._improve(batch, proposal)
                 if reached >= level - 1e-13 * abs(level):
                     break
                 proposal = {name: (arrays[name] + proposal[name]) / 2 for name in proposal}
@@ -101,7 +107,7 @@ def search(model: "StateSpace", batch: Batch, rng: np.random.Generator, thorough
     def merit(each: Climb) -> float:
         if (widened := model._widened(each.parameters)) is None:
             return each.log_likelihoods[-1]
-        return climb(model, batch, widened, 0, 0.0).log_likelihoods[0]
+        return level_of(model, batch, widened)
 
     def finish(each: Climb) -> Climb:
         each = climb(model, batch, each.parameters, FINAL_STEPS, 1e-4)

@@ -69,15 +69,28 @@ class Emission(ABC):
 
     @abstractmethod
     def add(self, program: Program, slots: dict[str, int]) -> Callable[[], int]:
-        """Add the density. Returns a function that adds its gradient, and gives the slot of its weights for EM."""
+        """Add the density. Returns a function that adds its gradient, and gives the slot of the weights it used."""
 
     @property
     def weight_count(self) -> int:
         return self.states
 
+    @property
+    def regression(self) -> tuple[int, int, int, bool]:
+        """How many groups the columns form; and of the regressors: how many, where they start, if the first is 1."""
+        return len(self.columns), 1, 0, True
+
+    def add_moments(self, program: Program, weights: int) -> Callable[[], np.ndarray]:
+        """Returns a function that reads them once the program has run."""
+        groups, size, start, has_one = self.regression
+        sums = np.zeros((1, 1, self.weight_count, groups, size, size, program.width))
+        settings = groups, len(self.columns) // groups, program.table(sums, "all"), size, start, has_one
+        program.add(densities.moments, True, weights, self.weight_count, self.first, *settings)
+        return lambda: (lower := sums[0, 0].sum(axis=-1)) + np.tril(lower, -1).swapaxes(-1, -2)
+
     @abstractmethod
-    def improve(self, batch: Batch, arrays: Arrays, slopes: Arrays, weights: np.ndarray) -> Arrays:
-        """The M-step."""
+    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
+        """The M-step. `moments` is (states, groups of columns, regressors, regressors)."""
 
     @abstractmethod
     def guess(self, batch: Batch, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
@@ -122,7 +135,7 @@ class Categorical(Emission):
         levels = len(self.columns[0].levels)
         return self._add_pass(program, densities.categorical, levels, slots["probabilities"], program.region(1, 1))
 
-    def improve(self, batch: Batch, arrays: Arrays, slopes: Arrays, weights: np.ndarray) -> Arrays:
+    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
         return {
             "probabilities": self.block("probabilities").from_counts(slopes["probabilities"], arrays["probabilities"])
         }
@@ -160,9 +173,9 @@ class Poisson(Emission):
     def add(self, program: Program, slots: dict[str, int]) -> Callable[[], int]:
         return self._add_pass(program, densities.poisson, len(self.columns), slots["rate"])
 
-    def improve(self, batch: Batch, arrays: Arrays, slopes: Arrays, weights: np.ndarray) -> Arrays:
+    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
         block, rate = self.block("rate"), arrays["rate"]
-        exposure = (weights.T @ ~np.isnan(batch.values[:, self.positions])).reshape(block.shape)
+        exposure = moments.reshape(block.shape)
         new = np.maximum(rate + rate * slopes["rate"] / exposure, SMALLEST)
         return {"rate": np.where(block.free & (exposure > 1e-100) & (rate > 0), new, rate)}
 
@@ -213,30 +226,29 @@ class Logistic(Emission):
             program, densities.logistic, self.encoded_size, slots["weights"], program.region(self.states)
         )
 
-    def _ascend(self, signed: np.ndarray, old: np.ndarray, slope: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    @property
+    def regression(self) -> tuple[int, int, int, bool]:
+        return 1, self.encoded_size, 0, False
+
+    def _ascend(self, old: np.ndarray, slope: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """The logistic's curvature is at most 1/4, so this step cannot overshoot."""
         new = old.copy()
         for k, free in enumerate(self.block("weights").free):
-            curvature = ((signed.T * weights[:, k]) @ signed / 4)[np.ix_(free, free)]
+            curvature = moments[k][np.ix_(free, free)] / 4
             unit = np.diag(curvature).clip(1e-200) ** -0.5
             new[k, free] += unit * np.linalg.solve(
                 curvature * unit * unit[:, None] + 1e-10 * np.eye(len(unit)), unit * slope[k, free]
             )
         return new
 
-    def improve(self, batch: Batch, arrays: Arrays, slopes: Arrays, weights: np.ndarray) -> Arrays:
-        data = self.data(batch)
-        return {
-            "weights": self._ascend(
-                np.where(np.isnan(data[:, :1]), 0.0, data), arrays["weights"], slopes["weights"], weights
-            )
-        }
+    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
+        return {"weights": self._ascend(arrays["weights"], slopes["weights"], moments[:, 0])}
 
     def guess(self, batch: Batch, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
         block, signed = self.block("weights"), np.nan_to_num(self.data(batch))
-        shared, even = np.nan_to_num(block.template), np.ones_like(weights)
+        shared, even = np.nan_to_num(block.template), np.stack([signed.T @ signed] * self.states)
         for _ in range(3):
-            shared = self._ascend(signed, shared, expit(-shared @ signed.T) @ signed, even)
+            shared = self._ascend(shared, expit(-shared @ signed.T) @ signed, even)
         varied = shared * rng.gamma(4.0, 0.25, (self.states, 1)) + rng.normal(0, 0.2 * block.prior[2], block.shape)
         return {"weights": np.where(block.free, varied, block.template)}
 

@@ -167,14 +167,13 @@ class HiddenMarkov(DiscreteStates):
         arrays = self._with_start(arrays)
         expected = em.Expectations(batch, arrays)
         regions = self._add_gradient(batch, expected.program, expected.slots)
-        counts = {region: each.weight_count for region, each in zip(regions, self.emissions, strict=True)}
-        weights = {region: expected.program.output(region, count)[0] for region, count in counts.items()}
+        moments = [each.add_moments(expected.program, at) for each, at in zip(self.emissions, regions, strict=True)]
         level, slopes = expected.run()
         if level == -np.inf:
             return level, arrays
         new = self._improve_chain(arrays, slopes)
-        for each, region in zip(self.emissions, regions, strict=True):
-            own = each.improve(batch, each.own(arrays), each.own(slopes), weights[region])
+        for each, summed in zip(self.emissions, moments, strict=True):
+            own = each.improve(each.own(arrays), each.own(slopes), summed())
             new |= {name + each.suffix: array for name, array in own.items()}
         return level, new
 

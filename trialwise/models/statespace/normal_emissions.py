@@ -81,17 +81,14 @@ class Gaussian(Emission):
     def _from_regression(self, array: np.ndarray) -> Arrays:
         return {self.parameters[0]: array[..., 0].reshape(self.block(self.parameters[0]).shape)}
 
-    def improve(self, batch: Batch, arrays: Arrays, slopes: Arrays, weights: np.ndarray) -> Arrays:
-        block, data, cells = self.block("covariance"), self.data(batch), self.weight_count
-        present = ~np.isnan(data[:, : self.size])
-        present = present.any(axis=1, keepdims=True) if self.full else present
-        if self.lags:
-            inputs = np.column_stack([np.ones(len(data)), data[:, self.size :]])
-            moments = np.array([[(inputs.T * (weight * seen)) @ inputs for seen in present.T] for weight in weights.T])
-        else:
-            moments = (weights.T @ present.astype(float))[..., None, None]
-        # Independent columns are regressions of their own.
-        groups, together = (1, self.size) if self.full else (self.size, 1)
+    @property
+    def regression(self) -> tuple[int, int, int, bool]:
+        """Independent columns are regressions of their own."""
+        return 1 if self.full else self.size, 1 + self.size * self.lags, self.size - 1, True
+
+    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
+        block, (cells, groups) = self.block("covariance"), moments.shape[:2]
+        together = self.size // groups
         free = self._as_regression({name: self.block(name).free for name in self.parameters})
         slope, free = (each.reshape(cells, groups, together, -1) for each in (self._as_regression(slopes), free))
         noise_slope, noise = (
@@ -180,9 +177,9 @@ class Mixture(Gaussian):
         mixing = self._add_pass(program, densities.mixture, self.size, self.parts, slots["proportions"], shares)
         return lambda: (mixing(), normal())[1]
 
-    def improve(self, batch: Batch, arrays: Arrays, slopes: Arrays, weights: np.ndarray) -> Arrays:
+    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
         proportions = self.block("proportions").from_counts(slopes["proportions"], arrays["proportions"])
-        return super().improve(batch, arrays, slopes, weights) | {"proportions": proportions}
+        return super().improve(arrays, slopes, moments) | {"proportions": proportions}
 
     def guess(self, batch: Batch, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
         guess, block = super().guess(batch, np.repeat(weights, self.parts, axis=1), rng), self.block("proportions")

@@ -162,11 +162,11 @@ class ArrayModel(Model):
             array = block.shaped(whole[0], given[whole[0]], places) if whole else _from_entries(block, given, places)
             if np.isnan(array).any():
                 array = np.where(np.isnan(array), block.template, array)
-                array = array if block.fallback is None else np.nan_to_num(array, nan=block.fallback, posinf=np.inf)
-            if (absent := np.isnan(array)).any():
-                missing.append(block.place(absent) if whole else block.aliases()[-1 if block.inner == 1 else 0])
-            else:
-                arrays[name] = block.checked(array)[None]
+                array = array if block.fallback is None else np.where(np.isnan(array), block.fallback, array)
+                if (absent := np.isnan(array)).any():
+                    missing.append(block.place(absent) if whole else block.aliases()[-1 if block.inner == 1 else 0])
+                    continue
+            arrays[name] = block.checked(array)[None]
         if missing:
             raise InputError(f"{self.name} needs a value for {', '.join(missing)}. Pass each as a keyword.")
         return self._complete(arrays)

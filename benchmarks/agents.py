@@ -7,10 +7,29 @@ import numpy as np
 import trialwise as tw
 from trialwise.models.registry import AGENTS
 
+
+class OwnDeltaRule(tw.Agent):
+    """rescorla-wagner as a user might write it, with an index."""
+
+    alpha = tw.Rate("learning rate")
+    beta = tw.Positive("inverse temperature")
+
+    def start(self, p):
+        return tw.State(value=p.each_arm(0.0))
+
+    def preference(self, state, p):
+        return p.beta * state.value
+
+    def learn(self, state, p, chosen, reward):
+        value = state.value[chosen.argmax()]
+        return tw.State(value=value.inc(p.alpha * (reward - value)))
+
+
 VARIANTS = [
     *((name, {}) for name in AGENTS),
     *(("kalman", {"rule": rule}) for rule in ("ucb", "thompson", "hybrid")),
     ("kalman", {"rule": "hybrid", "link": "probit"}),
+    (OwnDeltaRule, {}),
 ]
 
 
@@ -35,7 +54,7 @@ def run():
     print("| agent | free parameters | ns a trial |\n|---|---|---|")
     for name, options in VARIANTS:
         model = tw.model(name, **options)
-        label = " ".join([f"`{name}`", *options.values()])
+        label = " ".join([f"`{model.name}`", *options.values()])
         print(f"| {label} | {len(model.free_parameters(trials))} | {nanoseconds(model, trials):.1f} |", flush=True)
 
 

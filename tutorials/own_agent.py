@@ -73,7 +73,7 @@ print("decoded against true reward rate: r =", round(fit.latents()["rate_mean"].
 
 # %%
 rival = tw.fit("q-learning", table, seed=1, **settings)
-print(tw.compare({"forager": fit, "Q-learning": rival}))
+print(tw.compare({"forager": fit, "Q-learning": rival}).iloc[:, :5].round(1))
 
 # %% [markdown]
 # ## Keep it

@@ -81,6 +81,6 @@ if __name__ == "__main__":
         name, _, rule = label.partition(" ")
         r_hat = "particles" if np.isnan(row.r_hat) else f"{row.r_hat:.2f}"
         print(
-            f"| {f'`{name}` {rule}'.strip()} | {row.parameters:.0f} | {row.elpd:,.0f} | {row.behind:,.0f} ({row.se:.0f}) "
-            f"| {row['per trial']:.4f} | {row.seconds:.0f} | {r_hat} |"
+            f"| {f'`{name}` {rule}'.strip()} | {row.parameters:.0f} | {row.elpd:,.0f} "
+            f"| {row.behind:,.0f} ({row.se:.0f}) | {row['per trial']:.4f} | {row.seconds:.0f} | {r_hat} |"
         )

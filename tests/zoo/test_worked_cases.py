@@ -197,15 +197,15 @@ def test_the_mixture_sums_over_every_path_of_states():
         prior = start[path[0]] / 6 * math.prod(moves[step] for step in itertools.pairwise(path))
         in_state[range(4), path] += prior * np.where(forced, 1, chances).prod()
     model = tw.model("agent-mixture", agents="rescorla-wagner,choice-kernel", states=3)
-    parameters = dict(
-        rescorla_wagner_weight=on_values,
-        rescorla_wagner_alpha=0.5,
-        choice_kernel_weight=on_kernel,
-        choice_kernel_kernel_rate=0.4,
-        switch_odds=odds[~np.eye(3, dtype=bool)],
-        start_weight=start,
-        bias=0.3,
-    )
+    parameters = {
+        "rescorla_wagner_weight": on_values,
+        "rescorla_wagner_alpha": 0.5,
+        "choice_kernel_weight": on_kernel,
+        "choice_kernel_kernel_rate": 0.4,
+        "switch_odds": odds[~np.eye(3, dtype=bool)],
+        "start_weight": start,
+        "bias": 0.3,
+    }
     table, total = HISTORY.assign(forced=forced), in_state[0].sum()
     assert model.log_likelihood(table, **parameters).sum() == pytest.approx(log(total))
     # Among other sessions, and with a miss, which is no step.

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from trialwise.diagnostics.forest_plot import plot_forest
-from trialwise.diagnostics.report import write_report
+from trialwise.diagnostics.report import png, write_report
 from trialwise.diagnostics.session_plot import plot_session
 from trialwise.inference.result import Fit
 from trialwise.inference.storage import save
@@ -22,8 +22,9 @@ def save_with_report(fit: Fit, folder: Path, overwrite: bool, figures: dict[str,
             own = {"states": plot_fit(fit)}
         if len(fit.trials.subjects) > 1:
             own["forest"] = plot_forest(fit)
-        for name, figure in (own | (figures or {})).items():
-            figure.savefig(new / f"{name}.png")
-        write_report({fit.model.name: fit}, new / "report.html")
+        pictures = {name: png(figure) for name, figure in ((figures or {}) | own).items()}
+        for name, picture in pictures.items():
+            (new / f"{name}.png").write_bytes(picture)
+        write_report({fit.model.name: fit}, new / "report.html", pictures=pictures)
 
     save(fit, folder, overwrite, extras)

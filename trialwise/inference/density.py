@@ -25,6 +25,7 @@ from trialwise.recursion.native import Arguments, address_of, call, floats, inte
 _FLOATS, _TABLE = types.CPointer(types.float64), types.CPointer(types.int64)
 DENSITY_SIGNATURE = types.int64(types.uint64, _FLOATS, _FLOATS, _FLOATS, _TABLE)
 EXPAND_SIGNATURE = types.int64(types.uint64, types.uint64, _FLOATS, _FLOATS, _TABLE)
+_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
 NOT_FINITE = 3  # a positive status makes the sampler count a divergence and go on
 # Positions in the table of arguments. A sparse matrix takes three: row starts, columns, values.
 (HEADER, CENTRE, KNOWN, SD, SCALE_CELL, LOWER, UPPER, SLOT_CELL, PRIOR, PRIOR_ARGUMENTS, CORRELATED, EXPONENT) = range(
@@ -73,16 +74,19 @@ class Density:
         )
         self.function = address_of(_density, DENSITY_SIGNATURE)
         self.expand = address_of(_expand, EXPAND_SIGNATURE)
+        self._call = _CALL(self.function)
 
-    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log density up to a constant, its gradient, and the effects at this point."""
-        x, value, (gradient, effects) = np.array(x, float), np.empty(1), np.empty((2, self.size))
-        function = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
-        function(self.function)(
-            self.size, x.ctypes.data, gradient.ctypes.data, value.ctypes.data, self.arguments.address
-        )
-        function(self.expand)(self.size, self.size, x.ctypes.data, effects.ctypes.data, self.arguments.address)
-        return float(value[0]), gradient, effects
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log density up to a constant, and its gradient."""
+        memory = np.empty(2 * self.size + 1)
+        memory[: self.size], at = x, memory.ctypes.data
+        self._call(self.size, at, at + 8 * self.size, at + 16 * self.size, self.arguments.address)
+        return memory[-1], memory[self.size : -1]
+
+    def effects(self, x: np.ndarray) -> np.ndarray:
+        x, effects = np.array(x, float).reshape(self.size), np.empty(self.size)
+        _CALL(self.expand)(self.size, self.size, x.ctypes.data, effects.ctypes.data, self.arguments.address)
+        return effects
 
 
 def _parts(matrix: Any) -> tuple[np.ndarray, ...]:

@@ -53,6 +53,8 @@ def fit(
             raise InputError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
     if not (isinstance(accept := options.get("target_accept", 0.8), float) and 0 < accept < 1):
         raise InputError(f"target_accept must lie between 0 and 1, not {accept!r}.")
+    if "starts" in options and "starts" in model.options:
+        model = model.with_settings(starts=options["starts"])
     trials, seed = read_trials(trials), secrets.randbelow(2**31) if seed is None else int(seed)
     per = options.pop("per", "subject") if method in ("mle", "particle") else None
     design = Design(model.for_table(trials), trials, per)

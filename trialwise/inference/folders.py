@@ -33,7 +33,7 @@ def check(folder: Path, overwrite: bool) -> None:
 
 def _listed(folder: Path) -> set[str]:
     try:
-        return {MANIFEST, *json.loads((folder / MANIFEST).read_text("utf-8"))["files"]}
+        return {MANIFEST, "report.html", *json.loads((folder / MANIFEST).read_text("utf-8"))["files"]}
     except (OSError, ValueError, KeyError, TypeError):
         return set()
 

@@ -9,6 +9,7 @@ from trialwise.inference.optimise import Units, bounds, stacked
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
+from trialwise.models.parameters import family_of
 
 ROWS_AT_ONCE = 400_000
 SCREENED = 12  # points tried for each start that is climbed
@@ -20,7 +21,7 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
         names = ", ".join(name.partition(":")[0] for name in sampled)
         raise InputError(f"the drift of {names} has no smooth likelihood to maximise. Use method 'nuts' or 'particle'.")
     x, value, settled = _own_maxima(design, rng, progress) or _search(design, rng, progress, starts)
-    points, free = np.bincount(unit, design.scored), len(design.parameters)
+    points, free = np.bincount(unit, design.scored), model.degrees_of_freedom(trials)
     x[points == 0], settled[points == 0] = np.nan, True
     natural = {name: each.link.inverse(x[points > 0, i]) for i, (name, each) in enumerate(design.parameters.items())}
     if (order := model.relabelling(trials, natural)) is not None:
@@ -31,6 +32,7 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
     on_bound = (x <= low + slack) | (
         x >= high - np.where([e.link.name == "logit" for e in design.parameters.values()], 7, 1e-3)
     )
+    on_bound &= [family_of(name) not in model.hidden() for name in design.parameters]
     statistics = {
         "log_likelihood": value,
         "trials": points.astype(int),

@@ -9,6 +9,7 @@ import xarray as xr
 from trialwise.errors import InputError
 from trialwise.inference import posterior, smoother
 from trialwise.inference.progress import track
+from trialwise.inference.rejuvenation import Replay, jitter
 from trialwise.inference.result import Fit
 from trialwise.models.agent import Agent
 from trialwise.models.design import Design
@@ -23,8 +24,8 @@ from trialwise.recursion.step import Step
 MOST_PARTICLES = 10_000_000
 WINDOW = 4  # trials between looks at the weights, once the first few have passed
 RESAMPLE_BELOW = 0.5  # of the particles, in effective number
-REJUVENATE_BELOW = 0.15  # of the particles, in distinct parameter values
-BANDWIDTH = 0.25  # of the jitter, in posterior sds
+COPIES = 16  # particles that share one replayed set of parameters
+REPLAY_BELOW, JITTER_BELOW = 0.25 / COPIES, 0.05  # of the particles, in distinct parameter values
 COLLAPSED_BELOW = 100  # effective particles
 LOG_WEIGHT = "log weight"
 
@@ -40,8 +41,10 @@ def fit_particle(
         raise InputError(f"{particles:,} particles is past the limit of {MOST_PARTICLES:,}. Use fewer.")
     player = design.model.player(design.trials)
     sequences, subjects = player.sequences, design.trials.subjects
-    # Walks that feed the beliefs are far from linear, so `latents` smooths those by particle ancestry.
-    record = smoother.Record(player, len(design.parameters)) if player.walks and not player.sampled else None
+    # One Normal cannot hold a walk that feeds the beliefs, or one whose width is itself unknown. For those, `latents`
+    # smooths given each draw of the parameters: by particle ancestry, or exactly.
+    normal = player.walks and not player.sampled and not any(walk.sd in design.parameters for walk in player.walks)
+    record = smoother.Record(player, len(design.parameters)) if normal else None
     owner = design.trials.subject[sequences.first_rows]
     effects = np.empty((draws, len(design.parameters), len(subjects)))
     evidence, smallest = np.zeros((2, len(subjects)))
@@ -95,6 +98,7 @@ class Swarm:
     log_evidence: float = 0.0
     seen: int = 0
     smallest: float = field(init=False)
+    history: list[np.ndarray] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.forward = self.player.built("particles", self.player.every_walk("random"), _weighted_step)
@@ -105,7 +109,7 @@ class Swarm:
         self.statics = self.held[: len(self.priors)]
         for row, prior in zip(self.statics, self.priors, strict=True):
             row[:] = self.rng.permutation(prior.quantile((np.arange(self.count) + 0.5) / self.count))
-        self._renew()
+        self._renew(np.arange(self.count))
         self.inputs = self.player.data | dict(zip(self.design.parameters, self.held[len(self.priors) :], strict=False))
         self.inputs |= {
             "lane number": np.arange(self.count, dtype=float),
@@ -120,10 +124,10 @@ class Swarm:
             if name not in self.design.parameters and np.ndim(self.player.data.get(name))
         ]
 
-    def _renew(self) -> None:
+    def _renew(self, lineage: np.ndarray) -> None:
         for index, prior in enumerate(self.priors):
             self.held[len(self.priors) + index] = prior.link.inverse(self.statics[index])
-        self.held[-1] = np.arange(self.count)
+        self.held[-1] = lineage
 
     def run(self, rows: np.ndarray) -> None:
         """One sequence: the state and walks start afresh, and the parameters and weights go on."""
@@ -151,19 +155,29 @@ class Swarm:
             take(state[:-1], ancestors)
             take(self.held, ancestors)
             self.log_weights[:] = 0
-            if np.count_nonzero(self.held[-1, 1:] != self.held[-1, :-1]) < REJUVENATE_BELOW * self.count:
-                self._rejuvenate(state)
+            if self._distinct() < (JITTER_BELOW if self.player.sampled else REPLAY_BELOW) * self.count:
+                self._rejuvenate(state, rows[:first])
+        self.history.append(rows)
 
-    def _rejuvenate(self, state: np.ndarray) -> None:
-        """Liu and West's move: shrink toward the mean and add noise, which keeps the mean and covariance."""
-        walks = [list(self.forward.step.start).index(walk.value) for walk in self.player.walks]
-        values = np.vstack([self.statics, state[walks]])
-        mean = values.mean(axis=1, keepdims=True)
-        values -= mean
-        sizes, vectors = np.linalg.eigh(values @ values.T / self.count)
-        noise = BANDWIDTH * vectors * np.sqrt(np.maximum(sizes, 0)) @ self.rng.standard_normal(values.shape)
-        self.statics[:], state[walks] = np.split(mean + np.sqrt(1 - BANDWIDTH**2) * values + noise, [len(self.statics)])
-        self._renew()
+    def _distinct(self) -> float:
+        """The effective number of different parameter values. Resampling keeps copies side by side."""
+        runs = np.diff(np.flatnonzero(self.held[-1, 1:] != self.held[-1, :-1]), prepend=-1, append=self.count - 1)
+        return self.count**2 / float(runs @ runs)
+
+    def _rejuvenate(self, state: np.ndarray, so_far: np.ndarray) -> None:
+        names, lineage = list(self.forward.step.start), np.arange(self.count)
+        if self.player.sampled:
+            walks = [names.index(walk.value) for walk in self.player.walks]
+            moved = jitter(np.vstack([self.statics, state[walks]]), self.rng)
+            self.statics[:], state[walks] = np.split(moved, [len(self.statics)])
+        else:
+            replay, lineage = (
+                Replay(self.player, list(self.design.parameters.values()), [*self.history, so_far]),
+                lineage // COPIES,
+            )
+            self.statics[:], replayed = replay.move(self.statics[:, ::COPIES], lineage, self.rng)
+            state[:-1] = np.reshape([replayed[name] for name in names[:-1]], (-1, self.count))
+        self._renew(lineage)
 
     def draw(self, count: int) -> np.ndarray:
         systematic(np.exp(self.log_weights), self.rng.random(), picked := np.empty(count, np.int64))

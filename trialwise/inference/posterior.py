@@ -92,14 +92,16 @@ def describe(draws: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def mixing(scalars: dict[str, np.ndarray]) -> pd.DataFrame:
-    """The bulk effective sample size and R-hat of each scalar; empty for a constant, or for a single chain."""
+    """The bulk effective sample size and R-hat of each scalar; a single chain is set against itself by halves."""
     from arviz_stats.base import array_stats
 
     draws, table = np.stack(list(scalars.values())), pd.DataFrame(np.nan, list(scalars), ["ess_bulk", "r_hat"])
     varying = np.ptp(draws, axis=(1, 2)) > 1e-13 * np.abs(draws).max(axis=(1, 2))
-    if draws.shape[1] > 1 and draws.shape[2] > 3 and varying.any():
-        table.loc[varying, "ess_bulk"] = array_stats.ess(draws[varying], method="bulk")
-        table.loc[varying, "r_hat"] = array_stats.rhat(draws[varying])
+    if draws.shape[2] > 3 and varying.any():
+        draws = draws[varying]
+        table.loc[varying, "ess_bulk"] = array_stats.ess(draws, method="bulk")
+        halves = np.concatenate(np.split(draws[..., : draws.shape[2] // 2 * 2], 2, axis=2), axis=1)
+        table.loc[varying, "r_hat"] = array_stats.rhat(draws if draws.shape[1] > 1 else halves)
     return table
 
 

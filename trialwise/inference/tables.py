@@ -24,7 +24,8 @@ def summary(fit: "Fit") -> pd.DataFrame:
     design, dataset = fit.design, fit.tree["posterior"].to_dataset()
     scalars = posterior.population(design, dataset)
     table = pd.DataFrame(posterior.describe(np.stack([each.ravel() for each in scalars.values()])), list(scalars))
-    table = table.join(posterior.mixing(scalars))
+    # Particles and maxima are no chains.
+    table = table.assign(ess_bulk=np.nan, r_hat=np.nan) if design.per else table.join(posterior.mixing(scalars))
     table["informed"] = pd.array([None] * len(table), "boolean")
     for name, block in design.blocks.items():
         if block.prior and name in scalars and fit.draw_count > 1 and block.size == 1:

@@ -178,6 +178,9 @@ class Model(ABC):
         """Families of parameters whose centres the summary leaves to `derived`."""
         return ()
 
+    def degrees_of_freedom(self, trials: Trials) -> int:
+        return len(self.free_parameters(trials))
+
     def sampled_paths(self, trials: Trials) -> dict[str, str]:
         """Extra per-trial slots of the likelihood that hold the steps of a walk, each with its sd's parameter."""
         return {}

@@ -101,7 +101,7 @@ def pull_back(weighted: Sequence[tuple[Expr, Expr]], sources: Sequence[Expr]) ->
 def block(function: Callable[..., Sequence[Expr]], *inputs: Expr) -> list[Expr]:
     """A long computation from few inputs. Its small Jacobian is formed on the spot, so none of it is done twice."""
     # Distinct stand-ins, since one input may equal or be computed from another.
-    stand_ins = [ex.apply("sloped", each, each, ONE, detail=index) for index, each in enumerate(inputs)]
+    stand_ins = [ex.sealed(each, index) for index, each in enumerate(inputs)]
     outputs = list(function(*stand_ins))
     columns = [push_forward(outputs, each) for each in stand_ins]
     return [

@@ -195,11 +195,18 @@ def sqrt(x: Any) -> Expr:
     return apply("sqrt", x)
 
 
-def with_slopes(value: Any, slopes: Mapping[Expr, Any], op: str = "sloped") -> Expr:
+def with_slopes(value: Any, slopes: Mapping[Expr, Any] | Iterable[tuple[Expr, Any]], op: str = "sloped") -> Expr:
     """`value`, with its derivatives given by `slopes` and not by how it is computed."""
     value = wrap(value)
-    pairs = [each for argument, slope in slopes.items() for each in (argument, wrap(slope))]
+    given = slopes.items() if isinstance(slopes, Mapping) else slopes
+    seal = sealed if op == "block" else wrap
+    pairs = [each for argument, slope in given for each in (argument, seal(slope))]
     return value if value.op == "constant" else _node(op, value, *pairs)
+
+
+def sealed(value: Any, label: Any = None) -> Expr:
+    """The same value as a node of its own, which simplification does not look into."""
+    return _node("sloped", value, value, ONE, detail=label) if label is not None or wrap(value).args else wrap(value)
 
 
 def sigmoid(x: Any) -> Expr:

@@ -4,12 +4,15 @@ LLVM lowers a vector of any width for any CPU. It has no vector exp or log, so t
 """
 
 import contextlib
+import copy
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numpy.polynomial import Chebyshev, Polynomial
 
 from trialwise.recursion import expression as ex
 from trialwise.recursion.expression import Expr
@@ -18,10 +21,17 @@ BYTE, INDEX, FLOAT = ir.IntType(8), ir.IntType(64), ir.DoubleType()
 FUSE = ("contract",)
 # Adding this rounds to a whole number, and leaves that number in the low bits.
 ROUNDER = 1.5 * 2.0**52
-LN2_HIGH = float.fromhex("0x1.62e42p-1")  # short, so that its product with an exponent is exact
-LN2_LOW = 4.7493250390316726e-07
-EXP_SERIES = [1 / math.factorial(n) for n in range(13)]
-LOG_SERIES = [2 / (2 * n + 1) for n in range(10)]
+
+
+def _economised(series: list[float], low: float, high: float, degree: int) -> list[float]:
+    """A long Taylor series as the polynomial of lower degree that is nearly best on an interval."""
+    kept = Polynomial(series).convert(kind=Chebyshev, domain=[low, high]).cutdeg(degree).convert(kind=Polynomial)
+    return [series[0], *kept.coef[1:].tolist()]
+
+
+# Each to about 5e-16: exp(r) for |r| ≤ ln(2)/2, and ln((1 + r)/(1 − r))/r as a function of r².
+EXP_SERIES = _economised([1 / math.factorial(n) for n in range(18)], -0.3466, 0.3466, 10)
+LOG_SERIES = _economised([2 / (2 * n + 1) for n in range(14)], 0, 0.0295, 6)
 
 
 class Lanes:
@@ -32,6 +42,17 @@ class Lanes:
         self.floats, self.integers = ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
         self.function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()] * arguments), name)
         self.builder = ir.IRBuilder(self.function.append_basic_block())
+        # Only a variable that it cannot remove makes LLVM align the stack, and a vector spilled across two cache
+        # lines can halve the speed.
+        anchor = self.builder.alloca(BYTE)
+        anchor.align = 64
+        self.builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
+
+    def with_width(self, width: int) -> "Lanes":
+        """The same function, for vectors of another width."""
+        other = copy.copy(self)
+        other.width, other.floats, other.integers = width, ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
+        return other
 
     def finish(self) -> str:
         self.builder.ret_void()
@@ -65,8 +86,20 @@ class Lanes:
 
     def load_shared(self, base: Any, offset: Any) -> Any:
         """One number, in every lane."""
-        first = self.builder.insert_element(self.floats(ir.Undefined), self.load(base, offset, FLOAT), INDEX(0))
-        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), self.width)(None))
+        return self.tiled(self.load(base, offset, ir.VectorType(FLOAT, 1)))
+
+    def _picked(self, vector: Any, lanes: Iterable[int]) -> Any:
+        lane = ir.IntType(32)
+        return self.builder.shuffle_vector(vector, vector, ir.VectorType(lane, self.width)(list(map(lane, lanes))))
+
+    def tiled(self, narrower: Any) -> Any:
+        """A narrower vector, repeated to this width."""
+        return self._picked(narrower, (lane % narrower.type.count for lane in range(self.width)))
+
+    def folded(self, wider: Any) -> Any:
+        """A wider vector, cut into parts of this width and summed."""
+        parts = (self._picked(wider, range(at, at + self.width)) for at in range(0, wider.type.count, self.width))
+        return functools.reduce(self.builder.fadd, parts)
 
     def array(self, table: Any, position: int) -> Any:
         """The start of an array in an `Arguments` table."""
@@ -115,6 +148,13 @@ class Lanes:
     def _compare(self, test: str, x: Any, limit: float) -> Any:
         return self.builder.fcmp_ordered(test, x, self.constant(limit))
 
+    def any_outside(self, x: Any, low: float, high: float) -> Any:
+        mask, outside = (
+            ir.IntType(self.width),
+            self.builder.or_(self._compare("<", x, low), self._compare(">", x, high)),
+        )
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(outside, mask), mask(0))
+
     def _polynomial(self, x: Any, coefficients: Sequence[Any]) -> Any:
         """By Estrin's scheme, whose short chains suit a recursion that waits on each result."""
         while len(coefficients) > 1:
@@ -131,7 +171,7 @@ class Lanes:
         x = builder.select(self._compare(">", x, 710.0), self.constant(710.0), x)
         shifted = self._multiply_add(x, 1 / math.log(2), ROUNDER + 1023)
         exponent = builder.fsub(shifted, self.constant(ROUNDER + 1023))
-        rest = self._multiply_add(exponent, -LN2_LOW, self._multiply_add(exponent, -LN2_HIGH, x))
+        rest = self._multiply_add(exponent, -math.log(2), x)
         power = builder.bitcast(builder.shl(builder.bitcast(shifted, self.integers), self._whole(52)), self.floats)
         return builder.fmul(self._polynomial(rest, EXP_SERIES), power)
 

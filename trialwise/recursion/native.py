@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import pickle
 import sys
 from collections.abc import Callable
@@ -94,7 +95,7 @@ class Arguments:
 
 def aligned(shape: int | tuple[int, ...]) -> np.ndarray:
     """An empty float array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
     memory = np.empty(size + 8)
     return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
 

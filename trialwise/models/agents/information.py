@@ -1,6 +1,7 @@
 """Expected reward and expected information for a Normal belief about an arm's log-odds."""
 
 from trialwise.recursion import expression as ex
+from trialwise.recursion.derivatives import push_forward
 from trialwise.recursion.expression import Expr
 
 # The logistic function as a mixture of normal CDFs, and its entropy as a mixture of Gaussians of the same widths.
@@ -17,15 +18,21 @@ def _entropy(p: Expr) -> Expr:
     return ex.with_slopes(-p * log_p - (1 - p) * log_rest, {p: log_rest - log_p})
 
 
+def _bell_and_tail(z: Expr) -> list[Expr]:
+    bell, t = ex.exp(-0.5 * z * z), 1 / (1 + TAIL_RATE * z)
+    values = [bell, bell * t * (TAIL[0] + t * (TAIL[1] + t * TAIL[2]))]
+    # Taken by z once, these slopes serve both the mean and the variance.
+    return [ex.with_slopes(value, {z: slope}) for value, slope in zip(values, push_forward(values, z), strict=True)]
+
+
 def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
     """q = E f(w) and I = H(q) − E H(f(w)), for w ~ N(mean, variance)."""
     tail, noise_entropy = ex.wrap(1e-300), ex.ZERO
     for width, cdf_weight, entropy_weight in zip(WIDTHS, CDF_WEIGHTS, ENTROPY_WEIGHTS, strict=True):
         root = 1 / ex.sqrt(width**2 + variance)
         precision = ex.with_slopes(root, {variance: -0.5 * root * root * root})
-        z = abs(mean) * precision
-        bell, t = ex.exp(-0.5 * z * z), 1 / (1 + TAIL_RATE * z)
-        tail += bell * t * (cdf_weight * TAIL[0] + t * (cdf_weight * TAIL[1] + t * (cdf_weight * TAIL[2])))
+        bell, beyond = _bell_and_tail(abs(mean) * precision)
+        tail += cdf_weight * beyond
         noise_entropy += entropy_weight * precision * bell
     return ex.select(ex.less(mean, 0), tail, 1 - tail), ex.maximum(_entropy(tail) - noise_entropy, 0)
 

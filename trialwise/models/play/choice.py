@@ -1,13 +1,14 @@
 """The choice rule that every agent shares, and its average over a Normal walk."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from trialwise.recursion import expression as ex
-from trialwise.recursion.derivatives import block
-from trialwise.recursion.expression import ONE, ZERO, Expr
+from trialwise.recursion.expression import ZERO, Expr
 
 # A standard Normal on 16 evenly spaced points. Even spacing makes their exponentials a geometric series, and for a
 # logistic integrand it is more accurate than Gauss-Hermite's.
@@ -64,39 +65,47 @@ def log_probability(lead: Sequence[Expr], lapse: Expr) -> Expr:
         return -ex.softplus(lead[0])
     top, own, others = _shifted(lead)
     total = sum(others, own)
-    slopes: dict[Expr, Expr] = {}
-    for each, other in zip(lead, others, strict=True):
-        slopes[each] = slopes.get(each, ZERO) - other / total
-    return ex.with_slopes(-(top + ex.log(total)), slopes)
+    return ex.with_slopes(-(top + ex.log(total)), zip(lead, (-other / total for other in others), strict=True))
 
 
-def _node_sums(own: Expr, *terms: Expr) -> list[Expr]:
-    """Σ weight × node**(0, 1, 2) / (own + Σ other × exp(spread × node)), for the others and then their spreads."""
-    denominators = [own] * len(NODES)
-    for other, spread in zip(terms[: len(terms) // 2], terms[len(terms) // 2 :], strict=True):
-        half = ex.exp(spread * NODES[8])
-        for power, side in ((half, range(8, 16)), (1 / half, range(7, -1, -1))):
-            ratio = power * power
-            for index in side:
-                denominators[index] += other * ex.with_slopes(power, {spread: power * NODES[index]})
-                power *= ratio
-    # Mirrored nodes share their weight.
-    pairs = [(1 / denominators[8 + k], 1 / denominators[7 - k], WEIGHTS[8 + k], NODES[8 + k]) for k in range(8)]
+def _moments(values: Sequence[Expr], orders: int, sign: float = 1.0) -> list[Expr]:
+    """Σ weight × node**order × value, for each order. Mirrored nodes share their weight."""
+    pairs = [(values[8 + k] + values[7 - k], values[8 + k] - values[7 - k]) for k in range(8)]
+    weights = [sign * WEIGHTS[8:] * NODES[8:] ** order for order in range(orders)]
     return [
-        sum(((high - low if order == 1 else high + low) * (w * x**order) for high, low, w, x in pairs), ZERO)
-        for order in range(3)
+        sum((pair[order % 2] * w for pair, w in zip(pairs, each, strict=True)), ZERO)
+        for order, each in enumerate(weights)
     ]
+
+
+def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr, list[Expr]]:
+    """The largest lead, exp(−that), and the first three moments of the choice's probability divided by the latter."""
+    top, own, others = _shifted(lead)
+    series = []
+    for other, each in zip(others, spread, strict=True):
+        up, down = ex.exp(each * NODES[8]), ex.exp(each * NODES[7])
+        sides = [list(itertools.accumulate([other * half, *[half * half] * 7], operator.mul)) for half in (down, up)]
+        series.append(sides[0][::-1] + sides[1])
+    shares = [1 / sum(terms, own) for terms in zip(*series, strict=True)]
+    # The slopes by a lead and by its spread are the same sums, one order apart, so they are stated to share them.
+    slopes = [
+        _moments([term * share * share for term, share in zip(each, shares, strict=True)], 4, -1.0) for each in series
+    ]
+    sums = []
+    for order, value in enumerate(_moments(shares, 3)):
+        by_lead = zip(lead, (each[order] for each in slopes), strict=True)
+        by_spread = zip(spread, (each[order + 1] for each in slopes), strict=True)
+        sums.append(ex.with_slopes(value, [(top, value), *by_lead, *by_spread], op="block"))
+    return top, own, sums
 
 
 def averaged(lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr) -> tuple[Expr, Expr, Expr]:
     """With leads of lead + spread × z, for standard Normal z: the choice's log probability, and z's mean and
     variance given that choice."""
     softening = LARGEST_SPREAD / functools.reduce(ex.maximum, map(abs, spread), ex.wrap(LARGEST_SPREAD))
-    top, own, others = _shifted([each * softening for each in lead])
-    terms = own, *others, *(each * softening for each in spread)
-    total, first, second = block(_node_sums, *terms) if len(lead) == 1 else _node_sums(*terms)
+    top, own, (total, first, second) = _node_sums(*([each * softening for each in part] for part in (lead, spread)))
     if lapse is not ZERO:
         attentive, floor, top = (1 - lapse) * own, lapse / (len(lead) + 1), ZERO
         total, first, second = floor + attentive * total, attentive * first, floor + attentive * second
     mean = first / total
-    return ex.log(total) - top, mean, ex.maximum(second / total - mean * mean, ONE * 1e-9)
+    return ex.log(total) - top, mean, ex.maximum(second / total - mean * mean, 1e-9)

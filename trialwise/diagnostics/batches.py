@@ -4,7 +4,7 @@ import contextlib
 import json
 import numbers
 import os
-import tempfile
+import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, as_completed
@@ -99,11 +99,19 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else str(each))
 
 
+def write_whole(path: Path, text: str) -> None:
+    """The file appears complete, or stays as it was."""
+    partial = path.with_name(f".{path.name}.partial-{uuid.uuid4().hex}")
+    try:
+        partial.write_text(text, "utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def _write(path: Path, value: Any) -> None:
     try:
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".partial-", delete=False) as file:
-            file.write(_as_json(value))
-        os.replace(file.name, path)
+        write_whole(path, _as_json(value))
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error.strerror}). Correct that; the batch resumes.") from None
 

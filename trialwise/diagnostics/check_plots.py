@@ -1,5 +1,6 @@
 """Pictures of comparisons, predictive checks, recovery and calibration."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,7 +52,8 @@ def plot_checks(curves: Sequence[Curve], summary: pd.DataFrame) -> Figure:
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=3))
         panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         panel.plot(x, table["observed"], "o", color=INK, markersize=3)
-        _titles(panel, f"{curve.name}\n{curve.kind}{', missed' * missed}", curve.x_title, curve.y_title, missed)
+        title = f"{textwrap.fill(curve.name, 30)}\n{curve.kind}{', missed' * missed}"
+        _titles(panel, title, curve.x_title, curve.y_title, missed)
     return figure
 
 

@@ -56,7 +56,7 @@ def pointwise_scores(fit: Fit, method: str = "loo", **options: Any) -> pd.DataFr
 
 def named(fits: Fits) -> dict[str, Fit]:
     """A list of fits takes its models' names."""
-    given = list(fits.values()) if isinstance(fits, Mapping) else fits if isinstance(fits, list | tuple) else [fits]
+    given = list(fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else ())
     if not given or not all(isinstance(each, Fit) for each in given):
         raise InputError('give fits by name, as in {"ReCU": fit, "Q": other}. Open a folder with tw.load_fit.')
     result = dict(fits) if isinstance(fits, Mapping) else {each.model.name: each for each in given}

@@ -65,8 +65,8 @@ def best_model(table: pd.DataFrame) -> Iterator[Finding]:
     if "frequency" in ranked:
         top = ranked.loc[ranked["frequency"].idxmax()]
         text += (
-            f" If subjects differ in their model, {top.name} is the commonest ({top['frequency']:.0%}), with a protected"
-            f" exceedance probability of {top['protected_exceedance']:.3f}."
+            f" If subjects differ in their model, {top.name} is the commonest ({top['frequency']:.0%}), with a"
+            f" protected exceedance probability of {top['protected_exceedance']:.3f}."
         )
     yield Finding("Best model", text)
     for name, warning in ranked["warning"].items():

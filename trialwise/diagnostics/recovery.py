@@ -85,7 +85,8 @@ def _recover(source: Source, number: int, rng: np.random.Generator, **options: A
         alike = fit.design.size == design.size and fit.draw_count > 1
         effects = labelled_like(design, effects, fit.effects(200) if alike else effects)[:1]
     truth = Fit.of(design, "truth", {"posterior": posterior.as_dataset(design, effects[None])}, [], {})
-    per, rows = fit.info["per"] or "subject", []
+    per = fit.info["per"] or "subject"
+    rows: list[tuple[Any, ...]] = []
     true, found = truth.estimates(per), fit.estimates(per)
     if len(found) == 1 or fit.info["per"] is design.per is None:
         known = truth.summary().set_index("parameter")["mean"]

@@ -16,11 +16,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from trialwise.diagnostics import comparison, findings
+from trialwise.diagnostics.batches import write_whole
 from trialwise.diagnostics.check_plots import plot_comparison
 from trialwise.diagnostics.findings import Finding
 from trialwise.diagnostics.forest_plot import plot_forest
 from trialwise.diagnostics.predictive import FEWEST_RUNS, MISSED_AT, predictive_checks
-from trialwise.diagnostics.scores import PARTICLE_DRAWS
+from trialwise.diagnostics.scores import PARTICLE_DRAWS, Score
 from trialwise.diagnostics.sensitivity import prior_sensitivity
 from trialwise.diagnostics.session_plot import plot_session
 from trialwise.errors import InputError
@@ -87,12 +88,7 @@ def write_report(
         most_rows=MOST_ROWS,
         missed_at=MISSED_AT,
     )
-    partial = path.with_name(f".{path.name}.partial-{os.getpid()}")
-    try:
-        partial.write_text(page, "utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, page)
     return path
 
 
@@ -120,7 +116,8 @@ def _compared(fits: dict[str, Fit], method: str | None) -> tuple[pd.DataFrame | 
         return None, []
     if method:
         return comparison.ranked(fits, comparison.score_fits(fits, method), method), []
-    method, scores, left_out = comparison.usual_method(fits), {}, []
+    method, left_out = comparison.usual_method(fits), []
+    scores: dict[str, Score] = {}
     for name, fit in fits.items():
         try:
             scores |= comparison.score_fits({name: fit}, method)

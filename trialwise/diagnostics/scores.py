@@ -13,7 +13,7 @@ from trialwise.errors import InputError
 from trialwise.inference.result import Fit
 
 PARTICLE_DRAWS = 256  # where each draw costs a particle filter
-FEWEST_DRAWS = 25  # a Pareto tail needs five
+FEWEST_DRAWS = 30  # a fifth of them are the tail, and a Pareto fit needs six
 VALUES_AT_ONCE = 2**17  # so that the work stays in the processor's cache
 LARGEST_WAIC_VARIANCE = 0.4
 

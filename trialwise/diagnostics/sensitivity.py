@@ -43,5 +43,7 @@ def _sensitivity(fit: Fit, effects: np.ndarray, log_density: np.ndarray) -> pd.S
     scalars = posterior.population(fit.design, posterior.as_dataset(fit.design, effects[None]))
     varying = {name: each for name, each in scalars.items() if np.ptp(each) > 1e-12 * np.abs(each).max()}
     # So small a power leaves the weights nearly equal, with no tail to smooth.
-    weights = [np.exp((power - 1) * (log_density - log_density.mean()))[None] for power in POWERS]
-    return pd.Series({name: float(array_stats.power_scale_sense(x, *weights, *POWERS)) for name, x in varying.items()})
+    less, more = (np.exp((power - 1) * (log_density - log_density.mean()))[None] for power in POWERS)
+    return pd.Series(
+        {name: float(array_stats.power_scale_sense(x, less, more, *POWERS)) for name, x in varying.items()}
+    )

@@ -53,8 +53,8 @@ class Series:
 
     def free_running(self, statistics: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Curve]:
         marginals, memories = map(np.array, zip(*statistics, strict=True))
-        titles = ("level", "share", self.levels) if self.levels else ("percentile", self.name, PERCENTILES)
-        yield Curve(f"distribution of {self.name}", FREE_RUNNING, *titles, marginals)
+        titles = ("level", "share") if self.levels else ("percentile", self.name)
+        yield Curve(f"distribution of {self.name}", FREE_RUNNING, *titles, self.levels or PERCENTILES, marginals)
         yield Curve(f"autocorrelation of {self.name}", FREE_RUNNING, "lag", "correlation", LAGS, memories)
 
     def residuals(self, predicted: np.ndarray, runs: int, rng: np.random.Generator) -> Iterator[Curve]:

@@ -1,0 +1,44 @@
+"""Simulation-based calibration of three models, and of a likelihood that is wrong on purpose.
+
+python validation/calibration.py [RUNS] [FOLDER to resume from, which also gets the plots]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import trialwise as tw
+from trialwise.models.agents.q_learning import QLearning
+
+
+class Misprinted(QLearning):
+    """Forgets at the learning rate times the forgetting rate, as a slip of the pen might have it."""
+
+    def learn(self, state, p, chosen, reward):
+        change = chosen * (reward - state.value) - (1 - chosen) * p.forgetting * state.value
+        return tw.State(value=state.value + p.alpha * change)
+
+
+TASK = tw.tasks.blocks([0.8, 0.2], trials=200, block_length=25)
+SERIES = pd.DataFrame({"y": np.random.default_rng(0).normal(size=200)})  # it sets the length and the priors' scale
+STUDIES = {
+    "q-learning": {"model": "q-learning", "design": TASK},
+    "misprinted": {"model": Misprinted, "design": TASK, "simulator": "q-learning"},
+    "recu": {"model": "recu", "design": TASK},
+    "hmm": {"model": tw.model("hmm", states=2, emission="gaussian"), "design": SERIES},
+}
+SAMPLER = {"chains": 2, "tune": 300, "draws": 500, "cores": 1, "repairs": 0}
+
+if __name__ == "__main__":
+    runs, as_expected = int(sys.argv[1]) if sys.argv[1:] else 200, []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(sys.argv[2] if sys.argv[2:] else temporary)
+        for name, study in STUDIES.items():
+            result = tw.calibrate(**study, runs=runs, seed=1, folder=folder / name, **SAMPLER)
+            result.plot().savefig(folder / f"{name}.png")
+            print(f"{name}: {result}\n", flush=True)
+            as_expected.append(result.passed == ("simulator" not in study))
+    sys.exit(not all(as_expected))

@@ -1,0 +1,112 @@
+"""Hamiltonian trajectories that alternate with jumps between each subject's modes.
+
+One subject's hidden states can often be read in several ways, and be matched to the population's in several.
+NUTS crosses between those once in hundreds of draws. This sampler takes over from such a run.
+"""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.sparse.linalg import splu
+
+from trialwise.inference.density import Density
+from trialwise.inference.laplace import Coordinates
+from trialwise.inference.objective import Objective
+from trialwise.inference.progress import track
+from trialwise.inference.subject_modes import Modes
+from trialwise.models.design import Design
+
+TRIES = 4  # jumps proposed to each subject after each trajectory
+DURATION, MOST_STEPS = 2.6, 256  # of a trajectory on average, in posterior sds
+MOST_TUNING = 200
+
+
+def can_jump(design: Design) -> bool:
+    """Whether the model has states to get lost in, and subjects that are independent given the population."""
+    has_subjects = any(name.endswith(":offset(subject)") for name in design.blocks)
+    return has_subjects and hasattr(design.model, "references") and not design.correlated
+
+
+class _Sampler:
+    def __init__(
+        self, objective: Objective, coordinates: Coordinates, draws: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.objective, self.coordinates, self.density = objective, coordinates, Density(objective, coordinates)
+        self.root, self.solving, self.stopped = splu(coordinates.root.tocsc()), threading.Lock(), threading.Event()
+        self.modes = Modes(objective, draws, rng)
+        points = np.array([self.position(each) for each in draws[:: -(-len(draws) // 400)]])
+        slopes = np.array([self.density(each)[1] for each in points])
+        self.scale = np.nan_to_num(np.sqrt(points.std(axis=0) / slopes.std(axis=0)), nan=1.0).clip(1e-3, 1e3)
+
+    def position(self, effects: np.ndarray) -> np.ndarray:
+        """The inverse of `Density.effects`."""
+        own, cell = self.coordinates, self.objective.scale_cell
+        ratio = np.where(cell < 0, 1.0, self.objective.cells(effects)[0][cell] / own.sd) ** 2
+        stretch = np.sqrt(ratio / (own.known * ratio + 1 - own.known))
+        with self.solving:
+            return self.root.solve(effects / stretch - stretch * own.centre)
+
+    def trajectory(self, x: np.ndarray, size: float, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+        steps = int(np.clip(round(DURATION * rng.uniform(0.5, 1.5) / size), 1, MOST_STEPS))
+        (level, slope), momentum, end = self.density(x), rng.normal(size=len(x)), x
+        energy, stride, error = 0.5 * momentum @ momentum - level, size * rng.uniform(0.7, 1.1) * self.scale, 0.0
+        for _ in range(steps):
+            momentum += 0.5 * stride * slope
+            level, slope = self.density(end := end + stride * momentum)
+            momentum += 0.5 * stride * slope
+            if not (error := 0.5 * momentum @ momentum - level - energy) < 1000:
+                error = np.inf
+                break
+        chance = float(np.exp(-max(error, 0.0)))
+        accepted = rng.random() < chance
+        statistics = {"diverging": error == np.inf, "energy": energy + (error if accepted else 0.0), "n_steps": steps}
+        return end if accepted else x, statistics | {"step_size": size, "mean_tree_accept": chance}
+
+    @np.errstate(all="ignore")
+    def chain(
+        self, effects: np.ndarray, settings: dict[str, Any], rng: np.random.Generator, progress: bool
+    ) -> list[Any]:
+        tune, size, kept = min(settings["tune"], MOST_TUNING), len(effects) ** -0.25, []
+        for iteration in track(range(tune + settings["draws"]), "Sampling with jumps", progress):
+            if self.stopped.is_set():
+                break
+            x, statistics = self.trajectory(self.position(effects), size, rng)
+            effects, statistics["jumps"] = self.modes.jump(self.density.effects(x), TRIES, rng)
+            if iteration < tune:
+                size *= np.exp(
+                    (statistics["mean_tree_accept"] - settings["target_accept"]) * 3 / (iteration + 10) ** 0.8
+                )
+            else:
+                kept.append((effects, statistics))
+        return kept
+
+
+def sample_with_jumps(
+    objective: Objective,
+    coordinates: Coordinates,
+    earlier: np.ndarray,
+    rng: np.random.Generator,
+    progress: bool,
+    settings: dict[str, Any],
+) -> tuple[np.ndarray, xr.Dataset]:
+    """Carry on from the `earlier` effects, (chain, draw, size), whose states are labelled alike."""
+    with np.errstate(all="ignore"):
+        sampler = _Sampler(objective, coordinates, earlier.reshape(-1, earlier.shape[-1]), rng)
+    with ThreadPoolExecutor(settings["cores"] or os.cpu_count()) as pool:
+        running = [
+            pool.submit(sampler.chain, start, settings, own, progress and number == len(earlier) - 1)
+            for number, (start, own) in enumerate(zip(earlier[:, -1], rng.spawn(len(earlier)), strict=True))
+        ]
+        try:
+            chains = [each.result() for each in running]
+        finally:
+            sampler.stopped.set()
+    statistics = {
+        name: (("chain", "draw"), [[draw[1][name] for draw in each] for each in chains]) for name in chains[0][0][1]
+    }
+    effects = np.array([[draw[0] for draw in each] for each in chains])
+    return effects, xr.Dataset(statistics, {"chain": np.arange(len(effects)), "draw": np.arange(effects.shape[1])})

@@ -1,5 +1,6 @@
 """`fit`: one call for every model and method."""
 
+import functools
 import importlib
 import inspect
 import numbers
@@ -9,6 +10,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from trialwise.data import read_trials
 from trialwise.errors import InputError, unknown
@@ -29,6 +31,9 @@ def _method(method: str) -> Any:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     return getattr(importlib.import_module(f"trialwise.inference.{method}"), f"fit_{method}")
+
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 def method_options(method: str) -> list[str]:
@@ -58,9 +63,10 @@ def fit(
     trials, seed = read_trials(trials), secrets.randbelow(2**31) if seed is None else int(seed)
     per = options.pop("per", "subject") if method in ("mle", "particle") else None
     design = Design(model.for_table(trials), trials, per)
-    result = _method(method)(
-        design, np.random.default_rng(seed), watched() if progress is None else progress, **options
-    )
+    shown = watched() if progress is None else progress
+    # The matrices here are small, and idle BLAS threads spin on the cores that the chains need.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        result = _method(method)(design, np.random.default_rng(seed), shown, **options)
     recorded = {name: np.asarray(value).item() for name, value in options.items() if np.ndim(value) == 0}
     result.info |= {"seed": seed, "method_options": recorded, "seconds": time.perf_counter() - began}
     if not result.converged:

@@ -11,6 +11,7 @@ from trialwise.errors import InputError
 from trialwise.inference import posterior
 from trialwise.inference.correction import correct
 from trialwise.inference.density import Density
+from trialwise.inference.jumping import can_jump, sample_with_jumps
 from trialwise.inference.laplace import Laplace, starting_effects
 from trialwise.inference.objective import Objective
 from trialwise.inference.result import Fit
@@ -51,9 +52,13 @@ def fit_nuts(
     accept = target_accept or (0.9 if design.size <= FEW_UNKNOWNS else 0.8)
     most_draws = min(MOST_GROWTH * draws, MOST_STORED // (design.size * chains))
     attempts: list[dict[str, Any]] = []
+    earlier = None  # draws that mixed poorly, where that may be for lack of jumps between a subject's modes
     while True:
         settings = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
-        effects, statistics = _sample(Density(objective, coordinates), rng, progress, settings)
+        if earlier is None:
+            effects, statistics = _sample(Density(objective, coordinates), rng, progress, settings)
+        else:
+            effects, statistics = sample_with_jumps(objective, coordinates, earlier, rng, progress, settings)
         found, effects = effects, posterior.relabel(design, effects)
         kept, check = correct(design, effects, rng) if training is None else (None, {})
         effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
@@ -67,11 +72,13 @@ def fit_nuts(
         )
         attempts.append({"draws": draws, "tune": tune, "target_accept": accept, "divergences": divergences})
         attempts[-1] |= {"smallest_ess": float(mixing["ess_bulk"].min()), "gradients": int(statistics["n_steps"].sum())}
+        attempts[-1] |= {"with_jumps": True} if earlier is not None else {}
         if not problems or len(attempts) > repairs:
             break
         if divergences:
             accept = 1 - (1 - accept) / 4
         if len(poor := posterior.unmixed(mixing)):
+            earlier = effects if can_jump(design) and training is None else None
             draws = min(int(draws * np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)), most_draws)
         if not (mixing["r_hat"] > 1.1).any():
             coordinates = laplace(found.mean(axis=(0, 1)), search=False)

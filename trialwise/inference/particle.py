@@ -9,7 +9,7 @@ import xarray as xr
 from trialwise.errors import InputError
 from trialwise.inference import posterior, smoother
 from trialwise.inference.progress import track
-from trialwise.inference.rejuvenation import Replay, jitter
+from trialwise.inference.rejuvenation import MOST_MOVES, Replay, jitter
 from trialwise.inference.result import Fit
 from trialwise.models.agent import Agent
 from trialwise.models.design import Design
@@ -26,6 +26,8 @@ WINDOW = 4  # trials between looks at the weights, once the first few have passe
 RESAMPLE_BELOW = 0.5  # of the particles, in effective number
 COPIES = 16  # particles that share one replayed set of parameters
 REPLAY_BELOW, JITTER_BELOW = 0.25 / COPIES, 0.05  # of the particles, in distinct parameter values
+CHECKED = 2048  # draws for the independent estimate of the evidence
+EVIDENCE_GAP = (0.3, 1.5)  # nats allowed between the two, without walks and with their Normal approximation
 COLLAPSED_BELOW = 100  # effective particles
 LOG_WEIGHT = "log weight"
 
@@ -47,11 +49,14 @@ def fit_particle(
     record = smoother.Record(player, len(design.parameters)) if normal else None
     owner = design.trials.subject[sequences.first_rows]
     effects = np.empty((draws, len(design.parameters), len(subjects)))
+    repaired: list[str] = []
     evidence, smallest = np.zeros((2, len(subjects)))
     for subject in track(range(len(subjects)), "Filtering", progress):
         swarm = Swarm(player, design, -(-particles // WIDTH) * WIDTH, rng, record)
         for index in np.flatnonzero(owner == subject):
             swarm.run(sequences.rows[sequences.starts[index] : sequences.starts[index + 1]])
+        if not swarm.verify():
+            record, repaired = None, [*repaired, subjects[subject]]
         effects[:, :, subject], evidence[subject], smallest[subject] = (
             swarm.draw(draws),
             swarm.log_evidence,
@@ -72,7 +77,9 @@ def fit_particle(
     }
     if record:
         groups["smoother"] = record.as_dataset()
-    return Fit.of(design, "particle", groups, problems, {"log_evidence": float(evidence.sum())})
+    return Fit.of(
+        design, "particle", groups, problems, {"log_evidence": float(evidence.sum()), "repaired_subjects": repaired}
+    )
 
 
 def _weighted_step(trial: Trial) -> Forward:
@@ -178,6 +185,21 @@ class Swarm:
             self.statics[:], replayed = replay.move(self.statics[:, ::COPIES], lineage, self.rng)
             state[:-1] = np.reshape([replayed[name] for name in names[:-1]], (-1, self.count))
         self._renew(lineage)
+
+    def verify(self) -> bool:
+        """Whether the evidence agrees with an independent estimate. If not, take that one and move the particles.
+
+        A filter can lose a mode that matters only later; its evidence then falls short, with no other sign.
+        """
+        if self.player.sampled or not self.history:
+            return True
+        replay, x = Replay(self.player, list(self.design.parameters.values()), self.history), self.draw(CHECKED).T
+        if abs(replay.log_evidence(x, CHECKED, self.rng) - self.log_evidence) < EVIDENCE_GAP[bool(self.player.walks)]:
+            return True
+        x = replay.move(self.draw(max(self.count // COPIES, CHECKED)).T, slice(None), self.rng, fewest=MOST_MOVES)[0]
+        self.statics, self.log_weights = x, np.zeros(x.shape[1])
+        self.log_evidence = replay.log_evidence(x, 4 * CHECKED, self.rng)
+        return False
 
     def draw(self, count: int) -> np.ndarray:
         systematic(np.exp(self.log_weights), self.rng.random(), picked := np.empty(count, np.int64))

@@ -1,5 +1,6 @@
 """Fresh parameter values for particles whose own have thinned out under resampling."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,8 @@ from trialwise.recursion.forward import Forward
 from trialwise.recursion.step import Step
 
 BANDWIDTH = 0.15  # of the jitter, in posterior sds
-FEWEST_MOVES, MOST_MOVES, MOVED_SHARE = 2, 12, 0.7
+MOST_MOVES, MOVED_SHARE = 16, 0.7
+TAIL_FREEDOM = 4
 TOTAL = "total log likelihood"
 
 
@@ -27,6 +29,22 @@ def jitter(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     mean = values.mean(axis=1, keepdims=True)
     noise = _root(np.atleast_2d(np.cov(values))) @ rng.standard_normal(values.shape)
     return mean + np.sqrt(1 - BANDWIDTH**2) * (values - mean) + BANDWIDTH * noise
+
+
+class _Student:
+    """A Student's t with the mean and scale of some draws, (dimensions, draws). Its heavy tails cover theirs."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self.mean, self.root = x.mean(axis=1, keepdims=True), _root(np.atleast_2d(np.cov(x)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        z = rng.standard_normal((len(self.root), count)) / np.sqrt(rng.chisquare(TAIL_FREEDOM, count) / TAIL_FREEDOM)
+        return self.mean + self.root @ z
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        power, z = (TAIL_FREEDOM + len(x)) / 2, np.linalg.inv(self.root) @ (x - self.mean)
+        constant = math.lgamma(power) - math.lgamma(TAIL_FREEDOM / 2) - len(x) / 2 * math.log(TAIL_FREEDOM * math.pi)
+        return constant - np.linalg.slogdet(self.root)[1] - power * np.log1p((z**2).sum(axis=0) / TAIL_FREEDOM)
 
 
 def _summing_step(trial: Trial) -> Forward:
@@ -54,23 +72,33 @@ class Replay:
             total = total + state[-1]
         return np.nan_to_num(total, nan=-np.inf), state
 
+    def log_evidence(self, x: np.ndarray, count: int, rng: np.random.Generator) -> float:
+        """By importance sampling from a Student's t fitted to these draws. It owes nothing to the filter's path."""
+        fitted = _Student(x)
+        drawn = fitted.draw(count, rng)
+        weights = self._run(drawn)[0] - fitted.log_density(drawn)
+        return float(
+            np.logaddexp.reduce(weights) - math.log(count) - sum(each.prior.log_mass for each in self.parameters)
+        )
+
     def move(
-        self, x: np.ndarray, copies: np.ndarray, rng: np.random.Generator
+        self, x: np.ndarray, copies: np.ndarray | slice, rng: np.random.Generator, fewest: int = 2
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Moved parameters and the state that goes with them, as `copies` picks them. Each copy draws its own walks."""
         value, state = self._run(x)
         moved = np.zeros(x.shape[1], bool)
         for count in range(MOST_MOVES):
-            if count >= FEWEST_MOVES and moved.mean() > MOVED_SHARE:
+            if count >= fewest and moved.mean() > MOVED_SHARE:
                 break
-            # Fresh draws from a Normal fitted to the particles alternate with small steps; each leaves it invariant.
-            mean, root = x.mean(axis=1, keepdims=True), 1.1 * _root(np.atleast_2d(np.cov(x)))
-            keep, here = (0.0, 0.8)[count % 2], np.linalg.solve(root, x - mean)
-            there = keep * here + np.sqrt(1 - keep**2) * rng.standard_normal(x.shape)
-            proposed = mean + root @ there
+            # Fresh draws from a distribution fitted to the particles alternate with random-walk steps.
+            fitted = _Student(x)
+            if count % 2:
+                proposed, gain = x + 2 / np.sqrt(len(x)) * fitted.root @ rng.standard_normal(x.shape), -value
+            else:
+                proposed = fitted.draw(x.shape[1], rng)
+                gain = fitted.log_density(x) - fitted.log_density(proposed) - value
             new_value, new_state = self._run(proposed)
-            gain = new_value - value + 0.5 * ((there**2).sum(axis=0) - (here**2).sum(axis=0))
-            taken = gain > -rng.standard_exponential(len(gain))
+            taken = gain + new_value > -rng.standard_exponential(len(gain))
             x, state = np.where(taken, proposed, x), np.where(taken, new_state, state)
             value, moved = np.where(taken, new_value, value), moved | taken
         named, walks = dict(zip(self.forward.step.start, state, strict=True)), self.player.walks
@@ -78,7 +106,7 @@ class Replay:
         if walks:
             roots = _root(np.transpose([[named[covariance_name(a, b)] for a in walks] for b in walks]))[copies]
             for walk, noise in zip(
-                walks, np.einsum("nij,jn->in", roots, rng.standard_normal((len(walks), len(copies)))), strict=True
+                walks, np.einsum("nij,jn->in", roots, rng.standard_normal((len(walks), len(roots)))), strict=True
             ):
-                result[walk.value] += noise
+                result[walk.value] = result[walk.value] + noise
         return x[:, copies], result

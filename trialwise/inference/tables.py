@@ -28,7 +28,8 @@ def summary(fit: "Fit") -> pd.DataFrame:
     table = table.assign(ess_bulk=np.nan, r_hat=np.nan) if design.per else table.join(posterior.mixing(scalars))
     table["informed"] = pd.array([None] * len(table), "boolean")
     for name, block in design.blocks.items():
-        if block.prior and name in scalars and fit.draw_count > 1 and block.size == 1:
+        own = block.kind != "centre" or family_of(name) not in fit.model.hidden()
+        if block.prior and own and name in scalars and fit.draw_count > 1 and block.size == 1:
             values = block.link(scalars[name])
             width, shift = (
                 values.std() / block.prior.scale,

@@ -127,6 +127,8 @@ class Design:
             entries[name] = [(first + index, column) for index, column in enumerate(layout.common.T)]
             for group in layout.groups:
                 default_sd = Prior.of("HalfNormal", each.prior.scale / 2 / group.spread)
+                if each.spread and group.label == "subject":
+                    default_sd = each.spread
                 prior = self._prior(each, f"sd({group.label})", default_sd, POSITIVE)
                 sd = self._add(f"{name}:sd({group.label})", name, "sd", prior=prior)
                 self.predictors[sd.name] = Predictor(sd.link, np.zeros(0, int), _picking(np.array([sd.span.start])))

@@ -19,6 +19,7 @@ class Parameter:
     fixed: float | None = None  # held here unless freed
     follows: str | None = None  # equal to this other parameter unless freed or given
     by_subject: bool = True  # whether it gets (1|subject) by default
+    spread: Prior | None = None  # the prior of its sd between subjects, where the usual one does not suit
     name: str = ""
 
     @property

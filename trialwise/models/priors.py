@@ -125,8 +125,13 @@ class Prior:
 
     def quantile(self, probability: Any) -> Any:
         """On the link scale."""
-        x, cumulative = _tabulate(self)
+        x, cumulative, _ = _tabulate(self)
         return np.interp(probability, cumulative, x)
+
+    @property
+    def log_mass(self) -> float:
+        """The constant that `log_density` leaves out."""
+        return _tabulate(self)[2]
 
     @property
     def centre(self) -> float:
@@ -136,27 +141,25 @@ class Prior:
     @functools.cached_property
     def scale(self) -> float:
         """The sd on the link scale; for tails so heavy that it says nothing, half the central 68%."""
-        x, cumulative = _tabulate(self)
+        x, cumulative, _ = _tabulate(self)
         sd = math.sqrt(np.cov((x[1:] + x[:-1]) / 2, aweights=np.diff(cumulative), ddof=0))
         robust = float(self.quantile(0.8413) - self.quantile(0.1587)) / 2
         return float(f"{sd if sd < 3 * robust else robust:.4g}")
 
-    def to_pymc(self, name: str, **keywords: Any) -> Any:
+    def to_pymc(self, name: str) -> Any:
         import pymc as pm
 
         family = getattr(pm, self.family)
         arguments = dict(zip(FAMILIES[self.family].arguments, self.arguments, strict=True))
-        keywords["initval"] = np.broadcast_to(self.link.inverse(self.centre), keywords.get("shape", ()))
         if not self.truncated:
-            del keywords["initval"]
-            return family(name, **arguments, **keywords)
+            return family(name, **arguments)
         lower, upper = (each if math.isfinite(each) else None for each in (self.link.lower, self.link.upper))
-        return pm.Truncated(name, family.dist(**arguments), lower=lower, upper=upper, **keywords)
+        return pm.Truncated(name, family.dist(**arguments), lower=lower, upper=upper)
 
 
 @functools.lru_cache(maxsize=512)
-def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray]:
-    """The distribution function on a grid that is densest at the mode, wherever and however narrow that is."""
+def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray, float]:
+    """The distribution function and `log_mass`, on a grid that is densest at the mode, wherever and however narrow that is."""
     offsets = 1e-7 * np.sinh(np.linspace(-37, 37, 12_001))
     mode = 0.0
     with np.errstate(all="ignore"):
@@ -168,7 +171,7 @@ def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray]:
                 break
     density = np.exp(log_density - log_density.max())
     cumulative = np.concatenate([[0.0], np.cumsum(np.diff(x) * (density[1:] + density[:-1]))])
-    return x, cumulative / cumulative[-1]
+    return x, cumulative / cumulative[-1], float(np.log(cumulative[-1] / 2) + log_density.max())
 
 
 def as_prior(given: Any, name: str) -> Prior:
@@ -193,6 +196,11 @@ def saved(prior: Prior) -> dict[str, Any]:
     return {"family": prior.family, "arguments": list(prior.arguments), "range": limits}
 
 
+def _is_family(op: Any, distribution: type) -> bool:
+    # PyMC builds some distributions, such as LogitNormal, from others; those have only their name to show.
+    return isinstance(op, getattr(distribution, "rv_type", None) or ()) or type(op).__name__ == distribution.__name__
+
+
 def _from_pymc(variable: Any, name: str) -> Prior:
     import pymc as pm
     from pymc.distributions.truncated import TruncatedRV
@@ -213,7 +221,7 @@ def _from_pymc(variable: Any, name: str) -> Prior:
     if isinstance(op, TruncatedRV | pm.TruncatedNormal.rv_type):
         *values, lower, upper = values
         op, limits = getattr(op, "base_rv_op", pm.Normal.rv_op), Link(lower, upper)
-    family = next((each for each in FAMILIES if isinstance(op, getattr(pm, each).rv_type or ())), None)
+    family = next((each for each in FAMILIES if _is_family(op, getattr(pm, each))), None)
     if family is None:
         raise refusal
     # PyTensor gives the half-normal a location, and these two a scale where PyMC's users give a rate.

@@ -152,7 +152,8 @@ def build(model: Model, table: Any) -> Any:
         ]
         values = pt.concatenate(by_name)[np.argsort(np.concatenate([each.positions for each in slots.values()]))]
         pointwise = Pointwise(bridge.total, bridge.pointwise, len(observed))
-        variable = _OneStepAhead(bridge, pointwise, observed.shape, observed.dtype.name)(values)
+        op = _OneStepAhead(bridge, pointwise, observed.shape, observed.dtype.name)
+        _, variable = op(values, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
         # The Ops hold the data, gaps and all. PyMC would impute a gap, so it is shown a zero there.
         dims = ("row", "column")[: observed.ndim]
         built.register_rv(variable, design.model.observed_name, observed=np.nan_to_num(observed), dims=dims)

@@ -15,7 +15,8 @@ from trialwise.recursion.expression import ZERO, Expr
 NODES = 0.62 * (np.arange(16) - 7.5)
 WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 NODES = NODES / np.sqrt(WEIGHTS @ NODES**2)
-LARGEST_SPREAD = 60.0  # beyond this the series would overflow, and the logistic is a step anyway
+LARGEST_SPREAD = 3.5  # that the nodes resolve, to 1e-4
+SPREAD_SHARE = LARGEST_SPREAD**2 / (LARGEST_SPREAD**2 + np.pi**2 / 3)  # of the variance, beside the logistic's own
 
 
 def one_hot(choice: Expr, arms: int) -> list[Expr]:
@@ -102,10 +103,15 @@ def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr
 def averaged(lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr) -> tuple[Expr, Expr, Expr]:
     """With leads of lead + spread × z, for standard Normal z: the choice's log probability, and z's mean and
     variance given that choice."""
-    softening = LARGEST_SPREAD / functools.reduce(ex.maximum, map(abs, spread), ex.wrap(LARGEST_SPREAD))
-    top, own, (total, first, second) = _node_sums(*([each * softening for each in part] for part in (lead, spread)))
+    # A logistic too steep for the nodes would make the likelihood a staircase. It is replaced by a gentler one with
+    # the same ratio of lead to total noise, and z's moments are scaled back by Stein's identity.
+    excess = [ex.maximum(abs(each) / LARGEST_SPREAD, 1) for each in spread]
+    shrinkage = [1 / ex.sqrt(1 + (each * each - 1) * SPREAD_SHARE) for each in excess]
+    gain = functools.reduce(ex.maximum, map(operator.mul, excess, shrinkage))
+    gentler = list(map(operator.mul, lead, shrinkage)), list(map(operator.truediv, spread, excess))
+    top, own, (total, first, second) = _node_sums(*gentler)
     if lapse is not ZERO:
         attentive, floor, top = (1 - lapse) * own, lapse / (len(lead) + 1), ZERO
         total, first, second = floor + attentive * total, attentive * first, floor + attentive * second
     mean = first / total
-    return ex.log(total) - top, mean, ex.maximum(second / total - mean * mean, 1e-9)
+    return ex.log(total) - top, gain * mean, ex.maximum(1 + gain * gain * (second / total - mean * mean - 1), 1e-3)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trialwise.data import Sequences, Trials
+from trialwise.errors import InputError
 from trialwise.models.parameters import Draws, Parameter
 from trialwise.models.play import choice
 from trialwise.models.play.walks import Mode, Walk
@@ -16,6 +17,7 @@ from trialwise.recursion import expression as ex
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.gradient import Gradient
 from trialwise.recursion.likelihood import Likelihood
+from trialwise.recursion.mistakes import explained
 from trialwise.recursion.step import Step
 
 if TYPE_CHECKING:
@@ -30,7 +32,8 @@ class Player:
     def __init__(self, agent: "Agent", trials: Trials, parameters: Mapping[str, Parameter] | None = None) -> None:
         self.agent, self.trials = agent, trials
         self.parameters = agent.parameters(trials) if parameters is None else parameters
-        columns = {name: np.asarray(value, dtype=float) for name, value in agent.columns(trials).items()}
+        with explained():
+            columns = {name: np.asarray(value, dtype=float) for name, value in agent.columns(trials).items()}
         self.data: dict[str, Any] = {
             CHOICE: np.maximum(trials.choice, 0),
             REWARD: np.nan_to_num(agent.rewards(trials)),
@@ -39,6 +42,8 @@ class Player:
             **{name: each.fixed for name, each in self.parameters.items() if each.fixed is not None},
         }
         for name, array in columns.items():
+            if array.ndim and len(array) != len(trials):
+                raise InputError(f"{agent.name}: column {name!r} has {len(array)} values for {len(trials)} rows.")
             parts = array.reshape(len(trials), -1).T if array.ndim else [array]
             self.data |= {f"column {name} {index}": part for index, part in enumerate(parts)}
         self.walks = agent.walks(self.parameters)

@@ -59,7 +59,7 @@ def league(trials, labels):
             "seconds": seconds,
             "r_hat": np.nan if by_particles else fit.summary().r_hat.max(),
         }
-        print(label, rows[label], *fit.problems, file=sys.stderr, flush=True)
+        print(f"{label}: {scores[label].sum():,.1f} in {seconds:.1f} s", *fit.problems, file=sys.stderr, flush=True)
     table = pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd", ascending=False)
     # Sessions of one mouse are not independent, so the standard error is over mice.
     owner = test.subject[np.unique(test.session, return_index=True)[1]]

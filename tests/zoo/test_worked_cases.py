@@ -86,7 +86,7 @@ CASES = [
     (
         "reversal-belief",
         {},
-        {"reversal": 0.1, "chance_good": 0.8, "chance_bad": 0.2, "beta": 2},
+        {"reversal": 0.1, "reliability": 0.8, "reliability_unrewarded": 0.8, "beta": 2},
         2 * (2 * (0.1 + 0.8 * 15.4 / 96.2) - 1),
     ),
     (
@@ -172,6 +172,14 @@ def test_kalman_decays_and_diffuses():
     parameters = KALMAN | {"diffusion_variance": 0.3, "decay": 0.5, "decay_centre": 0.2}
     found = log_odds(tw.model("kalman", rule="ucb"), HISTORY.iloc[[0, 2]], **parameters, beta=2, uncertainty_weight=3)
     assert -found == pytest.approx(2 * (0.35 - 0.1) + 3 * (sqrt(0.425) - sqrt(0.55)))
+
+
+def test_reversal_belief_is_bayes_rule_for_any_two_chances():
+    good, other = 0.4, 0.1
+    if_right, if_left = good * (1 - good) * other, other * (1 - other) * good
+    reliabilities = {"reliability": good / (good + other), "reliability_unrewarded": (1 - other) / (2 - good - other)}
+    found = log_odds(tw.model("reversal-belief"), reversal=0, beta=1, **reliabilities)
+    assert found == pytest.approx((if_right - if_left) / (if_right + if_left))
 
 
 def test_lose_shift_spreads_over_the_other_arms():

@@ -27,8 +27,8 @@ SERIES = pd.DataFrame({"y": np.random.default_rng(0).normal(size=200)})  # it se
 STUDIES = {
     "q-learning": {"model": "q-learning", "design": TASK},
     "misprinted": {"model": Misprinted, "design": TASK, "simulator": "q-learning"},
-    "recu": {"model": "recu", "design": TASK},
     "hmm": {"model": tw.model("hmm", states=2, emission="gaussian"), "design": SERIES},
+    "recu": {"model": "recu", "design": TASK},
 }
 SAMPLER = {"chains": 2, "tune": 300, "draws": 500, "cores": 1, "repairs": 0}
 

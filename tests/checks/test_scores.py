@@ -161,7 +161,7 @@ def test_correlated_and_nested_offsets_have_the_density_of_the_samplers_draws(st
     drawn = refit.effects()[:, group.columns] @ group.basis.T
     proposal = stats.multivariate_t(drawn.mean(axis=0), np.cov(drawn.T) / 2, df=3, seed=0)
     points = proposal.rvs(4000)
-    weights = np.exp(group.log_prior(points, Population(refit, training)) - proposal.logpdf(points))
+    weights = np.exp(group.log_prior(Population(refit, training))(points) - proposal.logpdf(points))
     assert weights.mean() == pytest.approx(1, abs=0.05)
     np.testing.assert_allclose(np.cov(points.T, aweights=weights), np.cov(drawn.T), atol=0.3 * drawn.var(axis=0).max())
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from trialwise.errors import InputError
 from trialwise.inference import fitting
@@ -64,8 +65,8 @@ def run_batch(
     place = None if folder is None else Path(folder)
     results = {} if place is None else _resume(place, {"seed": int(seed), "settings": settings}, count)
     waiting = [number for number in range(count) if number not in results]
-    # Warning filters are global, so this outer block also undoes what overlapping threads leave of them.
-    with _unwarned(), contextlib.closing(_finished(job, waiting, seed, executor)) as finished:
+    # Warning filters and thread limits are global, so this also undoes what overlapping jobs leave of them.
+    with _unwarned(), threadpool_limits(1), contextlib.closing(_finished(job, waiting, seed, executor)) as finished:
         for _ in track(waiting, description, watched() if progress is None else progress):
             number, results[number] = next(finished)
             if place is not None:
@@ -88,7 +89,9 @@ def _finished(job: Job, numbers: list[int], seed: int, executor: Executor | None
 
 
 def _run(job: Job, number: int, seed: int) -> tuple[int, Any]:
-    return number, job(number, np.random.default_rng([seed, number]))
+    # The matrices are small, and their rounding must not depend on how many threads a worker has.
+    with threadpool_limits(1):
+        return number, job(number, np.random.default_rng([seed, number]))
 
 
 def _run_packed(packed: bytes, number: int, seed: int) -> tuple[int, Any]:

@@ -25,7 +25,7 @@ LIKELIHOOD = "log likelihood"
 
 @dataclass(frozen=True)
 class Calibration:
-    table: pd.DataFrame  # run, parameter, rank (0 to 99), quantile (the rank spread over 0 to 1), converged
+    table: pd.DataFrame  # run, parameter, rank (0 to 99), converged, quantile (the rank, from 0 to 1)
 
     def summary(self) -> pd.DataFrame:
         """ArviZ's test of each parameter's ranks. `uniform` allows for the number of parameters tested."""
@@ -69,7 +69,12 @@ def calibrate(model: Any, design: Any, runs: int = 200, simulator: Any = None, *
         raise InputError(f"{method} gives no posterior of the population to calibrate. Use 'nuts'.")
     identity = {"calibration": source.identity(), "fitted": fitted.identity()}
     results = run_study(functools.partial(_ranks, fitted, source), runs, identity, options)
-    return Calibration(pd.DataFrame([row for rows in results for row in rows]))
+    table = pd.DataFrame([row for rows in results for row in rows])
+    # The test is for continuous values and is keen on the tails. Equal ranks are spread evenly over their cell, since
+    # spreading them at random would let that noise decide.
+    ties = table.groupby(["parameter", "rank"])["run"]
+    within = (ties.cumcount() + 0.5) / ties.transform("size")
+    return Calibration(table.assign(quantile=(table["rank"] + within) / (DRAWS + 1)))
 
 
 def _ranks(fitted: Source, source: Source, number: int, rng: np.random.Generator, **options: Any) -> list[Any]:
@@ -94,6 +99,5 @@ def _ranks(fitted: Source, source: Source, number: int, rng: np.random.Generator
     for name, (values,) in scalars.items():
         if np.ptp(values) > 1e-12 * np.abs(values).max() or not np.isfinite(values).all():
             rank = int((values[1:] < values[0]).sum() + rng.integers((values == values[0]).sum() or 1))
-            quantile = (rank + rng.random()) / (DRAWS + 1)
-            rows.append({"run": number, "parameter": name, "rank": rank, "quantile": quantile})
-    return [row | {"converged": fit.converged} for row in rows]
+            rows.append({"run": number, "parameter": name, "rank": rank, "converged": fit.converged})
+    return rows

@@ -17,6 +17,11 @@ def ratio(top: Any, bottom: Any) -> np.ndarray:
         return np.divide(top, bottom)
 
 
+def rounded(value: float) -> str:
+    """Three figures, with 1260 in the place of 1.26e+03."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 @dataclass(frozen=True)
 class Curve:
     name: str
@@ -44,8 +49,7 @@ class Curve:
             spread = np.nanstd(values, axis=0) + 1e-9 * np.nanmax(np.abs(values), axis=0)
             squares = np.nan_to_num(((values - np.nanmean(values, axis=0)) / spread) ** 2)
         distance, worst = squares.sum(axis=1), self.table().iloc[int(squares[0].argmax())]
-        place = worst["point"] if isinstance(worst["point"], str) else f"{worst['point']:.3g}"
+        place = worst["point"] if isinstance(worst["point"], str) else rounded(worst["point"])
         where = f"{self.x_title} {place}".strip()
-        return float((distance >= distance[0]).mean()), (
-            f"{where}: {worst['observed']:.3g} observed, {worst['lower']:.3g} to {worst['upper']:.3g} simulated"
-        )
+        observed, lower, upper = map(rounded, worst[["observed", "lower", "upper"]])
+        return float((distance >= distance[0]).mean()), f"{where}: {observed} observed, {lower} to {upper} simulated"

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from trialwise.diagnostics.comparison import METHODS
+from trialwise.diagnostics.curves import rounded
 from trialwise.diagnostics.predictive import Checks
 from trialwise.inference.posterior import LARGEST_R_HAT, SMALLEST_ESS
 from trialwise.inference.result import Fit
@@ -35,7 +36,8 @@ def _listed(items: list[str], separator: str = "; ") -> str:
 
 
 def _interval(row: pd.Series) -> str:
-    return f"{row['mean']:.3g}" + (f" ({row['lower']:.3g} to {row['upper']:.3g})" if pd.notna(row["lower"]) else "")
+    mean, lower, upper = map(rounded, row[["mean", "lower", "upper"]])
+    return f"{mean} ({lower} to {upper})" if pd.notna(row["lower"]) else mean
 
 
 def convergence(name: str, fit: Fit) -> Finding:
@@ -79,7 +81,7 @@ def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
     vague = summary.index[~summary["informed"].astype("string").fillna("True").eq("True")]
     centres = [f"{name} {_interval(row)}" for name, row in summary.drop(vague).iterrows() if ":" not in name]
     if centres:
-        kind = "Estimates" if fit.method == "mle" else "Means and 95% intervals"
+        kind = "Maximum likelihood" if fit.method == "mle" else "Means and 95% intervals"
         yield Finding("Estimates", f"{kind}: {_listed(centres)}.")
     if len(contrasts):
         clear = contrasts[(contrasts["lower"] > 0) | (contrasts["upper"] < 0)]
@@ -95,7 +97,7 @@ def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
         text = f"The data did not inform {_listed(list(vague), ', ')}: what is shown there is mostly the prior."
         yield Finding("Priors", text, True)
     if sensitivity is not None and len(leaning := sensitivity.index[sensitivity["diagnosis"] != ""].difference(vague)):
-        yield Finding("Priors", f"Other priors would move {_listed(list(leaning), ', ')} noticeably.")
+        yield Finding("Priors", f"Sensitive to the priors: {_listed(list(leaning), ', ')}.")
 
 
 def misses(checks: Checks) -> Iterator[Finding]:

@@ -5,6 +5,8 @@ narrower than the population: no draw lands on it. Such a group is integrated by
 combinations of effects that its trials depend on, starting from where the fit of the whole table put them.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg, stats
 from scipy.special import softmax
@@ -14,9 +16,10 @@ from trialwise.inference.result import Fit
 from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
 
-SAMPLES, COMPONENTS, ROUNDS = 512, 1000, 8
+SAMPLES, ROUNDS = 512, 8
+FEWEST_COMPONENTS, MOST_COMPONENTS = 100, 1000
 ENOUGH = 0.2  # the share of samples that must be effective
-VALUES_AT_ONCE = 2_000_000
+VALUES_AT_ONCE = 1_000_000
 
 
 def effective_size(log_weights: np.ndarray) -> np.ndarray:
@@ -29,7 +32,7 @@ class Population:
 
     def __init__(self, refit: Fit, training: np.ndarray) -> None:
         self.design = design = refit.design
-        self.effects = refit.effects(min(refit.draw_count, COMPONENTS))
+        self.effects = refit.effects(min(refit.draw_count, MOST_COMPONENTS))
         self.unseen, self.sd = np.zeros(design.size, bool), np.zeros_like(self.effects)
         for block in design.blocks.values():
             if block.kind == "group" and block.scale:
@@ -43,9 +46,9 @@ class Population:
         for place, block in enumerate(design.correlated):
             self.place[block.span], self.subject[block.span] = place, np.arange(block.size)
 
-    def covariance(self, columns: np.ndarray, draws: slice) -> np.ndarray:
+    def covariance(self, columns: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Of some unseen offsets, for each of some draws."""
-        sd, correlation = self.sd[draws][:, columns], np.eye(len(columns))
+        sd, correlation = self.sd[draws[:, None], columns], np.eye(len(columns))
         if self.design.correlated:
             factor, place = self.design.correlation_factor(self.effects[draws]), self.place[columns]
             together = (self.subject[columns, None] == self.subject[columns]) & (correlation == 0)
@@ -84,7 +87,7 @@ class Group:
             total += values.sum(axis=0, where=self.counted[rows, None])
         return np.where(np.isnan(total), -np.inf, total)
 
-    def log_prior(self, positions: np.ndarray, population: Population) -> np.ndarray:
+    def log_prior(self, population: Population) -> Callable[[np.ndarray], np.ndarray]:
         """A mixture, over the training draws, of the Normal that each gives the group's own offsets.
 
         Where those offsets do not reach every direction, as for a pooled parameter, the effects that training saw
@@ -94,36 +97,44 @@ class Group:
         own, shared = self.basis[:, unseen], np.zeros((size, size))
         means = population.effects[:, self.columns[~unseen]] @ self.basis[:, ~unseen].T
         if not unseen.any() or np.linalg.matrix_rank(own) < size:
-            shared = np.atleast_2d(np.cov(means.T))
-            means = np.tile(means.mean(axis=0), (len(means) if unseen.any() else 1, 1))
-        step, parts = max(VALUES_AT_ONCE // (size * max(len(positions), unseen.sum())), 1), []
-        for first in range(0, len(means), step):
-            some = slice(first, min(first + step, len(means)))
-            root = np.linalg.cholesky(own @ population.covariance(self.columns[unseen], some) @ own.T + shared)
-            standard = np.linalg.inv(root) @ (positions.T - means[some, :, None])
-            distance = np.einsum("dip,dip->dp", standard, standard)
-            parts.append(-distance / 2 - np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)[:, None])
-        return log_mean_exp(np.concatenate(parts).T) - size / 2 * np.log(2 * np.pi)
+            shared, means[:] = np.atleast_2d(np.cov(means.T)), means.mean(axis=0)
+        count = min(max(VALUES_AT_ONCE // size**2, FEWEST_COMPONENTS), len(means)) if unseen.any() else 1
+        picked = np.linspace(0, len(means) - 1, count).astype(int)
+        roots = [
+            np.linalg.cholesky(own @ population.covariance(self.columns[unseen], some) @ own.T + shared)
+            for some in np.array_split(picked, min(-(-count * (size + unseen.sum()) ** 2 // VALUES_AT_ONCE), count))
+        ]
+        whitening, means = np.linalg.inv(np.concatenate(roots)), means[picked]
+        heights = np.log(np.diagonal(whitening, axis1=1, axis2=2)).sum(axis=1) - size / 2 * np.log(2 * np.pi)
+
+        def density(positions: np.ndarray) -> np.ndarray:
+            distances, step = np.empty((count, len(positions))), max(VALUES_AT_ONCE // positions.size, 1)
+            for some in (slice(first, first + step) for first in range(0, count, step)):
+                standard = whitening[some] @ (positions.T - means[some, :, None])
+                distances[some] = np.einsum("dip,dip->dp", standard, standard)
+            return log_mean_exp(heights - distances.T / 2)
+
+        return density
 
     def integrate(self, population: Population, whole: np.ndarray, rng: np.random.Generator) -> tuple[float, float]:
         """The log probability and the effective number of samples. `whole` has the effects of the full fit."""
         start, size = whole[:, self.columns] @ self.basis.T, len(self.basis)
         mean, shape = start.mean(axis=0), np.atleast_2d(np.cov(start.T))
         shape += np.diag(np.diag(shape)) * min(size / len(start), 1)
-        latest = []
+        log_prior, rounds = self.log_prior(population), []
         for _ in range(ROUNDS):
             root, standard = np.linalg.cholesky(shape), stats.multivariate_t(np.zeros(size), df=6 + size)
             steps = standard.rvs(SAMPLES, rng).reshape(SAMPLES, size)
             positions = mean + steps @ root.T
-            logs = self.log_likelihood(positions) + self.log_prior(positions, population)
+            logs = self.log_likelihood(positions) + log_prior(positions)
             logs -= standard.logpdf(steps) - np.log(np.diag(root)).sum()
             if effective_size(logs) > ENOUGH * SAMPLES or not np.isfinite(logs.max()):
                 return float(log_mean_exp(logs)), float(effective_size(logs))
-            latest.append(logs)
+            rounds.append(logs)
             # Move the proposal by flattened weights, and less the more dimensions there are to estimate.
             power = next((p for p in 0.7 ** np.arange(40) if effective_size(p * logs) > ENOUGH * SAMPLES), 1e-6)
             weights, share = softmax(power * logs), 1 / (1 + size**2 / (4 * ENOUGH * SAMPLES))
             centred = positions - mean
             mean, shape = mean + share * weights @ centred, shape + share * ((centred.T * weights) @ centred - shape)
-        logs = np.concatenate(latest)
+        logs = np.concatenate(rounds)
         return float(log_mean_exp(logs)), float(effective_size(logs))

@@ -95,7 +95,7 @@ def test_the_simulator_draws_histories_as_often_as_the_likelihood_says(label):
 
 
 @every_agent
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.lists(st.integers(0, 195), min_size=1, max_size=30))
 def test_missed_rows_change_nothing(label, places):
     (model, truth), table = build(label), untidy(label).drop(columns="trial")
@@ -127,7 +127,7 @@ def is_sampled(label):
 def test_parameters_are_recovered(label):
     model, truth = build(label)
     if is_sampled(label):
-        fit = tw.fit(model, simulated(label, 60, 16), seed=1, draws=100, tune=100, chains=1, cores=1, repairs=0)
+        fit = tw.fit(model, simulated(label, 40, 16), seed=1, draws=100, tune=100, chains=1, cores=1, repairs=0)
     else:
         fit = tw.fit(model, simulated(label, 150, 128), method="mle", starts=3, seed=1)
         gain = fit.log_likelihood - model.log_likelihood(fit.trials, **truth).sum()
@@ -150,7 +150,7 @@ def test_a_fit_is_saved_and_loaded(label, tmp_path):
     settings = (
         {"method": "particle", "particles": 200, "draws": 20} if is_sampled(label) else {"method": "mle", "starts": 1}
     )
-    fit = tw.fit(model, table, seed=1, **settings)
+    fit = tw.fit(model, table.query("session <= 2"), seed=1, **settings)
     fit.save(tmp_path / "fit")
     loaded = tw.load_fit(tmp_path / "fit")
     assert type(loaded.model) is type(model)

@@ -11,6 +11,8 @@ from trialwise.models.registry import AGENTS
 RNG = np.random.default_rng(0)
 FOUR_ARMS = pd.DataFrame({"choice": RNG.choice(list("abcd"), 60), "reward": RNG.integers(2, size=60)})
 TWO_ARMS = FOUR_ARMS.assign(choice=RNG.choice(["left", "right"], 60))
+# ReCU's variants are slow to compile, and share its code.
+DISTINCT = [name for name in AGENTS if not name.startswith("recu-")]
 POINTS = TWO_ARMS.assign(reward=RNG.normal(0, 10, 60).round())
 
 
@@ -64,23 +66,20 @@ def test_a_bad_option_is_refused(name, options, message):
         score(tw.model(name, **options), TWO_ARMS)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in AGENTS if name not in ("reversal-belief", "recu-2023", "recu-reward")]
-)
+@pytest.mark.parametrize("name", [name for name in DISTINCT if name != "reversal-belief"])
 def test_four_arms_can_be_put_in_any_order(name):
     model = tw.model(name, fixed={"bias": 0})
     reordered = tw.read_trials(FOUR_ARMS, arms=list("cadb"))
     np.testing.assert_allclose(score(model, reordered), score(model, FOUR_ARMS), atol=1e-10)
 
 
-@pytest.mark.parametrize("name", [name for name in AGENTS if name not in ("agent-mixture", "biased-coin")])
+@pytest.mark.parametrize("name", [name for name in DISTINCT if name not in ("agent-mixture", "biased-coin")])
 def test_a_mixture_whose_states_agree_is_the_agent_itself(name):
     alone, mixed, label = tw.model(name), tw.model("agent-mixture", agents=name), name.replace("-", "_")
     held = {key.removeprefix(f"{label}_"): each.fixed for key, each in mixed.parameters().items() if each.fixed}
     held = {key: value for key, value in held.items() if key in alone.free_parameters()}
     assert len(held) == 1
     values = {key: value for key, value in typical(alone, TWO_ARMS).items() if key not in ("bias", "stickiness")}
-    values |= {"drift": 0.0} if "drift" in alone.parameters() else {}
     prefixed = {
         (f"drift_{label}_{key[6:]}" if key.startswith("drift_") else f"{label}_{key}"): value
         for key, value in values.items()

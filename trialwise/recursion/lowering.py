@@ -31,7 +31,7 @@ MOVES = {
     **dict.fromkeys(["MakeVector", "Join"], None),
 }
 # Operations with one result, as functions of the operation and its inputs.
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Any] = {
     "Argmax": lambda op, x: reduced(arrays.argmax, x, op.axis),
     "LogSumExp": lambda op, x: reduced(arrays.log_sum_exp, x, op.axis),
     "LogAddExp": lambda op, *terms: each(lambda *values: arrays.log_sum_exp(list(values)), terms),

@@ -221,6 +221,12 @@ def test_paths_drawn_in_lanes_join_up():
     np.testing.assert_allclose(paths.mean(axis=0), model.smooth(table, **parameters)[:, 1], atol=0.04)
 
 
+def test_a_second_viterbi_leaves_the_first_alone():
+    trials, model = read_trials(pd.DataFrame({"y": [0.0, 0.0, 9.0]})), HiddenMarkov()
+    first, second = (model.viterbi(trials, **STICKY, mean=np.array(mean), sd=1) for mean in ([0, 9], [9, 0]))
+    assert (first.tolist(), second.tolist()) == ([0, 0, 1], [1, 1, 0])
+
+
 def test_an_edited_table_is_read_again():
     trials, model = read_trials(pd.DataFrame({"y": [0.0, 1.0]})), HiddenMarkov(states=1)
     model.log_likelihood(trials, mean=0, sd=1)

@@ -89,8 +89,8 @@ def test_a_diffuse_start_agrees_with_a_flat_prior(seed, states, columns, correla
 @pytest.mark.parametrize("correlated", [False, True])
 def test_long_sequences_whose_covariances_settle_and_are_disturbed(rank, correlated):
     rng = np.random.default_rng(rank)
-    values = rng.normal(size=(260, 2))
-    values[130], values[180:, 0] = np.nan, np.nan
+    values = rng.normal(size=(140, 2))
+    values[80], values[110:, 0] = np.nan, np.nan
     assert_agrees(values, system(rng, 3, 2, rank, correlated))
 
 

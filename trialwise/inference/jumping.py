@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.sparse.linalg import splu
 
 from trialwise.inference.density import Density
 from trialwise.inference.laplace import Coordinates
@@ -36,7 +35,7 @@ class _Sampler:
         self, objective: Objective, coordinates: Coordinates, draws: np.ndarray, rng: np.random.Generator
     ) -> None:
         self.objective, self.coordinates, self.density = objective, coordinates, Density(objective, coordinates)
-        self.root, self.solving, self.stopped = splu(coordinates.root.tocsc()), threading.Lock(), threading.Event()
+        self.stopped = threading.Event()
         self.modes = Modes(objective, draws, rng)
         points = np.array([self.position(each) for each in draws[:: -(-len(draws) // 400)]])
         slopes = np.array([self.density(each)[1] for each in points])
@@ -44,11 +43,7 @@ class _Sampler:
 
     def position(self, effects: np.ndarray) -> np.ndarray:
         """The inverse of `Density.effects`."""
-        own, cell = self.coordinates, self.objective.scale_cell
-        ratio = np.where(cell < 0, 1.0, self.objective.cells(effects)[0][cell] / own.sd) ** 2
-        stretch = np.sqrt(ratio / (own.known * ratio + 1 - own.known))
-        with self.solving:
-            return self.root.solve(effects / stretch - stretch * own.centre)
+        return self.coordinates.position(self.objective, effects)
 
     def trajectory(self, x: np.ndarray, size: float, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         steps = int(np.clip(round(DURATION * rng.uniform(0.5, 1.5) / size), 1, MOST_STEPS))

@@ -70,7 +70,7 @@ def _climb(height: Any, values: np.ndarray, inverse: np.ndarray) -> tuple[np.nda
         new_level, new_slope = height(values + step)
         rose, change = (new_level > level)[:, None], np.nan_to_num(slope - new_slope)
         bend = (step * change).sum(axis=1, keepdims=True)
-        share = np.where(rose & (bend > 1e-12), 1 / bend, 0.0)[..., None]
+        share = ((rose & (bend > 1e-12)) / bend.clip(1e-12))[..., None]
         turn = np.eye(step.shape[1]) - share * step[..., None] * change[:, None]
         inverse = turn @ inverse @ turn.swapaxes(1, 2) + share * step[..., None] * step[:, None]
         values, slope = np.where(rose, values + step, values), np.where(rose, new_slope, slope)

@@ -1,4 +1,4 @@
-"""Forward-backward, Viterbi and path draws for a hidden chain, given each state's log evidence on each step.
+"""Forward-backward for a hidden chain, given each state's log evidence on each step.
 
 Probabilities are rescaled on every step while all transitions are far from zero: each state is then refilled
 on each step, so what underflows cannot matter later. Otherwise the filter is kept in logs.
@@ -8,7 +8,6 @@ values meet the old ones. A chain that forgets meets them within a few steps, an
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,13 +25,13 @@ from trialwise.recursion.vectors import (
     kernel,
     log,
     maximum,
-    part,
+    unrolled,
     where,
     wide,
 )
 
-INITIAL, STARTS, TRANSITION, COUNTS, LOGS, EVIDENCE, FILTERED, PREDICTED, ROW, PATH, NOISE, HANDED = range(
-    FIRST_SLOT, FIRST_SLOT + 12
+INITIAL, STARTS, TRANSITION, COUNTS, LOGS, EVIDENCE, FILTERED, PREDICTED, ROW, OWN_SLOTS = range(
+    FIRST_SLOT, FIRST_SLOT + 10
 )
 SMOOTHED = EVIDENCE  # the evidence is spent by then
 SAFE_TRANSITION = 1e-100
@@ -45,10 +44,14 @@ NEGLIGIBLE = -45.0  # a log share of a sum that cannot change it
 @functools.cache
 def _as_pass(body: Any, known_states: int) -> Callable[..., None]:
     def run(job: Any, settings: Any) -> None:
-        body(job, settings, known_states if known_states else settings[0])
+        body(job, settings, known_states)
 
-    run.__qualname__ = f"{body.__name__}_{known_states}"  # compiled code is stored by name
-    return run
+    def run_any(job: Any, settings: Any) -> None:
+        body(job, settings, settings[0])
+
+    chosen = run if known_states else run_any
+    chosen.__qualname__ = f"{body.__name__}_{known_states}"  # compiled code is stored by name
+    return chosen
 
 
 class Chain:
@@ -60,20 +63,24 @@ class Chain:
         program.alias(TRANSITION, transition)
         program.region(states * states, slot=LOGS, varying=program.varies(transition))
         program.region(states, slot=EVIDENCE)
-        program.region(states, slot=FILTERED)
         program.region(states, 1, ROW)
         program.clear(EVIDENCE, states)
 
-    def _add(self, body: Any, *settings: Any) -> None:
+    def add(self, body: Any, *settings: Any) -> None:
         self.program.add(_as_pass(body, self.states * (self.states in UNROLLED)), self.states, *settings)
 
-    def filter(self, smoothing: bool = False, in_logs: bool = False) -> None:
+    def remember(self, every_step: bool) -> None:
+        """A single row stays in the fastest cache, but a further sweep needs every step to compare with."""
+        self.program.region(self.states, slot=FILTERED, varying=every_step or self.program.plan.has_cuts)
+
+    def filter(self, kept: bool = False, smoothing: bool = False, in_logs: bool = False) -> None:
+        self.remember(kept or smoothing)
         self.program.region(self.states, slot=PREDICTED, varying=smoothing)
-        self._add(_filter, in_logs)
+        self.add(_filter, in_logs)
 
     def smooth(self, counting: bool) -> None:
         """With `counting`, add the expected starts and transitions to STARTS and COUNTS."""
-        self._add(_smooth, counting)
+        self.add(_smooth, counting)
 
     def filtered(self) -> np.ndarray:
         """After any smoothing."""
@@ -90,27 +97,9 @@ class Chain:
         self.smooth(counting=True)
         return self.program.output(COUNTS, self.states**2)
 
-    def best_path(self) -> np.ndarray:
-        """POINTWISE is left finite if there is one."""
-        self._add(_best_scores)
-        return self._path(noisy=False)
-
-    def drawn_path(self, rng: np.random.Generator) -> np.ndarray:
-        """The best path under Gumbel noise, chosen backwards, is a draw."""
-        program = self.program
-        self.filter(in_logs=True)
-        program.table(rng.gumbel(size=(program.repeats, len(program.plan.rows), self.states, WIDTH)), "step", NOISE)
-        return self._path(noisy=True)
-
-    def _path(self, noisy: bool) -> np.ndarray:
-        self.program.region(1, slot=PATH)
-        self.program.region(self.states**2, 1, HANDED)
-        self._add(_trace_back, noisy)
-        return self.program.output(PATH, 1, whole=True)[..., 0]
-
 
 @kernel
-def _begin(job: Any, states: int, in_logs: bool) -> None:
+def begin(job: Any, states: int, in_logs: bool) -> None:
     """Fold the start into the first evidence, and guess what precedes each lane."""
     initial, evidence, filtered = wide(array(job, INITIAL)), wide(array(job, EVIDENCE)), wide(array(job, FILTERED))
     transition, logs, fresh = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, FRESH))[0]
@@ -123,29 +112,21 @@ def _begin(job: Any, states: int, in_logs: bool) -> None:
 
 
 @kernel
-def _hand_on(filtered: Any, steps: int, states: int) -> None:
+def hand_on(filtered: Any, steps: int, states: int) -> None:
     for k in range(states):
         filtered[-1, k] = from_previous_lane(filtered[steps - 1, k])
 
 
-@kernel
-def _largest(values: Any, t: int, states: int) -> Any:
+@unrolled
+def largest(values: Any, t: int, states: int) -> Any:
     top = values[t, 0]
     for k in range(1, states):
         top = maximum(top, values[t, k])
     return top
 
 
-@kernel
-def _best_arrival(filtered: Any, logs: Any, t: int, k: int, states: int) -> Any:
-    top = filtered[t - 1, 0] + logs[t, k]
-    for j in range(1, states):
-        top = maximum(top, filtered[t - 1, j] + logs[t, j * states + k])
-    return top
-
-
-@kernel
-def _store_logs(filtered: Any, row: Any, level: Any, t: int, states: int, sweep: int) -> bool:
+@unrolled
+def store_logs(filtered: Any, row: Any, level: Any, t: int, states: int, sweep: int) -> bool:
     """Keep `row` less `level` as step t. Returns whether that differs from what an earlier sweep left."""
     moved = sweep == 0
     for k in range(states):
@@ -159,9 +140,11 @@ def _store_logs(filtered: Any, row: Any, level: Any, t: int, states: int, sweep:
 def _step_in_logs(job: Any, states: int, t: int, sweep: int) -> bool:
     logs, row, fresh = wide(array(job, LOGS)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
     evidence, filtered, predicted = wide(array(job, EVIDENCE)), wide(array(job, FILTERED)), wide(array(job, PREDICTED))
-    shift, total = _largest(evidence, t, states), 0.0
+    shift, total = largest(evidence, t, states), 0.0
     for k in range(states):
-        top, share = maximum(_best_arrival(filtered, logs, t, k, states), LOWEST), 0.0
+        top, share = LOWEST, 0.0
+        for j in range(states):
+            top = maximum(top, filtered[t - 1, j] + logs[t, j * states + k])
         for j in range(states):
             term = filtered[t - 1, j] + logs[t, j * states + k] - top
             if anywhere(term > NEGLIGIBLE):
@@ -169,23 +152,23 @@ def _step_in_logs(job: Any, states: int, t: int, sweep: int) -> bool:
         arriving = top + log(share)
         predicted[t, k] = arriving = arriving if t else where(fresh, 0.0, arriving)
         row[k] = arriving + (evidence[t, k] - shift)
-    top = _largest(row, 0, states)
+    top = largest(row, 0, states)
     for k in range(states):
         row[k] -= top
         total += exp(row[k])
     level = log(total)
     wide(array(job, POINTWISE))[t, 0] = shift + top + level
-    return _store_logs(filtered, row, level, t, states, sweep)
+    return store_logs(filtered, row, level, t, states, sweep)
 
 
-@kernel
+@unrolled
 def _rescaled_sweep(job: Any, states: int, sweep: int) -> bool:
     """Returns whether it got to the end without meeting the last sweep."""
     transition, row, fresh = wide(array(job, TRANSITION)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
     evidence, filtered, predicted = wide(array(job, EVIDENCE)), wide(array(job, FILTERED)), wide(array(job, PREDICTED))
     pointwise = wide(array(job, POINTWISE))
     for t in range(job[STEPS]):
-        shift, total, moved = _largest(evidence, t, states), 0.0, sweep == 0
+        shift, total, moved = largest(evidence, t, states), 0.0, sweep == 0
         for k in range(states):
             arriving = filtered[t - 1, 0] * transition[t, k]
             for j in range(1, states):
@@ -204,23 +187,23 @@ def _rescaled_sweep(job: Any, states: int, sweep: int) -> bool:
     return True
 
 
-@kernel
+@unrolled
 def _filter(job: Any, settings: Any, states: int) -> None:
     in_logs, steps, transition = settings[1] > 0, job[STEPS], wide(array(job, TRANSITION))
     for at in range(settings[0] ** 2 * (steps if transition.stride else 1)):
         in_logs = in_logs or anywhere(transition[at] < SAFE_TRANSITION)
     job[NOTE] = in_logs
-    _begin(job, settings[0], in_logs)
+    begin(job, settings[0], in_logs)
     for sweep in range(WIDTH if job[CUT] else 1):
         if not (in_logs or _rescaled_sweep(job, states, sweep)):
             return
         for t in range(steps * in_logs):
             if not _step_in_logs(job, settings[0], t, sweep):
                 return
-        _hand_on(wide(array(job, FILTERED)), steps, states)
+        hand_on(wide(array(job, FILTERED)), steps, states)
 
 
-@kernel
+@unrolled
 def _sweep_back(job: Any, states: int, in_logs: bool, counting: bool, may_meet: bool) -> bool:
     """Smooth each step from the next. Returns whether it met the last sweep."""
     transition, logs, counts = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, COUNTS))
@@ -249,7 +232,7 @@ def _sweep_back(job: Any, states: int, in_logs: bool, counting: bool, may_meet: 
     return False
 
 
-@kernel
+@unrolled
 def _smooth(job: Any, settings: Any, states: int) -> None:
     counting, last = settings[1] > 0, job[STEPS] - 1
     filtered, smoothed, starts = wide(array(job, FILTERED)), wide(array(job, SMOOTHED)), wide(array(job, STARTS))
@@ -279,47 +262,3 @@ def _leave_logs(job: Any, settings: Any) -> None:
     filtered = wide(array(job, FILTERED))
     for at in range(settings[0] * job[STEPS] * job[NOTE]):
         filtered[at] = exp(filtered[at])
-
-
-@kernel
-def _best_scores(job: Any, settings: Any, states: int) -> None:
-    """Viterbi's forward pass: the log probability of the best path into each state, less the best of all."""
-    pointwise, steps = wide(array(job, POINTWISE)), job[STEPS]
-    logs, row, fresh = wide(array(job, LOGS)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
-    evidence, scores = wide(array(job, EVIDENCE)), wide(array(job, FILTERED))
-    _begin(job, settings[0], True)
-    for sweep in range(WIDTH if job[CUT] else 1):
-        for t in range(steps):
-            shift, top = _largest(evidence, t, states), -math.inf
-            for k in range(states):
-                arriving = _best_arrival(scores, logs, t, k, states)
-                row[k] = score = (arriving if t else where(fresh, 0.0, arriving)) + (evidence[t, k] - shift)
-                top = maximum(top, score)
-            pointwise[t, 0] = top
-            if not _store_logs(scores, row, top, t, states, sweep):
-                return
-        _hand_on(scores, steps, states)
-
-
-@kernel
-def _trace_back(job: Any, settings: Any, states: int) -> None:
-    noisy, steps = settings[1], job[STEPS]
-    scores, logs, path = wide(array(job, FILTERED)), wide(array(job, LOGS)), wide(array(job, PATH))
-    noise, remaining = wide(array(job, NOISE)), wide(array(job, REMAINING))[0]
-    handed = wide(array(job, HANDED))  # the moves into the next lane
-    for at in range(settings[0] ** 2):
-        handed[at] = from_next_lane(logs[at])
-    for sweep in range(WIDTH if job[CUT] else 1):
-        following = from_next_lane(path[0]) if sweep else where(remaining > 0.0, 0.0, 0.0)
-        for t in range(steps - 1, -1, -1):
-            target, top, best = where(remaining > t + 1, following, -1.0), -math.inf, 0.0
-            moves = part(logs, (t + 1, 0)) if t + 1 < steps else handed
-            for j in range(states):
-                score = 0.0
-                for k in range(states):
-                    score = where(target == k, moves[j * states + k], score)
-                score += scores[t, j] + noise[t, j] if noisy else scores[t, j]
-                best, top = where(score > top, j, best), maximum(score, top)
-            if sweep and not anywhere(best != path[t, 0]):
-                return
-            path[t, 0] = following = best

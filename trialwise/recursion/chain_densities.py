@@ -118,38 +118,31 @@ def _pull_mean(job: Any, settings: Any, data: Any, pull: Any, t: int, k: int, i:
             slopes[t, ((k * lags + lag) * columns + i) * columns + j] += where(pull != 0.0, pull * earlier, 0.0)
 
 
-@kernel
-def _normal_terms(variance: Any) -> Any:
-    return 1.0 / variance, -HALF_LOG_TAU - 0.5 * log(variance)
-
-
 def independent_normal(job: Any, settings: Any) -> None:
-    """Settings go on: columns, lags, and the slots of the means, the lags' coefficients and the variances.
+    """Settings go on: columns, lags, and the slots of the means, the lags' coefficients, the variances, and spare rows.
 
     DATA has the observations, then those of each earlier step.
     """
     backward, region, states, data = _common(job, settings)
     columns, lags, (variances, slopes) = settings[4], settings[5], _with_gradient(job, settings[8])
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
-    for at in range(states * columns):
-        k, i = divmod(at, columns)
-        precision, peak = _normal_terms(variances[at])
-        if not (backward or lags or variances.stride or means.stride):  # the usual case, with all it needs in registers
-            mean, curvature = means[at], -0.5 * precision
-            for t in range(job[STEPS]):
-                residual = data[t, i] - mean
-                region[t, k] += where(residual == residual, peak + curvature * residual * residual, 0.0)
-            continue
-        for t in range(job[STEPS]):
-            if variances.stride:
-                precision, peak = _normal_terms(variances[t, at])
-            residual = _residual(data, means, coefficients, t, k, i, columns, lags)
-            score, present = residual * precision, data[t, i] == data[t, i]
-            if backward:
-                slopes[t, at] += where(present, 0.5 * region[t, k] * (score * score - precision), 0.0)
-                _pull_mean(job, settings, data, where(present, region[t, k] * score, 0.0), t, k, i)
-            else:
-                region[t, k] += where(present, peak - 0.5 * score * residual, 0.0)
+    terms, plain = wide(array(job, settings[9])), not (backward or lags) and columns == 1
+    for t in range(job[STEPS]):
+        for at in range(states * columns * (t == 0 or variances.stride > 0)):
+            terms[0, at], terms[1, at] = -0.5 / variances[t, at], -HALF_LOG_TAU - 0.5 * log(variances[t, at])
+        for i in range(columns):
+            value = data[t, i]
+            for k in range(states * plain):  # the usual case, with nothing else in its loop
+                residual = value - means[t, k]
+                region[t, k] += where(value == value, terms[1, k] + terms[0, k] * residual * residual, 0.0)
+            for k in range(states * (not plain)):
+                at, residual = k * columns + i, _residual(data, means, coefficients, t, k, i, columns, lags)
+                half = terms[0, at] * residual  # of the slope in the observation
+                if backward:
+                    slopes[t, at] += where(value == value, region[t, k] * (2.0 * half * half + terms[0, at]), 0.0)
+                    _pull_mean(job, settings, data, where(value == value, -2.0 * region[t, k] * half, 0.0), t, k, i)
+                else:
+                    region[t, k] += where(value == value, terms[1, at] + half * residual, 0.0)
 
 
 @kernel
@@ -177,7 +170,7 @@ def _invert(covariance: Any, present: Any, precision: Any, columns: int) -> Any:
 
 
 def correlated_normal(job: Any, settings: Any) -> None:
-    """As `independent_normal`, with covariances for variances; then the slot of `columns` + 3 spare rows."""
+    """As `independent_normal`, with covariances for variances; it needs `columns` + 3 spare rows."""
     backward, region, states, data = _common(job, settings)
     columns, lags, (covariances, slopes) = settings[4], settings[5], _with_gradient(job, settings[8])
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))

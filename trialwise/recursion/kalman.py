@@ -11,8 +11,9 @@ import math
 from typing import Any
 
 from trialwise.recursion.kalman_algebra import add_outer, add_scaled, alike, copy, dot, product, row, symmetrise, zero
-from trialwise.recursion.passes import DATA, FIRST_SLOT, POINTWISE, STEPS
-from trialwise.recursion.vectors import array, kernel, matrix, part
+from trialwise.recursion.native import call
+from trialwise.recursion.passes import DATA, FIRST_SLOT, NOTE, POINTWISE, STEPS
+from trialwise.recursion.vectors import address, array, kernel, matrix, part
 
 # The parameters, each followed by its gradient.
 PARAMETERS = range(FIRST_SLOT, FIRST_SLOT + 16, 2)
@@ -30,7 +31,7 @@ MEANS, COVARIANCES, DIFFUSES, SOURCE, UNKNOWN, SMOOTHED_MEANS, SMOOTHED_COVARIAN
 KIND, VARIANCE, DIFFUSE_VARIANCE, PRECISION, PEAK, SURPRISE, RECORD_SIZE = range(7)
 MISSING, SCORED, CONDITIONED, CERTAIN = range(4)
 # Settings: SIZE includes any noise that has joined the state, and HALF is SIZE padded.
-STATES, ELEMENTS, SIZE, HALF, IS_DIFFUSE, WITH_COVARIANCES = range(6)
+STATES, ELEMENTS, SIZE, HALF, IS_DIFFUSE, COVARIANCE_STEP, WITH_COVARIANCES = range(7)
 VECTOR_ROWS = 8
 CANCELLED, DIFFUSE_CANCELLED = 1e-14, 1e-11  # a variance this small a part of its terms is rounding
 
@@ -91,12 +92,12 @@ def _drop_cancelled(covariance: Any, scales: Any, tolerance: float, size: int) -
 
 
 @kernel
-def _bound(weights: Any, covariance: Any, size: int) -> float:
-    """The variance of a weighted sum if nothing in it cancelled."""
+def _uncorrelated(weights: Any, covariance: Any, size: int) -> float:
+    """The variance of a weighted sum if its terms were independent: a scale by which to judge what has cancelled."""
     total = 0.0
     for j in range(size):
-        total += abs(weights[j]) * math.sqrt(abs(covariance[j, j]))
-    return total * total
+        total += weights[j] * weights[j] * covariance[j, j]
+    return total
 
 
 @kernel
@@ -111,7 +112,7 @@ def _predict_diffuse(job: Any, settings: Any, t: int) -> bool:
     product(carried, array(job, FORWARD), before, states, states, states)
     product(diffuse, carried, array(job, BACKWARD), states, states, states)
     for i in range(states):
-        scales[i] = _bound(row(array(job, FORWARD), i), before, states)
+        scales[i] = _uncorrelated(row(array(job, FORWARD), i), before, states)
     return _drop_cancelled(diffuse, scales, DIFFUSE_CANCELLED, states) > 0
 
 
@@ -134,9 +135,9 @@ def _predict_covariance(job: Any, settings: Any, t: int) -> None:
     copy(array(job, PREDICTED), covariance, size, size)
 
 
-@kernel
-def advance_covariance(job: Any, settings: Any, t: int) -> int:
-    """Fill in step t's gains and records, and its filtered covariance. Returns the directions still diffuse."""
+def covariance_step(job: Any, settings: Any) -> None:
+    """For the step in NOTE: fill in its gains and records, its filtered covariance, and its row of UNKNOWN."""
+    t = job[NOTE]
     states, elements, size = settings[STATES], settings[ELEMENTS], settings[SIZE]
     covariance, diffuse, spare = array(job, COVARIANCE), array(job, DIFFUSE), row(array(job, VECTORS), 1)
     _predict_covariance(job, settings, t)
@@ -156,7 +157,7 @@ def advance_covariance(job: Any, settings: Any, t: int) -> int:
         if unknown:
             product(gain, loading, diffuse, 1, size, size)
             record[DIFFUSE_VARIANCE] = dot(gain, loading, size)
-            if record[DIFFUSE_VARIANCE] > DIFFUSE_CANCELLED * _bound(loading, diffuse, states):
+            if record[DIFFUSE_VARIANCE] > DIFFUSE_CANCELLED * _uncorrelated(loading, diffuse, states):
                 record[KIND] = CONDITIONED
         if record[KIND] == CONDITIONED:
             for j in range(size):
@@ -164,7 +165,7 @@ def advance_covariance(job: Any, settings: Any, t: int) -> int:
                 spare[j] = diffuse[j, j]
             add_outer(diffuse, -record[DIFFUSE_VARIANCE], gain, gain, size)
             unknown = min(unknown - 1, _drop_cancelled(diffuse, spare, DIFFUSE_CANCELLED, states))
-        elif noise == 0.0 and record[VARIANCE] <= CANCELLED * _bound(loading, array(job, PREDICTED), size):
+        elif noise == 0.0 and record[VARIANCE] <= CANCELLED * _uncorrelated(loading, array(job, PREDICTED), size):
             record[KIND] = CERTAIN
             continue
         else:
@@ -176,10 +177,19 @@ def advance_covariance(job: Any, settings: Any, t: int) -> int:
         product(spare, loading, covariance, 1, size, size)
         add_scaled(spare, -noise, gain, size)
         add_outer(covariance, -1.0, gain, spare, size)
-    for i in range(states):
-        spare[i] = array(job, PREDICTED)[i, i] * _is_exact(job, settings, t)
-    _drop_cancelled(covariance, spare, 0.04 * CANCELLED, states)
-    return unknown
+    if _is_exact(job, settings, t):
+        for i in range(states):
+            spare[i] = array(job, PREDICTED)[i, i]
+        _drop_cancelled(covariance, spare, 0.04 * CANCELLED, states)
+    array(job, UNKNOWN)[t, 0] = unknown
+
+
+@kernel
+def advance_covariance(job: Any, settings: Any, t: int) -> int:
+    """Returns how many directions are still diffuse. Three passes need it, so it is called and not inlined."""
+    job[NOTE] = t
+    call(settings[COVARIANCE_STEP], (address(job), address(settings)))
+    return unknown_before(job, settings, t + 1)
 
 
 @kernel

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trialwise.recursion import kalman, kalman_backward
-from trialwise.recursion.passes import Program
+from trialwise.recursion.passes import Program, compiled
 
 
 class Kalman:
@@ -17,7 +17,7 @@ class Kalman:
         self.program, self.states = program, states
         size = states + elements * correlated
         half, padded = -(-size // 4) * 4, -(-states // 4) * 4
-        self.settings = states, elements, size, half, diffuse
+        self.settings = states, elements, size, half, diffuse, compiled(kalman.covariance_step)
         self.square = np.arange(states)[:, None] * padded + np.arange(states)
         self.square_size, width = states * padded, half * (1 + diffuse)
         for slot, given in zip(kalman.PARAMETERS, parameters, strict=True):

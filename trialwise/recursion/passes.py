@@ -5,7 +5,7 @@ arrays by slot, and takes its own sizes and slots from `settings`.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ ALWAYS_CUT, NEVER_CUT = 8192, 256
 
 
 @functools.cache
-def _compiled(function: Callable[..., None]) -> int:
+def compiled(function: Callable[..., None]) -> int:
     return address_of(function, SIGNATURE if function is _run else PASS)
 
 
@@ -56,7 +56,7 @@ class Plan:
         skipped = np.outer(steps * is_cut, np.arange(width))
         self.owner = np.where(owner < 0, owner[:, :1], owner)  # an idle lane borrows a sequence's parameters
         self.groups = np.column_stack([np.cumsum(steps) - steps, steps, is_cut])
-        self.longest = int(steps.max())
+        self.longest, self.has_cuts = int(steps.max()), cut > 0
         self.remaining = np.where(owner < 0, 0.0, lengths[owner] - skipped)
         self.fresh = (skipped == 0).astype(float)
         self.first = sequences.starts[self.owner] + skipped
@@ -86,6 +86,9 @@ class Program:
         self.places: dict[int, tuple[int, ...]] = {}  # origin, address, bytes a repeat, a group, a step; stride
         self.passes: list[tuple[int, list[int]]] = []
         self.kept: list[np.ndarray] = []
+        self.shared: list[np.ndarray] = []
+        self.outputs: dict[int, np.ndarray] = {}
+        self.totals: np.ndarray | None = None
         self.scratch, self.next_slot = 0, _NAMED_SLOTS
         self.table(data, "step", DATA)
         self.table(plan.remaining[None], "group", REMAINING)
@@ -117,7 +120,7 @@ class Program:
         """Values of shape (repeats or 1, places, ...), with one place in all, a table row or a sequence."""
         plan, values = self.plan, values.reshape(*values.shape[:2], -1)
         if values.shape[1] == 1:
-            packed = aligned((*values.shape, self.width))
+            self.shared.append(packed := aligned((*values.shape, self.width)))
             packed[...] = values[..., None]
             return self.table(packed, "all")
         if values.shape[1] == len(plan.sequences.rows):
@@ -144,7 +147,7 @@ class Program:
     def add(self, function: Callable[..., None], *settings: Any) -> None:
         """Append a pass. An array among its settings arrives as its address."""
         numbers = [self.address(each) if isinstance(each, np.ndarray) else each for each in settings]
-        self.passes.append((_compiled(function), numbers))
+        self.passes.append((compiled(function), numbers))
 
     def clear(self, slot: int, columns: int) -> None:
         self.add(_clear, slot, columns * self.width)
@@ -154,19 +157,30 @@ class Program:
         taken = np.arange(columns) if isinstance(columns, int) else columns.ravel()
         plan = self.plan
         result = np.empty((self.repeats, len(plan.sequences.rows), len(taken)), np.int64 if whole else np.float64)
-        target = self.table(result[:, None], "all")
+        target = self.place(ABSOLUTE, result.ctypes.data, 0, "all", repeat=result.nbytes // self.repeats)
+        self.outputs[target] = result
         self.add(_collect, slot, target, len(taken), self.width, whole, taken, plan.first, plan.sequences.rows)
         return result
+
+    def again(self, parameters: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """Get ready for another run, with other values of the parameters that hold everywhere. Returns new outputs."""
+        for packed, values in zip(self.shared, parameters, strict=True):
+            packed[...] = values.reshape(1, 1, -1, 1)
+        self.outputs = {slot: np.empty_like(old) for slot, old in self.outputs.items()}
+        for slot, new in self.outputs.items():
+            self.places[slot] = (ABSOLUTE, new.ctypes.data, *self.places[slot][2:])
+        return list(self.outputs.values())
 
     def add_totals(self, slot: int) -> None:
         self.add(_total_wide if self.width > 1 else _total_narrow, slot)
 
     def total(self) -> float:
         """Run, and return the sum of POINTWISE over all repeats and sequences."""
-        totals = np.empty((self.repeats, len(self.plan.groups), self.width))
-        self.add_totals(self.table(totals, "group"))
+        if self.totals is None:
+            self.totals = np.empty((self.repeats, len(self.plan.groups), self.width))
+            self.add_totals(self.table(self.totals, "group"))
         self.run()
-        return float(totals.sum())
+        return float(self.totals.sum())
 
     def likelihood(self, slots: dict[str, Slots], total_rows: np.ndarray) -> Likelihood:
         """The program as one compiled function."""
@@ -175,7 +189,7 @@ class Program:
         sizes = np.array([self.repeats, self.scratch], np.int64)
         arguments = Arguments(sizes, self.plan.groups, places, np.array(code, np.int64))
         arguments.arrays += self.kept
-        return Likelihood(_compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
+        return Likelihood(compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
 
     def run(self) -> None:
         self.likelihood({}, np.empty(0))(np.empty(0))

@@ -21,12 +21,19 @@ WIDTH = 16
 _FLOAT, _INDEX, _LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 
 
-def kernel(function: Any) -> Any:
-    """A compiled function that only other compiled functions call, and that is stored as a part of them."""
+def unrolled(function: Any) -> Any:
+    """A compiled function that only other compiled functions call, and that is stored as a part of them.
+
+    It is compiled again for each constant that it is called with, so loops of that length unroll.
+    """
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
-    dispatcher = numba.njit(function, **options, **native.OPTIONS)
+    return numba.njit(function, **options, **native.OPTIONS)
+
+
+def kernel(function: Any) -> Any:
+    """As `unrolled`, but compiled once."""
+    dispatcher = unrolled(function)
     template = dispatcher.get_call_template
-    # Numba would compile it again for each constant that it is called with.
     dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
     return dispatcher
 

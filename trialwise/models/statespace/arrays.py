@@ -106,7 +106,7 @@ class Block:
         """A user's value with shape (1 or rows, *shape). `places` spreads a leading axis of some length over rows."""
         array = numbers(name, value)
         if self.square and array.ndim == 0:
-            return np.where(np.eye(*self.shape[-2:], dtype=bool), array, np.zeros((1, *self.shape)))
+            return np.where(np.eye(self.shape[-1], dtype=bool), array, np.zeros((1, *self.shape)))
         return fitted_to(name, array, self.shape, places)
 
     def checked(self, array: np.ndarray) -> np.ndarray:
@@ -333,6 +333,8 @@ def numbers(name: str, value: Any) -> np.ndarray:
 
 def fitted_to(name: str, array: np.ndarray, shape: Index, places: Mapping[int, Any]) -> np.ndarray:
     """With a leading axis of one or of rows. Axes of length one may be left out, and a number fills the array."""
+    if array.shape == shape:
+        return array[None]
     given, wanted = (tuple(length for length in each if length != 1) for each in (array.shape, shape))
     if array.ndim == 0:
         return np.full((1, *shape), array)

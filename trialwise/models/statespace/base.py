@@ -1,51 +1,30 @@
-"""What the state-space models share of likelihoods, draws, forecasts and simulation."""
+"""What the state-space models share of draws, forecasts and simulation."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from trialwise.data import Sequences, Trials, read_trials
+from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError
-from trialwise.models.base import Latents, Maximum
+from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws
 from trialwise.models.statespace import forecasts
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.models.statespace.batch import Batch, in_order, remembered
+from trialwise.models.statespace.batch import Batch, in_order
 from trialwise.models.statespace.columns import whole_number, with_observed
 from trialwise.models.statespace.designs import design_of
-from trialwise.models.statespace.em import Climb, climb, search
-from trialwise.models.statespace.settings import ArrayModel
-from trialwise.recursion.constraints import FreeValues
-from trialwise.recursion.likelihood import Likelihood
-from trialwise.recursion.passes import POINTWISE, Program
+from trialwise.models.statespace.scoring import Scoring, squeezed
+from trialwise.recursion.passes import POINTWISE
 
 CELLS = 2**22  # rows times draws that are worked on at once
 Results = dict[Any, np.ndarray]  # each of shape (draws, rows, ...)
 
 
-class StateSpace(ArrayModel):
-    # What a model supplies. Methods with a batch belong to a model that `_adapted` has fitted to its table.
-
-    @abstractmethod
-    def _batch(self, values: np.ndarray, sequences: Sequences) -> Batch: ...
-
-    @abstractmethod
-    def _add_gradient(self, batch: Batch, program: Program, slots: dict[str, int]) -> Any:
-        """Add the passes that fill POINTWISE, and the slot after each parameter's with its gradient."""
-
-    @abstractmethod
-    def _scoring(self, batch: Batch, arrays: Arrays) -> Program:
-        """A program that fills POINTWISE."""
-
-    @abstractmethod
-    def _improve(self, batch: Batch, arrays: Arrays) -> tuple[float, Arrays]:
-        """A step of EM on arrays of their natural shape: their log-likelihood, and the next arrays."""
-
-    @abstractmethod
-    def _guess(self, batch: Batch, attempt: int, rng: np.random.Generator) -> Arrays: ...
+class StateSpace(Scoring):
+    # What a model supplies.
 
     @abstractmethod
     def _hidden_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Results:
@@ -62,145 +41,6 @@ class StateSpace(ArrayModel):
     @abstractmethod
     def _generate(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         """Free-running observations for one draw, and the true latents."""
-
-    def _arranged(self, arrays: Arrays, for_sampling: bool) -> Arrays:
-        """An answer of EM, as it is reported or as a sampler starts from it."""
-        return arrays
-
-    def _attempts(self, batch: Batch) -> int:
-        return self.options["starts"]
-
-    def _floors(self) -> dict[str, float]:
-        """The smallest value that a fit gives to each sd."""
-        return {}
-
-    def _widened(self, arrays: Arrays) -> Arrays | None:
-        """If some variance has collapsed onto its observations: the arrays with an ordinary one in its place."""
-        return None
-
-    # Tables.
-
-    def _covariates(self, trials: Trials, needed: np.ndarray) -> list[np.ndarray]:
-        columns = [trials.numbers(name) for name in self.options.get("covariates") or ()]
-        for name, values in zip(self.options.get("covariates") or (), columns, strict=True):
-            if (wrong := np.isnan(values) & needed).any():
-                problem = "is a covariate of an observed row. Fill it in, or empty the observation too."
-                raise trials.origin.bad_cell(int(wrong.argmax()), trials.column(name), problem)
-        return columns
-
-    def _bind(
-        self, trials: Trials, given: Mapping[str, Any] | None = None, measured: bool = False
-    ) -> tuple[Self, Batch]:
-        def prepare() -> tuple[list[str], tuple[Self, Batch]]:
-            model = self._adapted(trials, given or {})
-            model = model.for_table(trials) if measured else model
-            observed = [column.read(trials) for column in model._columns()]
-            values = np.column_stack([*observed, *model._covariates(trials, ~np.isnan(observed).all(axis=0))])
-            names = [*model.options["observed"], *(model.options.get("covariates") or ())]
-            return names, (model, model._batch(values, trials.sequences()))
-
-        shapes = [
-            (n, v if isinstance(v, str) else getattr(v, "shape", None) or _shape(v)) for n, v in (given or {}).items()
-        ]
-        return remembered(trials, (self, measured, *shapes), prepare)
-
-    def _at(self, trials: Any, given: Mapping[str, Any]) -> tuple[Self, Trials, Batch, Arrays]:
-        trials = read_trials(trials)
-        model, batch = self._bind(trials, given)
-        return model, trials, batch, model._given(given, {len(trials): slice(None)})
-
-    def _refuse_impossible(self, trials: Trials, batch: Batch, pointwise: np.ndarray) -> None:
-        if not np.isfinite(pointwise.sum()):
-            row = batch.sequences.rows[np.argmin(np.isfinite(pointwise.ravel()[batch.sequences.rows]))]
-            raise InputError(
-                f"{trials.where(row)}: this observation is impossible under the model, given the rows before it. "
-                "Correct it, or remove a zero from the parameters."
-            )
-
-    def _run(self, trials: Trials, batch: Batch, program: Program) -> np.ndarray:
-        """Run a program of one draw that has filtered. Returns the pointwise log-likelihood."""
-        pointwise = program.output(POINTWISE, 1)[0, :, 0]
-        program.run()
-        self._refuse_impossible(trials, batch, pointwise)
-        return pointwise
-
-    def scored(self, trials: Trials) -> np.ndarray:
-        return self._bind(trials)[1].scored
-
-    def observed(self, trials: Trials) -> np.ndarray:
-        """A level is its position; NaN is missing."""
-        model, batch = self._bind(trials)
-        return _squeezed(batch.values[:, : len(model.options["observed"])].copy())
-
-    # The likelihood.
-
-    def log_likelihood(self, trials: Any, /, **parameters: Any) -> np.ndarray:
-        """One-step-ahead, one value a row. A parameter has its natural shape, or that for each row."""
-        model, trials, batch, arrays = self._at(trials, parameters)
-        pointwise = self._run(trials, batch, model._scoring(batch, arrays))
-        pointwise[batch.unscored] = 0.0
-        return pointwise
-
-    def scalars(self, trials: Any, /, **parameters: Any) -> dict[str, float]:
-        """The free parameters, as formulas and samplers see them, that give these arrays."""
-        model = self._bind(read_trials(trials), parameters)[0]
-        return model._to_scalars({name: array[0, 0] for name, array in model._given(parameters, {}).items()})
-
-    def _likelihood(self, batch: Batch, per_trial: Collection[str]) -> Likelihood:
-        program = Program(batch.plan, batch.packed)
-        free = FreeValues(program, set(per_trial))
-        slots = {name: free.add(block.constraint) for name, block in self.blocks.items()}
-        self._add_gradient(batch, program, slots)
-        return free.finish()
-
-    def likelihood(self, trials: Trials, per_trial: Collection[str] = ()) -> Likelihood:
-        model, batch = self._bind(trials)
-        return model._likelihood(batch, per_trial)
-
-    # Maximum likelihood.
-
-    def em(self, trials: Any, /, steps: int = 100, **parameters: Any) -> Climb:
-        """Up to `steps` steps of EM from these parameters. Entries that the model fixes stay as they are."""
-        trials = read_trials(trials)
-        model, batch = self._bind(trials, parameters, measured=True)
-        arrays = {name: array[0, 0] for name, array in model._given(parameters, {}).items()}
-        for name, block in model.blocks.items():
-            arrays[name] = np.where(block.free, arrays[name], block.template)
-        result = climb(model, batch, arrays, whole_number("steps", steps, 0, 1e9), 0.0)
-        if not np.isfinite(result.log_likelihoods[0]):
-            self.log_likelihood(trials, **arrays)
-        return result
-
-    def _search(self, trials: Trials, rng: np.random.Generator, thorough: bool) -> tuple[Self, Climb]:
-        model = self.for_table(trials)
-        batch = model._bind(trials)[1]
-        if not batch.scored.any():
-            raise InputError(
-                f"{trials.source}: {', '.join(model.options['observed'])} has too few observations to fit."
-            )
-        best = search(model, batch, rng, thorough)
-        if not np.isfinite(best.log_likelihoods[-1]):
-            model.log_likelihood(trials, **best.parameters)
-        return model, best
-
-    def maximise(self, trials: Trials, rng: np.random.Generator) -> Maximum | None:
-        model, best = self._search(trials, rng, thorough=True)
-        values = model._to_scalars(model._arranged(best.parameters, for_sampling=False))
-        for name, each in model.free_parameters(trials).items() if model.priors else ():
-            if not each.link.lower <= values[name] <= each.link.upper:
-                return None  # EM knows nothing of a prior's bounds
-        return Maximum(values, float(best.log_likelihoods[-1]), best.converged)
-
-    def starting_values(self, trials: Trials, rng: np.random.Generator) -> dict[str, float]:
-        model, best = self._search(trials, rng, thorough=False)
-        values = model._to_scalars(model._arranged(best.parameters, for_sampling=True))
-        for name, each in model.free_parameters(trials).items():
-            # The likelihood may peak on an edge that the posterior never visits.
-            low, high = each.link.inverse(each.prior.quantile([0.002, 0.998]))
-            inside = each.link.lower < values[name] < each.link.upper
-            if each.link.name != "none" or not inside:
-                values[name] = float(np.clip(values[name], low, high))
-        return values
 
     # Draws.
 
@@ -269,7 +109,7 @@ class StateSpace(ArrayModel):
         return ((rows, results[0].T) for rows, results in self._over_draws(trials, draws, compute))
 
     def predict(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> np.ndarray:
-        return _squeezed(self._gathered(trials, draws, lambda model, *given: model._next_draws(*given, rng)))
+        return squeezed(self._gathered(trials, draws, lambda model, *given: model._next_draws(*given, rng)))
 
     def latent_draws(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
         for rows, results in self._over_draws(trials, draws, lambda model, *given: model._hidden_draws(*given, rng)):
@@ -339,7 +179,7 @@ class StateSpace(ArrayModel):
 
         def compute(longer: Batch, rows: np.ndarray, future: np.ndarray) -> Results:
             return model._in_slices(
-                longer, draws, rows, lambda _, *given: model._ahead(*given, future, draws.count, rng)
+                longer, draws, rows, lambda _, own, arrays: model._ahead(own, arrays, future, draws.count, rng)
             )
 
         return self._forecast(trials, model, batch, steps, covariates, level, compute)
@@ -370,11 +210,3 @@ class StateSpace(ArrayModel):
             name: each.written(observed[back, at]) for at, (name, each) in enumerate(zip(names, columns, strict=True))
         }
         return design.table.assign(**written | {"true_" * (n in written) + n: each[back] for n, each in hidden.items()})
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    return (len(value), *_shape(value[0])) if isinstance(value, list | tuple) and value else ()
-
-
-def _squeezed(values: np.ndarray) -> np.ndarray:
-    return values[..., 0] if values.shape[-1] == 1 else values

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ class Batch:
     scored: np.ndarray
     width: int
     extra: Any = None  # whatever else a model prepares
+    idle: dict[str, Program] = field(default_factory=dict)  # programs to run again; a thread takes one out to use it
 
     def __len__(self) -> int:
         return len(self.values)
@@ -89,9 +90,9 @@ _prepared: weakref.WeakKeyDictionary[Trials, tuple[Hashable, dict[str, Any], Any
 
 
 def _same(kept: Any, column: Any) -> bool:
-    if isinstance(column.dtype, np.dtype) and column.dtype == kept.dtype and column.dtype.kind == "f":
-        bits = f"u{column.dtype.itemsize}"  # quicker, and NaN equals itself
-        return np.array_equal(kept.to_numpy().view(bits), column.to_numpy().view(bits))
+    old, new = kept.values, column.values
+    if type(new) is np.ndarray and new.dtype == old.dtype == np.float64:
+        return np.array_equal(old.view(np.int64), new.view(np.int64))  # quicker, and NaN equals itself
     return kept.equals(column)
 
 

@@ -103,7 +103,8 @@ class Column:
 
 def with_observed(trials: Trials, columns: Sequence[Column], values: np.ndarray) -> Trials:
     """The same design with other observations. What was missing or forced stays as it was."""
-    table, changes = trials.table.copy(), {}
+    table = trials.table.copy()
+    changes: dict[str, Any] = {}
     for column, new in zip(columns, values.T, strict=True):
         name, absent = trials.column(column.name).name, np.isnan(column.read(trials))
         if is_choice(trials, column.name) and column.levels:
@@ -119,12 +120,12 @@ def with_observed(trials: Trials, columns: Sequence[Column], values: np.ndarray)
 
 
 class Scale(NamedTuple):
-    """What default priors and starting points take from a column."""
+    """What default priors and starting points take from a column; or, in arrays, from several."""
 
-    centre: float = 0.0
-    spread: float = 1.0
-    noise: float = 1.0  # the typical change in a step, which outliers and shifts of level leave alone
-    floor: float = 1e-6  # an sd this small has collapsed
+    centre: Any = 0.0
+    spread: Any = 1.0
+    noise: Any = 1.0  # the typical change in a step, which outliers and shifts of level leave alone
+    floor: Any = 1e-6  # an sd this small has collapsed
 
 
 def scale_of(values: np.ndarray, sequences: Sequences) -> Scale:

@@ -35,4 +35,4 @@ def design_of(task: Any, subjects: int) -> Trials:
         table.insert(0, "subject", copy)
     elif subjects > 1:
         table["subject"] = table["subject"].astype(str) + "-" + copy.astype(str)
-    return read_trials(table, **{role: role if role in table else False for role in ("choice", "reward")})
+    return read_trials(table, choice="choice" in table and "choice", reward="reward" in table and "reward")

@@ -11,7 +11,7 @@ from trialwise.models.statespace.batch import Batch
 from trialwise.recursion.passes import Program
 
 if TYPE_CHECKING:
-    from trialwise.models.statespace.base import StateSpace
+    from trialwise.models.statespace.scoring import Scoring
 
 TRIAL_STEPS, FINAL_STEPS, FINALISTS = 25, 200, 3
 MOST_CORRELATED = 1e-9  # the smallest eigenvalue of a fitted correlation matrix
@@ -24,12 +24,12 @@ class Climb:
     converged: bool
 
 
-def level_of(model: "StateSpace", batch: Batch, arrays: Arrays) -> float:
+def level_of(model: "Scoring", batch: Batch, arrays: Arrays) -> float:
     whole = model._complete({name: arrays[name][None, None] for name in model.blocks})
     return level if np.isfinite(level := model._scoring(batch, whole).total()) else -np.inf
 
 
-def climb(model: "StateSpace", batch: Batch, arrays: Arrays, steps: int, tolerance: float) -> Climb:
+def climb(model: "Scoring", batch: Batch, arrays: Arrays, steps: int, tolerance: float) -> Climb:
     """EM, until a step gains less than `tolerance`.
 
     A stationary start, a diffuse one or a partly fixed covariance has no exact M-step. Its step is halved until
@@ -52,7 +52,7 @@ def climb(model: "StateSpace", batch: Batch, arrays: Arrays, steps: int, toleran
     return Climb({name: arrays[name] for name in model.blocks}, np.array(history), converged)
 
 
-def polish(model: "StateSpace", batch: Batch, start: Climb) -> Climb:
+def polish(model: "Scoring", batch: Batch, start: Climb) -> Climb:
     """EM crawls near a maximum, above all near one on an edge."""
     from scipy.optimize import minimize
 
@@ -69,10 +69,9 @@ def polish(model: "StateSpace", batch: Batch, start: Climb) -> Climb:
         [link(max(v, 1e-300) if link.name == "log" else v) for link, v in zip(links, values.values(), strict=True)]
     )
     lowest = np.where(bounded, -23.0, np.log([floors.get(name, 1e-300) for name in values]))
+    highest = np.where(bounded, 23.0, 300.0)
     limits = np.where(
-        positive | bounded,
-        np.minimum([lowest - origin, np.where(bounded, 23.0, 300.0) - origin], [[0], [np.inf]]),
-        [[-np.inf], [np.inf]],
+        positive | bounded, [np.minimum(lowest - origin, 0), highest - origin], np.array([[-np.inf], [np.inf]])
     )
     best: list[Any] = [start.log_likelihoods[-1], None]
 
@@ -101,7 +100,7 @@ def polish(model: "StateSpace", batch: Batch, start: Climb) -> Climb:
     )
 
 
-def search(model: "StateSpace", batch: Batch, rng: np.random.Generator, thorough: bool) -> Climb:
+def search(model: "Scoring", batch: Batch, rng: np.random.Generator, thorough: bool) -> Climb:
     """The best of several starts. A collapsed variance has no bound on its likelihood, so it is judged widened."""
 
     def merit(each: Climb) -> float:

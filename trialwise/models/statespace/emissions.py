@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.special import expit, gammaln
 
 from trialwise.errors import InputError
-from trialwise.models.priors import POSITIVE
-from trialwise.models.statespace.arrays import SMALLEST, Arrays, Axes, Block
+from trialwise.models.parameters import Parameter
+from trialwise.models.priors import POSITIVE, Prior
+from trialwise.models.statespace.arrays import SMALLEST, Arrays, Axes, Block, Index
 from trialwise.models.statespace.batch import Batch
 from trialwise.models.statespace.columns import Column
 from trialwise.models.statespace.discrete import drawn
@@ -195,6 +196,18 @@ class Poisson(Emission):
         }
 
 
+class Weights(Block):
+    """Their sds between subjects stay clear of zero.
+
+    A choice says so little that a subject's states can be matched to the others' in several ways. An sd near zero
+    locks all subjects into one matching, and makes a mode of its own that no sampler leaves.
+    """
+
+    def scalar(self, index: Index) -> Parameter:
+        scalar = super().scalar(index)
+        return replace(scalar, spread=Prior.of("LogNormal", np.log(scalar.prior.arguments[1] / 5), 0.4))
+
+
 class Logistic(Emission):
     """The second level's log odds are the state's weights times (1, covariates): the GLM-HMM."""
 
@@ -213,7 +226,7 @@ class Logistic(Emission):
             )
         prior = "Normal", 0.0, 2.0 / np.append(1.0, self.model._scale(*covariates).spread)
         axes = self.axes | {"covariate": ["intercept", *covariates]}
-        return [Block(f"weights{self.suffix}", "change in log odds", axes, prior).holding(self.model.fixed)]
+        return [Weights(f"weights{self.suffix}", "change in log odds", axes, prior).holding(self.model.fixed)]
 
     def design(self, values: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(values)), values[:, len(self.model.options["observed"]) :]])

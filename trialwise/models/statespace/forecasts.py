@@ -46,7 +46,9 @@ def future_covariates(names: Sequence[str], given: Any, steps: int) -> np.ndarra
         )
     values = np.column_stack([fitted_to(name, numbers(name, given[name]), (steps,), {})[0] for name in names])
     if not np.isfinite(values).all():
-        raise InputError(f"covariates: {names[np.isfinite(values).all(axis=0).argmin()]} must be finite on every step.")
+        raise InputError(
+            f"covariates: {names[int(np.isfinite(values).all(axis=0).argmin())]} must be finite on every step."
+        )
     return values
 
 

@@ -18,6 +18,7 @@ from trialwise.models.statespace.discrete import MAX_STATES, DiscreteStates, dra
 from trialwise.models.statespace.emissions import Categorical, Emission, Logistic, Poisson
 from trialwise.models.statespace.normal_emissions import Autoregressive, Gaussian, Mixture
 from trialwise.recursion.chain import Chain
+from trialwise.recursion.chain_paths import best_path, drawn_path
 from trialwise.recursion.passes import Program
 from trialwise.recursion.vectors import WIDTH
 
@@ -150,16 +151,24 @@ class HiddenMarkov(DiscreteStates):
     def _posteriors(self, batch: Batch, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
         program, slots = batch.program(arrays)
         chain = self._chain(program, slots)[0]
-        chain.filter(smoothing="smoothed" in wanted or "pairs" in wanted)
+        chain.filter(kept=bool(wanted), smoothing="smoothed" in wanted or "pairs" in wanted)
         if "smoothed" in wanted:
             chain.smooth(counting=False)
         return program, [getattr(chain, each)() for each in wanted]
 
     def _paths(self, batch: Batch, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
-        program, slots = batch.program(arrays)
-        chain = self._chain(program, slots)[0]
-        path = chain.best_path() if rng is None else chain.drawn_path(rng)
-        return path if np.isfinite(program.total()) else np.full_like(path, -1)
+        # Viterbi is so quick that laying out its program would be a quarter of the work, so that is kept.
+        reusable = rng is None and all(each.shape[:2] == (1, 1) for each in arrays.values())
+        if reusable and (program := batch.idle.pop("viterbi", None)):
+            path = program.again(arrays.values())[0][..., 0]
+        else:
+            program, slots = batch.program(arrays)
+            chain = self._chain(program, slots)[0]
+            path = best_path(chain) if rng is None else drawn_path(chain, rng)
+        possible = np.isfinite(program.total())
+        if reusable:
+            batch.idle["viterbi"] = program
+        return path if possible else np.full_like(path, -1)
 
     # EM.
 
@@ -206,6 +215,16 @@ class HiddenMarkov(DiscreteStates):
 
     def _arranged(self, arrays: Arrays, for_sampling: bool) -> Arrays:
         return labels.arranged(self, arrays, for_sampling)
+
+    def references(self, trials: Trials) -> dict[str, str]:
+        """For each weight of a probability, the weight that it is measured against, where there is one."""
+        references: dict[str, str] = {}
+        for block in self._adapted(trials, {}).blocks.values():
+            for row in np.reshape(block.constraint.names, (-1, block.inner)).tolist():
+                references |= {
+                    name: own for own in row if own.startswith(f"{block.name}_reference") for name in row if name
+                }
+        return references
 
     def relabelling(self, trials: Trials, centres: dict[str, np.ndarray]) -> np.ndarray | None:
         return labels.relabelling(self.for_table(trials), centres)

@@ -184,7 +184,7 @@ class LinearDynamical(StateSpace):
             "emission": (("emission", "emission_offset"), np.array([moments(each) for each in groups.T.astype(float)])),
             "initial": (("initial_mean",), np.full((1, 1, 1), float(len(batch.sequences)))),
         }
-        new = {}
+        new: Arrays = {}
         for name, (parts, totals) in problems.items():
             if (block := blocks.get(f"{name}_covariance")) is None:
                 continue
@@ -263,7 +263,7 @@ class LinearDynamical(StateSpace):
     def latents(self, trials: Any, /, **parameters: Any) -> pd.DataFrame:
         """Each state's smoothed mean, with `_sd`, `_filtered` and `_filtered_sd`."""
         trials = self._at(trials, parameters)[1]
-        columns = {}
+        columns: Arrays = {}
         for ending, moments in (
             ("", self.smooth(trials, **parameters)),
             ("_filtered", self.filter(trials, **parameters)),

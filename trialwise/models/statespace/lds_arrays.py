@@ -6,7 +6,7 @@ import numpy as np
 
 from trialwise.models.parameters import family_of
 from trialwise.models.statespace import em
-from trialwise.models.statespace.arrays import Arrays, Block, Covariance
+from trialwise.models.statespace.arrays import Arrays, Axes, Block, Covariance
 from trialwise.models.statespace.batch import Batch
 
 if TYPE_CHECKING:
@@ -39,10 +39,11 @@ def blocks(model: "LinearDynamical") -> list[Block]:
     """
     options, scale = model.options, model._scale(*model.options["observed"])
     states, columns = range(options["states"]), options["observed"]
-    state, column = {"state": states}, {"column": columns}
+    state: Axes = {"state": states}
+    column: Axes = {"column": columns}
     fixed = {family_of(name) for name in model.fixed}
 
-    def covariance(name: str, meaning: str, axes: dict, typical: np.ndarray, by_subject: bool = True) -> Block:
+    def covariance(name: str, meaning: str, axes: Axes, typical: np.ndarray, by_subject: bool = True) -> Block:
         ((axis, labels),) = axes.items()
         diagonal = f"{name}_covariance" in options["diagonal"]
         held = np.where(np.eye(len(labels), dtype=bool) | (not diagonal), np.nan, 0.0)

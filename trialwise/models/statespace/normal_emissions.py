@@ -1,7 +1,7 @@
 """Gaussian emissions: plain, mixed, and autoregressive."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -25,8 +25,11 @@ FORECAST_PATHS = 4000
 
 
 class Gaussian(Emission):
-    parameters: Any = ("mean", "covariance")
-    lags = 0
+    parameters: ClassVar[tuple[str, ...]] = ("mean", "covariance")
+
+    @property
+    def lags(self) -> int:
+        return 0
 
     @property
     def size(self) -> int:
@@ -61,7 +64,10 @@ class Gaussian(Emission):
 
     def _add_normal(self, program: Program, slots: dict[str, int], region: int) -> Callable[[], int]:
         function = densities.correlated_normal if self.full else densities.independent_normal
-        mean, spare = slots[self.parameters[0]], program.region(self.size, self.size + 3)
+        spare = (
+            program.region(self.size, self.size + 3) if self.full else program.region(self.weight_count * self.size, 2)
+        )
+        mean = slots[self.parameters[0]]
         settings = self.size, self.lags, mean, slots.get("coefficients", mean), slots["covariance"], spare
 
         def add(backward: bool = True) -> int:
@@ -206,7 +212,7 @@ class Autoregressive(Gaussian):
     parameters = ("intercept", "covariance", "coefficients")
 
     @property
-    def lags(self) -> int:  # type: ignore[override]
+    def lags(self) -> int:
         return self.model.options["lags"]
 
     def blocks(self) -> list[Block]:

@@ -10,7 +10,8 @@ from numpyro.infer.util import initialize_model
 
 import trialwise as tw
 from trialwise.inference.density import Density
-from trialwise.inference.laplace import Laplace, starting_effects
+from trialwise.inference.laplace import Laplace
+from trialwise.inference.start import starting_effects
 from trialwise.inference.objective import Objective
 from trialwise.models.design import Design
 

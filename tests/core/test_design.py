@@ -16,7 +16,8 @@ import trialwise as tw
 from trialwise.data import Sequences
 from trialwise.inference import posterior
 from trialwise.inference.density import Density
-from trialwise.inference.laplace import Laplace, starting_effects
+from trialwise.inference.laplace import Laplace
+from trialwise.inference.start import starting_effects
 from trialwise.inference.objective import Objective
 from trialwise.models.design import Design
 from trialwise.models.priors import FAMILIES, as_prior, saved
@@ -109,7 +110,7 @@ def test_the_compiled_density_is_the_pymc_models(table, name, settings):
     model, trials, rng = tw.model(name, **settings), tw.read_trials(table), np.random.default_rng(0)
     design, built = Design(model, trials), pm.model.transform.remove_value_transforms(model.to_pymc(trials))
     objective, theirs = Objective(design), built.compile_logp(mode="FAST_COMPILE")
-    density = Density(objective, Laplace(objective)(starting_effects(objective, rng)))
+    density = Density(objective, coordinates := Laplace(objective)(starting_effects(objective, rng)))
     differences = []
     for x in 0.5 * rng.normal(size=(3, design.size)):
         effects, steps = density.effects(x), 1e-5 * np.eye(design.size)
@@ -119,6 +120,7 @@ def test_the_compiled_density_is_the_pymc_models(table, name, settings):
         value = (
             theirs({name: point[name].to_numpy() for name in design.blocks}) + links + np.linalg.slogdet(jacobian)[1]
         )
+        np.testing.assert_allclose(coordinates.position(objective, effects), x, atol=1e-9)
         differences.append(density(x)[0] - value)
         slopes = [(density(x + step)[0] - density(x - step)[0]) / 2e-5 for step in steps]
         np.testing.assert_allclose(density(x)[1], slopes, atol=1e-5)

@@ -1,5 +1,6 @@
 """trialwise demo"""
 
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def command(out: Path | None, seed: int, overwrite: bool) -> int:
     out = out or next(name for name in names if overwrite or not name.exists())
     folders.check(out, overwrite)
     table = curious_agent(seed)
-    fit = run("recu", read_trials(table[["trial", "choice", "reward", "p_left", "p_right"]]), seed=seed)
+    seen = read_trials(table[["trial", "choice", "reward", "p_left", "p_right"]])
+    fit = run("recu", dataclasses.replace(seen, source="a simulated agent"), seed=seed)
     status = finish(fit, out, overwrite, {"decode": plot_decode(fit, table["curiosity"].to_numpy())})
     agreement = table["curiosity"].corr(fit.latents()["curiosity_mean"])
     click.echo(f"Decoded and true curiosity correlate at r = {agreement:.2f}: see {out / 'decode.png'}.")

@@ -38,6 +38,12 @@ class Sequences:
     def first_rows(self) -> np.ndarray:
         return self.rows[self.starts[:-1]]
 
+    def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """The rows of random sequences, each from its start, to about this many in all."""
+        order = rng.permutation(len(self))
+        order = order[: np.searchsorted(np.cumsum(self.lengths[order]), size) + 1]
+        return np.sort(np.concatenate([self.rows[self.starts[each] : self.starts[each + 1]][:size] for each in order]))
+
     def where(self, mask_by_row: np.ndarray) -> "Sequences":
         """Only the rows where the mask holds, and only the sequences that still have one."""
         kept = np.asarray(mask_by_row, bool)[self.rows]

@@ -27,7 +27,7 @@ def correct(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tu
     if not grid.applies(design.model.player(trials), design.draws(some[:1])):
         return None, {}
     alone = len(trials.subjects) == 1
-    rows = np.arange(len(trials)) if alone else _subsample(design, rng)
+    rows = np.arange(len(trials)) if alone else design.model.sequences(trials).sample(CHECKED_TRIALS, rng)
     player = design.model.player(trials if alone else trials.select(rows))
 
     def log_weights(draws: np.ndarray) -> np.ndarray:
@@ -48,12 +48,3 @@ def correct(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tu
         for chain, weights in enumerate(softmax(errors.reshape(kept.shape), axis=1)):
             systematic(weights, rng.random(), kept[chain])
     return kept, found | {"corrected": kept is not None, "log_ratio": float(logsumexp(errors) - np.log(len(errors)))}
-
-
-def _subsample(design: Design, rng: np.random.Generator) -> np.ndarray:
-    sequences = design.model.sequences(design.trials)
-    order = rng.permutation(len(sequences))
-    order = order[: np.searchsorted(np.cumsum(sequences.lengths[order]), CHECKED_TRIALS) + 1]
-    return np.sort(
-        np.concatenate([sequences.rows[sequences.starts[i] : sequences.starts[i + 1]][:CHECKED_TRIALS] for i in order])
-    )

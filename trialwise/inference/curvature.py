@@ -1,4 +1,4 @@
-"""The likelihood's sparse Hessian from a few gradients, and the inverse of its Cholesky factor."""
+"""The likelihood's sparse Hessian from a few gradients, and its factors."""
 
 import heapq
 from typing import Any
@@ -74,14 +74,19 @@ def _colour(starts: np.ndarray, units: np.ndarray, count: int) -> np.ndarray:
     return colours
 
 
-def covariance_root(precision: Any) -> Any:
-    """Upper-triangular W with W Wᵀ = precision⁻¹. With narrow effects ordered first, it is as sparse as the nesting."""
-    factors = splu(precision.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-    lower = factors.L.tocsc()
-    starts, columns, values = _invert(lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
-    root = sparse.csr_array((values / np.sqrt(np.abs(factors.U.diagonal()))[columns], columns, starts), precision.shape)
-    # SuperLU may still renumber the elimination tree.
-    return root[factors.perm_c][:, factors.perm_c]
+class Factors:
+    """precision = L D Lᵀ. With narrow effects ordered first, L is as sparse as their nesting."""
+
+    def __init__(self, precision: Any) -> None:
+        found = splu(precision.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+        lower, self.solve = found.L.tocsc(), found.solve
+        sds, place = 1 / np.sqrt(np.abs(found.U.diagonal())), found.perm_c  # SuperLU may renumber the elimination tree
+        starts, columns, values = _invert(lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
+        # Given all later effects, each has this sd, and a mean of this regression on them.
+        self.sds = sds[place]
+        self.regression = sparse.csr_array(-sparse.tril(lower, -1).T)[place][:, place]
+        # How much of each effect's variance comes from each one's own noise.
+        self.variances = sparse.csr_array(((values * sds[columns]) ** 2, columns, starts), lower.shape)[place][:, place]
 
 
 @jit

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba import types
 
-from trialwise.inference.laplace import Coordinates
+from trialwise.inference.laplace import WARP_LEVEL, WARP_SLOPE, Coordinates
 from trialwise.inference.objective import Objective
 from trialwise.models.priors import Link, Prior
 from trialwise.recursion import expression as ex
@@ -28,10 +28,10 @@ EXPAND_SIGNATURE = types.int64(types.uint64, types.uint64, _FLOATS, _FLOATS, _TA
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
 NOT_FINITE = 3  # a positive status makes the sampler count a divergence and go on
 # Positions in the table of arguments. A sparse matrix takes three: row starts, columns, values.
-(HEADER, CENTRE, KNOWN, SD, SCALE_CELL, LOWER, UPPER, SLOT_CELL, PRIOR, PRIOR_ARGUMENTS, CORRELATED, EXPONENT) = range(
-    12
-)
-ROOT, CELLS = 12, 15
+HEADER, ORDER, BASE, WIDTH, KNOWN, SD, SCALE_CELL, LOWER, UPPER, SLOT_CELL = range(10)
+PRIOR, PRIOR_ARGUMENTS, CORRELATED, EXPONENT, WARPED = range(10, 15)
+REGRESSION, CELLS = 15, 18
+Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @functools.cache
@@ -67,10 +67,12 @@ class Density:
         header = likelihood.function, likelihood.arguments.address, len(likelihood.total_rows), likelihood.scratch
         self.arguments = Arguments(
             np.array(header, np.int64),
-            *(coordinates.centre, coordinates.known, coordinates.sd, objective.scale_cell.astype(np.int64)),
+            *(coordinates.order.astype(np.int64), coordinates.centre - coordinates.regression @ coordinates.centre),
+            *(coordinates.width, coordinates.known, coordinates.sd, objective.scale_cell.astype(np.int64)),
             *(objective.lower.astype(float), objective.upper.astype(float), objective.slot_cell, priors, arguments),
             *(np.array(correlated, np.int64), np.array([design.correlation_exponent])),
-            *(part for matrix in (coordinates.root, objective.matrix) for part in _parts(matrix)),
+            coordinates.warped.astype(np.int64),
+            *(part for matrix in (coordinates.regression, objective.matrix) for part in _parts(matrix)),
         )
         self.function = address_of(_density, DENSITY_SIGNATURE)
         self.expand = address_of(_expand, EXPAND_SIGNATURE)
@@ -89,22 +91,26 @@ class Density:
         return effects
 
 
-def _parts(matrix: Any) -> tuple[np.ndarray, ...]:
+def _parts(matrix: Any) -> Matrix:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)
 
 
-@jit(inline="always")
-def _dot(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, row: int, vector: np.ndarray) -> float:
-    total = 0.0
+@jit
+def _matrix(table: Any, position: int) -> Matrix:
+    return integers(table, position), integers(table, position + 1), floats(table, position + 2)
+
+
+@jit(forceinline=True)
+def _dot(matrix: Matrix, row: int, vector: np.ndarray) -> float:
+    (starts, columns, values), total = matrix, 0.0
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
         total += values[entry] * vector[np.uint64(columns[entry])]
     return total
 
 
-@jit(inline="always")
-def _spread(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, row: int, weight: float, to: np.ndarray
-) -> None:
+@jit(forceinline=True)
+def _spread(matrix: Matrix, row: int, weight: float, to: np.ndarray) -> None:
+    starts, columns, values = matrix
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
         to[np.uint64(columns[entry])] += values[entry] * weight
 
@@ -123,32 +129,34 @@ def _natural(x: float, lower: float, upper: float) -> tuple[float, float]:
 
 @jit
 def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -> float:
-    """Fill the effects, and for grouped ones keep (√r, d ln r/d ln σ, 1/σ, d ln σ/d predictor).
+    """Fill the effects, and keep √r, d ln r/d ln σ, 1/σ, d ln σ/d predictor and the regression's mean.
 
-    Returns the log Jacobian less the sum of ln σ.
+    For an effect with no sd, the first two are the slope of its warp and that of the log of this.
+    Returns the log Jacobian less the sum of ln σ, up to a constant.
     """
-    centre, known, typical, scale_cell = (
-        floats(table, CENTRE),
-        floats(table, KNOWN),
-        floats(table, SD),
-        integers(table, SCALE_CELL),
-    )
-    root = integers(table, ROOT), integers(table, ROOT + 1), floats(table, ROOT + 2)
-    cells = integers(table, CELLS), integers(table, CELLS + 1), floats(table, CELLS + 2)
+    base, width, known, typical = floats(table, BASE), floats(table, WIDTH), floats(table, KNOWN), floats(table, SD)
+    scale_cell, regression, cells = integers(table, SCALE_CELL), _matrix(table, REGRESSION), _matrix(table, CELLS)
+    warped = integers(table, WARPED)
     current, ratio, inverse, slope, total, product = -1, 1.0, 1.0, 1.0, 0.0, 1.0
-    for j in range(len(x)):
-        shift, cell = _dot(root[0], root[1], root[2], j, x), scale_cell[j]
+    for j in integers(table, ORDER):
+        mean, cell = base[j] + _dot(regression, j, effects), scale_cell[j]
         if cell < 0:
-            effects[j] = centre[j] + shift
+            shift, kept[0, j], kept[1, j] = width[j] * x[j], 1.0, 0.0
+            if warped[j]:
+                inner = 1 + WARP_SLOPE * shift
+                softplus, rise = max(inner, 0.0) + math.log1p(math.exp(-abs(inner))), 1 / (1 + math.exp(-inner))
+                shift, kept[0, j] = math.log(softplus / WARP_LEVEL), WARP_SLOPE * rise / softplus
+                total, kept[1, j] = total + math.log(kept[0, j]), WARP_SLOPE * (1 - rise) - kept[0, j]
+            effects[j] = mean + shift
             continue
         if cell != current:
-            linear = _dot(cells[0], cells[1], cells[2], cell, effects)
-            sd, slope = _natural(linear, floats(table, LOWER)[cell], floats(table, UPPER)[cell])
+            sd, slope = _natural(_dot(cells, cell, effects), floats(table, LOWER)[cell], floats(table, UPPER)[cell])
             current, ratio, inverse = cell, (sd / typical[j]) ** 2, 1 / sd
         share = 1 / (known[j] * ratio + 1 - known[j])
         stretch = math.sqrt(ratio * share)
-        effects[j] = stretch * (stretch * centre[j] + shift)
-        kept[0, j], kept[1, j], kept[2, j], kept[3, j] = stretch, 2 * (1 - known[j]) * share, inverse, slope * inverse
+        effects[j] = stretch * (stretch * mean + width[j] * x[j])
+        kept[0, j], kept[1, j], kept[2, j] = stretch, 2 * (1 - known[j]) * share, inverse
+        kept[3, j], kept[4, j] = slope * inverse, mean
         product *= stretch * inverse
         if not 1e-100 < product < 1e100:
             total, product = total + math.log(product), 1.0
@@ -198,10 +206,10 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
         floats(table, LOWER),
         floats(table, UPPER),
     )
-    cells = integers(table, CELLS), integers(table, CELLS + 1), floats(table, CELLS + 2)
+    cells = _matrix(table, CELLS)
     slots, by_cell = len(slot_cell), np.zeros((3, len(lower)))
     for cell in range(len(lower)):
-        linear = _dot(cells[0], cells[1], cells[2], cell, effects)
+        linear = _dot(cells, cell, effects)
         by_cell[0, cell], by_cell[1, cell] = _natural(linear, lower[cell], upper[cell])
     memory = np.empty(2 * slots + header[2] + header[3] + 8)
     for slot in range(slots):
@@ -212,7 +220,7 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
     for slot in range(slots):
         by_cell[2, np.uint64(slot_cell[slot])] += memory[slots + slot]
     for cell in range(len(lower)):
-        _spread(cells[0], cells[1], cells[2], cell, by_cell[2, cell] * by_cell[1, cell], gradient)
+        _spread(cells, cell, by_cell[2, cell] * by_cell[1, cell], gradient)
     total = 0.0
     for sequence in range(header[2]):
         total += memory[2 * slots + sequence]
@@ -221,15 +229,14 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
 
 def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: Any) -> int:
     size = np.int64(size)
-    x, out, work = numba.carray(point, size), numba.carray(gradient_out, size), np.zeros((9, size + 1))
+    x, out, work = numba.carray(point, size), numba.carray(gradient_out, size), np.zeros((10, size + 1))
     effects, gradient, standard, by_standard, result, kept = work[0], work[1], work[2], work[3], work[4], work[5:]
-    centre, scale_cell, priors = floats(table, CENTRE), integers(table, SCALE_CELL), integers(table, PRIOR)
-    root = integers(table, ROOT), integers(table, ROOT + 1), floats(table, ROOT + 2)
-    cells = integers(table, CELLS), integers(table, CELLS + 1), floats(table, CELLS + 2)
+    order, width, scale_cell = integers(table, ORDER), floats(table, WIDTH), integers(table, SCALE_CELL)
+    priors, regression = integers(table, PRIOR), _matrix(table, REGRESSION)
+    cells = _matrix(table, CELLS)
 
     value = _effects(table, x, effects, kept) + _likelihood(table, effects, gradient)
     for j in range(size):
-        out[j] = 0.0
         if priors[j]:
             at = np.int64(effects.ctypes.data) + 8 * j
             call(priors[j], (at, table[2 * PRIOR_ARGUMENTS] + 24 * j, np.int64(result.ctypes.data)))
@@ -239,19 +246,22 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
     if len(integers(table, CORRELATED)):
         value += _correlate(table, effects, standard, by_standard, gradient)
 
-    # An sd depends only on effects before its own, so going backwards each gradient is whole when it is reached.
+    # An effect depends only on those before it in the order, so going backwards its gradient is whole in time.
     by_log_sd = 0.0
-    for j in range(size - 1, -1, -1):
-        by_shift = gradient[j]
-        if scale_cell[j] >= 0:
-            by_effect, stretch = gradient[j] + by_standard[j] * kept[2, j], kept[0, j]
-            by_log_r = 0.5 + 0.5 * by_effect * (effects[j] + stretch * stretch * centre[j])
-            by_log_sd += kept[1, j] * by_log_r - by_standard[j] * standard[j] - 1
-            by_shift = by_effect * stretch
-            if j == 0 or scale_cell[j - 1] != scale_cell[j]:
-                _spread(cells[0], cells[1], cells[2], scale_cell[j], by_log_sd * kept[3, j], gradient)
-                by_log_sd = 0.0
-        _spread(root[0], root[1], root[2], j, by_shift, out)
+    for place in range(size - 1, -1, -1):
+        j = order[place]
+        by_effect, stretch = gradient[j] + by_standard[j] * kept[2, j], kept[0, j]
+        if scale_cell[j] < 0:
+            out[j] = (by_effect * stretch + kept[1, j]) * width[j]
+            _spread(regression, j, by_effect, gradient)
+            continue
+        by_log_r = 0.5 + 0.5 * by_effect * (effects[j] + stretch * stretch * kept[4, j])
+        by_log_sd += kept[1, j] * by_log_r - by_standard[j] * standard[j] - 1
+        if scale_cell[order[place - 1]] != scale_cell[j]:
+            _spread(cells, scale_cell[j], by_log_sd * kept[3, j], gradient)
+            by_log_sd = 0.0
+        out[j] = by_effect * stretch * width[j]
+        _spread(regression, j, by_effect * stretch * stretch, gradient)
     value_out[0] = checked = value
     for j in range(size):
         checked += out[j]
@@ -260,5 +270,5 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
 
 def _expand(size: Any, expanded: Any, point: Any, out: Any, table: Any) -> int:
     size = np.int64(size)
-    _effects(table, numba.carray(point, size), numba.carray(out, size), np.empty((4, size)))
+    _effects(table, numba.carray(point, size), numba.carray(out, size), np.empty((5, size)))
     return 0

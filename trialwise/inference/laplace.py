@@ -4,48 +4,56 @@ Newton steps on the effects alternate with updates of the group sds, which maxim
 joint maximum would put every sd at zero.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from trialwise.inference.curvature import Curvature, covariance_root
+from trialwise.inference.curvature import Curvature, Factors
 from trialwise.inference.objective import Objective
 from trialwise.models.design import Design
 
-MOST_ITERATIONS = 40
+MOST_ITERATIONS = 30
+# The warp is ln(softplus(1 + WARP_SLOPE·shift) / WARP_LEVEL), which is the identity near zero.
+WARP_LEVEL = math.log1p(math.e)
+WARP_SLOPE = WARP_LEVEL * (1 + 1 / math.e)
 MOST_IN_A_SEQUENCE = 48  # a block with more effects than this in one sequence has only its widest in the Hessian
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """For standard x, shift = root @ x. An effect with its own prior is centre + shift.
+    """Effects from standard x, one after another in `order`, the population first:
 
-    One with an sd σ is r·centre + √r·shift, where r = ρ/(known·ρ + 1 − known) and ρ = (σ/sd)². That is how the mean and
-    variance of a Normal offset follow σ: centred where the data fix it (known = 1), non-centred where they do not.
+        effect = r·(centre + regression @ (effects − centre)) + √r·width·x
+
+    For an effect with an sd σ, r = ρ/(known·ρ + 1 − known) with ρ = (σ/sd)²; for the others r = 1. That is how the mean
+    and variance of a Normal offset follow σ: centred where the data fix it (known = 1), non-centred where they do not.
+
+    The log of an sd has a long tail toward zero and a cliff on the other side, so there x is `warped` first.
     """
 
+    order: np.ndarray
     centre: np.ndarray
-    root: Any
+    regression: Any
+    width: np.ndarray
     known: np.ndarray
     sd: np.ndarray
+    warped: np.ndarray
+
+    def position(self, objective: Objective, effects: np.ndarray) -> np.ndarray:
+        """The x that gives these effects."""
+        cell = objective.scale_cell
+        r = _response(np.where(cell < 0, 1.0, objective.cells(effects)[0][cell] / self.sd) ** 2, self.known)
+        shift = (effects - r * (self.centre + self.regression @ (effects - self.centre))) / np.sqrt(r)
+        softplus = WARP_LEVEL * np.exp(shift[self.warped])
+        shift[self.warped] = (softplus + np.log(-np.expm1(-softplus)) - 1) / WARP_SLOPE
+        return shift / self.width
 
 
-def starting_effects(objective: Objective, rng: np.random.Generator) -> np.ndarray:
-    design = objective.design
-    effects = np.zeros(design.size)
-    given = design.model.starting_values(objective.trials, rng)
-    for name, block in design.blocks.items():
-        if block.prior:
-            with np.errstate(all="ignore"):
-                start = block.link(given[name]) if name in given else np.nan
-            effects[block.span] = block.prior.centre if np.isnan(start) else np.clip(start, *_range(block.link.name))
-    return effects
-
-
-def _range(link: str) -> tuple[float, float]:
-    return {"logit": (-8.0, 8.0), "log": (-300.0, 300.0), "none": (-np.inf, np.inf)}[link]
+def _response(ratio: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return ratio / (known * ratio + 1 - known)
 
 
 class Laplace:
@@ -57,9 +65,14 @@ class Laplace:
         lowest = np.minimum.reduceat(np.append(scales.indices, self.design.size), scales.indptr[:-1])
         self.governor = np.where(self.grouped & (np.diff(scales.indptr) > 0), lowest, -1)
         self.curvature = Curvature(objective, np.flatnonzero(self._included()))
-        reach, included = self.curvature.reach, self.curvature.included
-        self.order = np.lexsort((reach, ~self.grouped[included]))
-        self.moved = included[self.order]
+        # From the population down: whole blocks, those whose effects reach furthest first, and paths last.
+        included, reach, rank = self.curvature.included, np.zeros(self.design.size), np.zeros((2, self.design.size))
+        reach[included] = self.curvature.reach
+        for block in self.design.blocks.values():
+            rank[:, block.span] = [[-reach[block.span].mean()], [bool(block.scale) + (block.kind == "path")]]
+        self.order = np.lexsort(rank)
+        self.moved = self.order[np.isin(self.order, included)][::-1]
+        self.among_included = np.searchsorted(included, self.moved)
 
     def _included(self) -> np.ndarray:
         included = np.ones(self.design.size, bool)
@@ -94,43 +107,48 @@ class Laplace:
                 sd[block.span] = block.prior.scale
         return sd
 
+    @np.errstate(all="ignore")
     def __call__(self, effects: np.ndarray, search: bool = True) -> Coordinates:
         """The approximation at the optimum found from these effects, or with `search` off, right at them."""
-        effects, moved = effects.copy(), self.moved
-        with np.errstate(all="ignore"):
-            totals, by_slot = self.objective.by_slot(effects)
-            for iteration in range(MOST_ITERATIONS):
-                sd = self._sds(effects)
-                prior, gradient, curvature = self._prior(effects, sd)
-                precision = self.curvature(effects, by_slot, sd)[self.order][:, self.order]
-                root = covariance_root(precision + sparse.diags_array(curvature[moved]))
-                known = np.zeros(len(effects))
-                variance = root.power(2) @ self.grouped[moved].astype(float)
-                known[moved] = np.clip(1 - variance / sd[moved] ** 2, 0, 1 - 1e-9) * self.grouped[moved]
-                updated, widths = self._update_sds(effects, sd, known)
-                gradient = np.nan_to_num(gradient + self.objective.by_effect(by_slot), posinf=0, neginf=0)[moved]
-                step = root @ (gradient @ root)
-                settled = step @ gradient < 0.02 * len(moved) and (np.abs(updated - effects) < 0.3 * widths).all()
-                if settled or not search or iteration == MOST_ITERATIONS - 1:
-                    break
-                step /= (
-                    np.maximum(np.abs(step) / (2 * sd[moved]), 1)
-                    if iteration % 2
-                    else max(1, *np.abs(step / sd[moved]) / 2)
-                )
-                for share in 0.4 ** np.arange(8):
-                    trial = effects.copy()
-                    trial[moved] += share * step
-                    outcome = self.objective.by_slot(trial)
-                    if outcome[0].sum() + self._prior(trial, sd)[0] > totals.sum() + prior:
-                        effects, (totals, by_slot) = trial, outcome
-                        break
-                if iteration >= 2:
-                    effects = self._update_sds(effects, sd, known)[0]
-        widths[moved] = 0
-        placed = root.tocoo()
-        root = sparse.csr_array((placed.data, (moved[placed.row], moved[placed.col])), shape=(len(sd), len(sd)))
-        return Coordinates(effects, (root + sparse.diags_array(widths)).tocsr(), known, sd)
+        moved = self.moved
+        for iteration in range(MOST_ITERATIONS):
+            sd, (totals, by_slot) = self._sds(effects), self.objective.by_slot(effects)
+            prior, gradient, curvature = self._prior(effects, sd)
+            precision = self.curvature(effects, by_slot, sd)[self.among_included][:, self.among_included]
+            factors = Factors(precision + sparse.diags_array(curvature[moved]))
+            known = self._known(factors.variances @ self.grouped[moved].astype(float), sd)
+            updated, widths = self._update_sds(effects, sd, known)
+            gradient = np.nan_to_num(gradient + self.objective.by_effect(by_slot), posinf=0, neginf=0)[moved]
+            step = factors.solve(gradient)
+            settled = step @ gradient < 0.02 * len(moved) and (np.abs(updated - effects) < 0.5 * widths).all()
+            if settled or not search or iteration == MOST_ITERATIONS - 1:
+                break
+            # Cutting each long step alone lets the rest go on; cutting all alike is sure to lead uphill.
+            length = np.maximum(np.abs(step) / (2 * sd[moved]), 1)
+            effects = self._search(
+                effects, step / (length if iteration % 2 else length.max()), sd, totals.sum() + prior
+            )
+            if iteration >= 3:
+                effects = effects + np.clip(self._update_sds(effects, sd, known)[0] - effects, -0.7, 0.7)
+                effects *= np.where(self.grouped, _response((self._sds(effects) / sd) ** 2, known), 1)
+        widths[moved], links = factors.sds, factors.regression.tocoo()
+        regression = sparse.csr_array((links.data, (moved[links.row], moved[links.col])), shape=(len(sd), len(sd)))
+        warped = np.isin(np.arange(len(sd)), [b.span.start for b in self.design.blocks.values() if b.kind == "sd"])
+        return Coordinates(self.order, effects, regression, widths, self._known(factors.sds**2, sd), sd, warped)
+
+    def _known(self, variance: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """The share of each offset's prior variance that the data take away."""
+        known = np.zeros(len(sd))
+        known[self.moved] = np.clip(1 - variance / sd[self.moved] ** 2, 0, 1 - 1e-9)
+        return known * self.grouped
+
+    def _search(self, effects: np.ndarray, step: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:
+        for share in 0.4 ** np.arange(8):
+            trial = effects.copy()
+            trial[self.moved] += share * step
+            if self.objective.by_slot(trial)[0].sum() + self._prior(trial, sd)[0] > level:
+                return trial
+        return effects
 
     def _update_sds(self, effects: np.ndarray, sd: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sd at its posterior mean, taking every offset as one noisy measurement; and each effect's width."""

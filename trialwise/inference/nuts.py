@@ -12,7 +12,8 @@ from trialwise.inference import posterior
 from trialwise.inference.correction import correct
 from trialwise.inference.density import Density
 from trialwise.inference.jumping import can_jump, sample_with_jumps
-from trialwise.inference.laplace import Laplace, starting_effects
+from trialwise.inference.laplace import Laplace
+from trialwise.inference.start import starting_effects
 from trialwise.inference.objective import Objective
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
@@ -117,12 +118,16 @@ def _sample(
     sampler = nutpie.sample(
         compiled, seed=int(rng.integers(2**63)), save_warmup=False, progress_bar=progress, blocking=False, **settings
     )
+    trace = _wait(sampler)
+    return trace.posterior["effects"].to_numpy(), trace.sample_stats.to_dataset()[list(STATISTICS)].drop_attrs()
+
+
+def _wait(sampler: Any) -> xr.DataTree:
     try:
-        trace = sampler.wait()
+        return sampler.wait()
     except KeyboardInterrupt:
         sampler.cancel()
         raise
-    return trace.posterior["effects"].to_numpy(), trace.sample_stats.to_dataset()[list(STATISTICS)].drop_attrs()
 
 
 def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarray) -> list[str]:

@@ -59,12 +59,14 @@ class Units:
         value[broken], gradient[broken] = -np.inf, 0
         return value, gradient
 
-    def climb(self, x: np.ndarray, tolerance: float = GAIN_TOLERANCE) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def climb(
+        self, x: np.ndarray, tolerance: float = GAIN_TOLERANCE, iterations: int = MOST_ITERATIONS
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Damped Newton steps within the bounds: the points reached, their values, and which have settled."""
         x, damping, settled = np.clip(x, self.low, self.high), np.ones(self.count), np.zeros(self.count, bool)
         with np.errstate(all="ignore"):
             value, gradient = self(x)
-            for _ in range(MOST_ITERATIONS):
+            for _ in range(iterations):
                 # In units of each prior's sd. Taking eigenvalues' sizes leads away from saddles.
                 nudges = np.diag(STEP * self.scale)
                 open_ = np.flatnonzero(~settled)

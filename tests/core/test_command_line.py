@@ -1,0 +1,134 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+
+from trialwise.cli import main
+
+GOOD = "choice,reward\n" + "left,1\nleft,0\nright,1\nright,1\nleft,0\n" * 4
+
+
+def run(*arguments):
+    return main([str(each) for each in arguments])
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "trials.csv"
+    assert run("simulate", "--model", "recu", "--fix", "info_weight=3", "--trials", 80, "--seed", 1, "--out", path) == 0
+    return path
+
+
+def test_simulate_fit_and_test_against_the_null(table, tmp_path):
+    out = tmp_path / "out"
+    assert (
+        run(
+            "fit", table, "--model", "recu", "--out", out, "--seed", 1, "--fix", "bias=0", "--prior", "beta=Gamma(3, 1)"
+        )
+        == 0
+    )
+    record, latents = json.loads((out / "fit.json").read_text()), pd.read_csv(out / "latents.csv")
+    assert (record["converged"], record["seed"], record["options"]["fixed"]) == (True, 1, {"bias": 0})
+    assert list(pd.read_csv(out / "summary.csv"))[:7] == [
+        "parameter",
+        "mean",
+        "sd",
+        "lower",
+        "upper",
+        "ess_bulk",
+        "r_hat",
+    ]
+    assert list(latents["trial"]) == list(range(1, 81))
+    assert (latents["curiosity_lower"] < latents["curiosity_mean"]).all()
+    assert {"posterior.nc", "estimates.csv", "session.png", "report.html"} <= set(record["files"])
+    assert run("null-test", out, "--runs", 19, "--seed", 1) == 0
+    assert len(json.loads((tmp_path / "out-null.json").read_text())["null"]) == 19
+
+
+def test_the_demo_decodes_its_agent(tmp_path, capsys):
+    assert run("demo", "--out", tmp_path) == 0
+    assert float(capsys.readouterr().out.split("r = ")[1][:4]) > 0.7
+    assert (tmp_path / "decode.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_fit_that_does_not_converge_keeps_its_draws_and_exits_3(table, tmp_path, capsys):
+    assert run("fit", table, "--model", "q-learning", "--out", tmp_path / "out", "--option", "draws=10") == 3
+    assert json.loads((tmp_path / "out" / "fit.json").read_text())["converged"] is False
+    assert "Poorly sampled" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        ("choice\nleft\nright\n", [], "needs a reward column"),
+        (GOOD + "left,lots\n", [], "line 22"),
+        (GOOD + "left,2\n", [], "line 22, column 'reward': 2 is a third reward level"),
+        ("choice,reward\n", [], "in.csv"),
+        ("", [], "in.csv"),
+        (GOOD, ["--model", "rekU"], "unknown model"),
+        (GOOD, ["--fix", "alpah=1"], "Did you mean 'alpha'"),
+        (GOOD, ["--fix", "alpha=fast"], "must be a number"),
+        (GOOD, ["--fix", "alpha"], "NAME=VALUE"),
+        (GOOD, ["--method", "mcmc"], "unknown method"),
+        (GOOD, ["--option", "draws=many"], "whole number"),
+        (GOOD, ["--option", "equation=paper"], "Did you mean 'equations'"),
+        (GOOD, ["--prior", "alpha=Gamma(2)"], "Gamma takes"),
+        (GOOD, ["--formula", "alpha ~ (1|subject)"], "one subject"),
+        (GOOD, ["--method", "particle", "--option", "particles=1000000000"], "limit"),
+        (GOOD, ["--out", "in.csv/below"], "cannot be written"),
+        (GOOD, ["--out", "."], "no part of a fit"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_output(tmp_path, monkeypatch, capsys, content, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.csv").write_text(content)
+    assert run("fit", "in.csv", "--model", "recu", "--out", "out", *arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert [each.name for each in tmp_path.iterdir()] == ["in.csv"]
+
+
+# Says when the fit reaches the function named, and dawdles there if that is the saving.
+WATCHED = """
+import sys, time
+from trialwise.cli import main
+from trialwise.inference import nuts, storage
+def announcing(module, name, delay):
+    original = getattr(module, name)
+    def announced(*arguments):
+        print("reached", file=sys.stderr, flush=True)
+        time.sleep(delay)
+        return original(*arguments)
+    setattr(module, name, announced)
+announcing(*{"sampling": (nuts, "_wait", 0), "saving": (storage, "write_csv", 60)}[sys.argv[1]])
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("phase", "stop"), [("sampling", "SIGINT"), ("sampling", "SIGKILL"), ("saving", "SIGKILL")])
+def test_a_stopped_fit_leaves_no_result(table, tmp_path, phase, stop):
+    draws = 1_000_000 if phase == "sampling" else 300
+    arguments = ["fit", table, "--model", "recu", "--out", tmp_path / "out", "--option", f"draws={draws}"]
+    with subprocess.Popen(
+        [sys.executable, "-c", WATCHED, phase, *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stderr.readline() == "reached\n"
+        time.sleep(0.5)
+        process.send_signal(getattr(signal, stop))
+        assert process.wait(60) == (130 if stop == "SIGINT" else -signal.SIGKILL)
+    assert not (tmp_path / "out").exists()
+    assert not list(tmp_path.rglob("fit.json"))
+
+
+def test_the_light_commands_import_no_pymc(table):
+    script = "import sys; from trialwise.cli import main\n"
+    script += "for each in (['--help'], ['models'], ['inspect', sys.argv[1]]): assert main(each) == 0\n"
+    subprocess.run([sys.executable, "-c", script + "assert 'pymc' not in sys.modules", table], check=True)

@@ -118,6 +118,17 @@ def _pull_mean(job: Any, settings: Any, data: Any, pull: Any, t: int, k: int, i:
             slopes[t, ((k * lags + lag) * columns + i) * columns + j] += where(pull != 0.0, pull * earlier, 0.0)
 
 
+@kernel
+def _plain_normal(region: Any, data: Any, means: Any, terms: Any, steps: int, states: int) -> None:
+    """The usual case, with nothing else in its loop. Tiles of steps stay in the fastest cache."""
+    for top in range(0, steps, 16):
+        for k in range(states):
+            curvature, peak = terms[0, k], terms[1, k]
+            for t in range(top, min(top + 16, steps)):
+                residual = data[t, 0] - means[t, k]
+                region[t, k] += where(data[t, 0] == data[t, 0], peak + curvature * residual * residual, 0.0)
+
+
 def independent_normal(job: Any, settings: Any) -> None:
     """Settings go on: columns, lags, and the slots of the means, the lags' coefficients, the variances, and spare rows.
 
@@ -126,23 +137,23 @@ def independent_normal(job: Any, settings: Any) -> None:
     backward, region, states, data = _common(job, settings)
     columns, lags, (variances, slopes) = settings[4], settings[5], _with_gradient(job, settings[8])
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
-    terms, plain = wide(array(job, settings[9])), not (backward or lags) and columns == 1
+    terms = wide(array(job, settings[9]))
     for t in range(job[STEPS]):
         for at in range(states * columns * (t == 0 or variances.stride > 0)):
             terms[0, at], terms[1, at] = -0.5 / variances[t, at], -HALF_LOG_TAU - 0.5 * log(variances[t, at])
+        if columns == 1 and not (backward or lags or variances.stride):
+            _plain_normal(region, data, means, terms, job[STEPS], states)
+            return
         for i in range(columns):
-            value = data[t, i]
-            for k in range(states * plain):  # the usual case, with nothing else in its loop
-                residual = value - means[t, k]
-                region[t, k] += where(value == value, terms[1, k] + terms[0, k] * residual * residual, 0.0)
-            for k in range(states * (not plain)):
+            present = data[t, i] == data[t, i]
+            for k in range(states):
                 at, residual = k * columns + i, _residual(data, means, coefficients, t, k, i, columns, lags)
                 half = terms[0, at] * residual  # of the slope in the observation
                 if backward:
-                    slopes[t, at] += where(value == value, region[t, k] * (2.0 * half * half + terms[0, at]), 0.0)
-                    _pull_mean(job, settings, data, where(value == value, -2.0 * region[t, k] * half, 0.0), t, k, i)
+                    slopes[t, at] += where(present, region[t, k] * (2.0 * half * half + terms[0, at]), 0.0)
+                    _pull_mean(job, settings, data, where(present, -2.0 * region[t, k] * half, 0.0), t, k, i)
                 else:
-                    region[t, k] += where(value == value, terms[1, at] + half * residual, 0.0)
+                    region[t, k] += where(present, terms[1, at] + half * residual, 0.0)
 
 
 @kernel

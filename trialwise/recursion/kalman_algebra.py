@@ -45,12 +45,10 @@ def product(out: Any, left: Any, right: Any, rows: int, inner: int, columns: int
 @kernel
 def transposed_product(out: Any, left: Any, right: Any, rows: int, inner: int, columns: int) -> None:
     """leftᵀ · right."""
+    zero(out, rows, columns)
     for i in range(rows):
-        for block in range((columns + 3) >> 2):
-            total = 0.0
-            for k in range(inner):
-                total += left[k, i] * fours(right)[k, block]
-            fours(out)[i, block] = total
+        for k in range(inner):
+            add_scaled(row(out, i), left[k, i], row(right, k), columns)
 
 
 @kernel

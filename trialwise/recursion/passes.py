@@ -88,6 +88,7 @@ class Program:
         self.kept: list[np.ndarray] = []
         self.shared: list[np.ndarray] = []
         self.outputs: dict[int, np.ndarray] = {}
+        self.built: Likelihood | None = None  # once it has run
         self.totals: np.ndarray | None = None
         self.scratch, self.next_slot = 0, _NAMED_SLOTS
         self.table(data, "step", DATA)
@@ -167,8 +168,10 @@ class Program:
         for packed, values in zip(self.shared, parameters, strict=True):
             packed[...] = values.reshape(1, 1, -1, 1)
         self.outputs = {slot: np.empty_like(old) for slot, old in self.outputs.items()}
+        assert self.built
+        places = self.built.arguments.arrays[2].reshape(len(self.places), -1)
         for slot, new in self.outputs.items():
-            self.places[slot] = (ABSOLUTE, new.ctypes.data, *self.places[slot][2:])
+            places[list(self.places).index(slot), 2] = new.ctypes.data
         return list(self.outputs.values())
 
     def add_totals(self, slot: int) -> None:
@@ -192,7 +195,8 @@ class Program:
         return Likelihood(compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
 
     def run(self) -> None:
-        self.likelihood({}, np.empty(0))(np.empty(0))
+        self.built = self.built or self.likelihood({}, np.empty(0))
+        self.built(np.empty(0))
 
 
 @kernel

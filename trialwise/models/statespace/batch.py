@@ -89,11 +89,12 @@ def in_order(lengths: np.ndarray) -> Sequences:
 _prepared: weakref.WeakKeyDictionary[Trials, tuple[Hashable, dict[str, Any], Any]] = weakref.WeakKeyDictionary()
 
 
-def _same(kept: Any, column: Any) -> bool:
-    old, new = kept.values, column.values
-    if type(new) is np.ndarray and new.dtype == old.dtype == np.float64:
-        return np.array_equal(old.view(np.int64), new.view(np.int64))  # quicker, and NaN equals itself
-    return kept.equals(column)
+def _same(kept: tuple[Any, Any], column: Any) -> bool:
+    """`kept` is the column as it was, and a copy. Under copy-on-write, holding the first makes any edit move it."""
+    held, now = kept[0].values, column.values
+    if type(held) is type(now) is np.ndarray and not now.flags.writeable and now.ctypes.data == held.ctypes.data:
+        return now.shape == held.shape
+    return kept[1].equals(column)
 
 
 def remembered(trials: Trials, key: Hashable, prepare: Callable[[], tuple[list[str], Any]]) -> Any:
@@ -101,5 +102,5 @@ def remembered(trials: Trials, key: Hashable, prepare: Callable[[], tuple[list[s
     old_key, columns, result = _prepared.get(trials, (None, {}, None))
     if old_key != key or not all(_same(kept, trials.column(name)) for name, kept in columns.items()):
         names, result = prepare()
-        _prepared[trials] = key, {name: trials.column(name).copy() for name in names}, result
+        _prepared[trials] = key, {name: (trials.column(name), trials.column(name).copy()) for name in names}, result
     return result

@@ -47,7 +47,10 @@ def blocks(model: "LinearDynamical") -> list[Block]:
         ((axis, labels),) = axes.items()
         diagonal = f"{name}_covariance" in options["diagonal"]
         held = np.where(np.eye(len(labels), dtype=bool) | (not diagonal), np.nan, 0.0)
-        prior, axes = ("LogNormal", np.log(typical), 1.5), axes | {f"other_{axis}": labels}
+        prior, axes = (
+            ("LogNormal", np.log(typical), 1.0 if name == "emission" else 1.5),
+            axes | {f"other_{axis}": labels},
+        )
         return Covariance(
             f"{name}_covariance", meaning, axes, prior, by_subject=by_subject, held=held, sd=f"{name}_sd"
         ).holding(model.fixed)
@@ -96,7 +99,7 @@ def blocks(model: "LinearDynamical") -> list[Block]:
             held=loadings,
         ),
         offset,
-        covariance("emission", "sd of an observation", column, scale.noise / 2),
+        covariance("emission", "sd of an observation", column, 0.7 * scale.noise),
     ]
 
 

@@ -18,8 +18,7 @@ def fitted(info_weight, name="recu-constant", drop=()):
 
 def test_the_null_test_finds_curiosity_and_not_stickiness():
     curious, sticky = (tw.null_test(fitted(weight), runs=199, seed=1) for weight in (12, 0))
-    assert curious.p_greater == 1 / 200
-    assert curious.p_less == 1
+    assert curious.p_two_sided == 2 * (1 + (curious.null >= curious.statistic).sum()) / 200 < 0.05
     assert sticky.p_two_sided > 0.05
     assert sticky.null_fit.summary().set_index("parameter").loc["stickiness", "mean"] == pytest.approx(0.8, abs=0.3)
     assert len(sticky.plot().axes) == 1

@@ -5,13 +5,14 @@ import xarray as xr
 
 from trialwise.errors import InputError
 from trialwise.inference import posterior
-from trialwise.inference.optimise import Units, bounds, stacked
+from trialwise.inference.optimise import Units, stacked
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
 from trialwise.models.parameters import family_of
 
 ROWS_AT_ONCE = 400_000
+SAME_LIKELIHOOD = 1e-3
 SCREENED = 12  # points tried for each start that is climbed
 
 
@@ -26,12 +27,7 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
     natural = {name: each.link.inverse(x[points > 0, i]) for i, (name, each) in enumerate(design.parameters.items())}
     if (order := model.relabelling(trials, natural)) is not None:
         x[points > 0] = np.take_along_axis(x[points > 0], order, axis=1)
-    low, high = np.transpose([bounds(each) for each in design.parameters.values()])
-    # A likelihood that flattens toward an edge stops the search short of the bound itself.
-    slack = np.where([each.link.name == "none" for each in design.parameters.values()], 1e-6, 7)
-    on_bound = (x <= low + slack) | (
-        x >= high - np.where([e.link.name == "logit" for e in design.parameters.values()], 7, 1e-3)
-    )
+    on_bound = _on_bound(design, x)
     on_bound &= [family_of(name) not in model.hidden() for name in design.parameters]
     statistics = {
         "log_likelihood": value,
@@ -53,6 +49,17 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
     }
     details = {name: float(statistics[name][points > 0].sum()) for name in ("log_likelihood", "aic", "bic")}
     return Fit.of(design, "mle", groups, problems, details)
+
+
+def _on_bound(design: Design, x: np.ndarray) -> np.ndarray:
+    """Where the edge of a parameter's range does as well as its estimate; a search stops short on such a plateau."""
+    units, marked = Units(design.model, design.trials, design.unit), np.zeros(x.shape, bool)
+    with np.errstate(all="ignore"):
+        level = units(x)[0] - SAME_LIKELIHOOD
+        for index, edges in enumerate(zip(units.low, units.high, strict=True)):
+            for edge in edges:
+                marked[:, index] |= units(np.where(np.arange(x.shape[1]) == index, edge, x))[0] > level
+    return marked
 
 
 def _own_maxima(design: Design, rng: np.random.Generator, progress: bool) -> tuple[np.ndarray, ...] | None:

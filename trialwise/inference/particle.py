@@ -22,7 +22,7 @@ from trialwise.recursion.native import aligned, jit
 from trialwise.recursion.step import Step
 
 MOST_PARTICLES = 10_000_000
-WINDOW = 4  # trials between looks at the weights, once the first few have passed
+WINDOW = 6  # trials between looks at the weights, once the first few have passed
 RESAMPLE_BELOW = 0.5  # of the particles, in effective number
 COPIES = 16  # particles that share one replayed set of parameters
 REPLAY_BELOW, JITTER_BELOW = 0.25 / COPIES, 0.05  # of the particles, in distinct parameter values

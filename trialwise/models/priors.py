@@ -16,7 +16,7 @@ INF = math.inf
 
 @dataclass(frozen=True)
 class Link:
-    """The map between a parameter's range and the whole line. `maths` is NumPy, or anything with its exp and log."""
+    """The map between a parameter's range and the whole line. `maths` is NumPy, or a symbolic stand-in for it."""
 
     lower: float = -INF
     upper: float = INF
@@ -33,7 +33,10 @@ class Link:
 
     def inverse(self, x: Any, maths: Any = np) -> Any:
         if self.name == "logit":
-            return self.lower + (self.upper - self.lower) * maths.exp(-maths.logaddexp(0.0, -x))
+            with np.errstate(over="ignore"):
+                return self.lower + (self.upper - self.lower) * (
+                    1 / (1 + maths.exp(-x)) if maths is np else maths.sigmoid(x)
+                )
         if self.name == "log":
             return self.lower + maths.exp(x) if self.lower > -INF else self.upper - maths.exp(-x)
         return x

@@ -95,13 +95,7 @@ def _one_step_ahead_logprob(op: _OneStepAhead, observed: Any, rng: Any, size: An
 def _linear(predictor: Predictor, effects: Any) -> Any:
     """The natural value of each cell."""
     matrix = predictor.matrix.tocoo()
-    linear = pt.zeros(matrix.shape[0])[matrix.row].inc(matrix.data * effects[matrix.col])
-    link = predictor.link
-    return (
-        link.lower + (link.upper - link.lower) * pt.sigmoid(linear)
-        if link.name == "logit"
-        else link.inverse(linear, pt)
-    )
+    return predictor.link.inverse(pt.zeros(matrix.shape[0])[matrix.row].inc(matrix.data * effects[matrix.col]), pt)
 
 
 def _variables(design: Design) -> Any:

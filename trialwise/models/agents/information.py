@@ -39,8 +39,9 @@ def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
 
 def second_order(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
     """The same two by the paper's expansion around the mean, which holds only while the variance is small."""
+    mean = ex.maximum(mean, -600)  # the paper's step can run away, and ln f must stay finite
     f = ex.sigmoid(mean)
     curvature = 0.5 * f * (1 - f) * variance
     reward = ex.clip(f + curvature * (1 - 2 * f), 1e-9, 1 - 1e-9)
-    noise_entropy = ex.softplus(-mean) + (1 - f) * mean - curvature * (1 + (1 - 2 * f) * mean)
+    noise_entropy = (1 - f) * mean - ex.log(f) - curvature * (1 + (1 - 2 * f) * mean)
     return reward, _entropy(reward) - noise_entropy

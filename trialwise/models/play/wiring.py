@@ -209,8 +209,6 @@ def _parameter_values(shape: Shape, drifted: bool) -> dict[str, Expr]:
         if name not in links:
             return base
         walk, link = links[name]
-        if link.name == "logit":
-            return link.lower + (link.upper - link.lower) * ex.sigmoid(link(base, ex) + symbol(walk.value))
         return link.inverse(link(base, ex) + symbol(walk.value), ex)
 
     return {name: value(name) for name in sources}

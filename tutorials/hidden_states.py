@@ -18,7 +18,10 @@ import trialwise as tw
 from trialwise.diagnostics import state_plots
 
 QUICK = os.environ.get("TRIALWISE_QUICK") == "1"
-REAL = Path(globals().get("__file__", "hidden_states.ipynb")).resolve().parents[2] / "shared/data/mice_maze.csv.gz"
+REAL = (
+    Path(globals().get("__file__", "hidden_states.ipynb")).resolve().parent.parent.parent
+    / "shared/data/mice_maze.csv.gz"
+)
 rng = np.random.default_rng(1)
 
 if REAL.exists():

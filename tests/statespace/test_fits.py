@@ -19,6 +19,7 @@ from trialwise.inference.objective import Objective
 from trialwise.inference.subject_modes import Modes
 from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
+from trialwise.models.statespace import base
 
 QUICK = {"seed": 1, "cores": 1, "chains": 2, "draws": 500, "repairs": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:The fit did not converge")
@@ -166,7 +167,8 @@ def test_forecasts_and_one_step_draws_match_long_simulations(family):
     assert (drawn.mean(), drawn.std()) == pytest.approx((later[:, 0].mean(), later[:, 0].std()), abs=0.05 * later.std())
 
 
-def test_draws_are_scored_one_by_one_with_each_subjects_own_values():
+def test_draws_are_scored_one_by_one_with_each_subjects_own_values(monkeypatch):
+    monkeypatch.setattr(base, "CELLS", 1000)  # several chunks
     rng, model = np.random.default_rng(0), tw.model("hmm", observed="y", fixed=STICKY)
     table = model.simulate([30, 400, 2], 2, seed=0, mean=[0, 2], sd=1).sample(frac=1, random_state=0)
     trials = tw.read_trials(table)
@@ -178,6 +180,11 @@ def test_draws_are_scored_one_by_one_with_each_subjects_own_values():
         np.testing.assert_allclose(
             found[:, draw], model.log_likelihood(trials, **{n: v[:, draw] for n, v in values.items()})
         )
+    first = {name: each[:, :1] for name, each in values.items()}
+    pd.testing.assert_frame_equal(
+        model.forecast_draws(trials, Draws.of({n: np.tile(v, 5) for n, v in first.items()}, 5), 2, rng),
+        model.forecast(trials, steps=2, **{name: each[:, 0] for name, each in first.items()}),
+    )
 
 
 def test_replicates_keep_the_design_and_its_gaps():

@@ -55,7 +55,7 @@ def _as_pass(body: Any, known_states: int) -> Callable[..., None]:
 
 
 class Chain:
-    """Adds the chain's passes to a program. Emissions add their log densities to EVIDENCE before `filter`."""
+    """Adds the chain's passes to a program. EVIDENCE must get the log densities before `filter`."""
 
     def __init__(self, program: Program, states: int, initial: int, transition: int) -> None:
         self.program, self.states = program, states
@@ -64,7 +64,6 @@ class Chain:
         program.region(states * states, slot=LOGS, varying=program.varies(transition))
         program.region(states, slot=EVIDENCE)
         program.region(states, 1, ROW)
-        program.clear(EVIDENCE, states)
 
     def add(self, body: Any, *settings: Any) -> None:
         self.program.add(_as_pass(body, self.states * (self.states in UNROLLED)), self.states, *settings)

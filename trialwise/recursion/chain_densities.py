@@ -118,15 +118,27 @@ def _pull_mean(job: Any, settings: Any, data: Any, pull: Any, t: int, k: int, i:
             slopes[t, ((k * lags + lag) * columns + i) * columns + j] += where(pull != 0.0, pull * earlier, 0.0)
 
 
-@kernel
-def _plain_normal(region: Any, data: Any, means: Any, terms: Any, steps: int, states: int) -> None:
-    """The usual case, with nothing else in its loop. Tiles of steps stay in the fastest cache."""
-    for top in range(0, steps, 16):
+def plain_normal(job: Any, settings: Any) -> None:
+    """`independent_normal` forwards, for one column with no lags and steady variances. It overwrites the region."""
+    _, region, states, data = _common(job, settings)
+    means, variances, terms = (
+        wide(array(job, settings[6])),
+        wide(array(job, settings[8])),
+        wide(array(job, settings[9])),
+    )
+    _prepare_normal(terms, variances, 0, states)
+    for top in range(0, job[STEPS], 16):  # tiles of steps stay in the fastest cache
         for k in range(states):
             curvature, peak = terms[0, k], terms[1, k]
-            for t in range(top, min(top + 16, steps)):
+            for t in range(top, min(top + 16, job[STEPS])):
                 residual = data[t, 0] - means[t, k]
-                region[t, k] += where(data[t, 0] == data[t, 0], peak + curvature * residual * residual, 0.0)
+                region[t, k] = where(data[t, 0] == data[t, 0], peak + curvature * residual * residual, 0.0)
+
+
+@kernel
+def _prepare_normal(terms: Any, variances: Any, t: int, size: int) -> None:
+    for at in range(size):
+        terms[0, at], terms[1, at] = -0.5 / variances[t, at], -HALF_LOG_TAU - 0.5 * log(variances[t, at])
 
 
 def independent_normal(job: Any, settings: Any) -> None:
@@ -139,11 +151,8 @@ def independent_normal(job: Any, settings: Any) -> None:
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
     terms = wide(array(job, settings[9]))
     for t in range(job[STEPS]):
-        for at in range(states * columns * (t == 0 or variances.stride > 0)):
-            terms[0, at], terms[1, at] = -0.5 / variances[t, at], -HALF_LOG_TAU - 0.5 * log(variances[t, at])
-        if columns == 1 and not (backward or lags or variances.stride):
-            _plain_normal(region, data, means, terms, job[STEPS], states)
-            return
+        if t == 0 or variances.stride:
+            _prepare_normal(terms, variances, t, states * columns)
         for i in range(columns):
             present = data[t, i] == data[t, i]
             for k in range(states):

@@ -1,7 +1,7 @@
 """What the state-space models share of draws, forecasts and simulation."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws
 from trialwise.models.statespace import forecasts
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.models.statespace.batch import Batch, in_order
+from trialwise.models.statespace.batch import Batch, draw_count, in_order
 from trialwise.models.statespace.columns import whole_number, with_observed
 from trialwise.models.statespace.designs import design_of
 from trialwise.models.statespace.scoring import Scoring, squeezed
@@ -21,6 +21,15 @@ from trialwise.recursion.passes import POINTWISE
 
 CELLS = 2**22  # rows times draws that are worked on at once
 Results = dict[Any, np.ndarray]  # each of shape (draws, rows, ...)
+
+
+def _chunks(sequences: Sequences, draws: Draws) -> Iterator[Sequences]:
+    """Whole sequences. Fewer at a time if any parameter changes by row, since `draws` then gives them all so."""
+    cells = draws.count * (max(len(draws.at(sequences.rows[:1])) // 2, 1) if draws.per_trial else 1)
+    edges = np.unique(sequences.starts[:-1] // max(2 * CELLS // cells, 1), return_index=True)[1]
+    for first, last in zip(edges, [*edges[1:], len(sequences)], strict=True):
+        starts = sequences.starts[first : last + 1]
+        yield Sequences(sequences.rows[starts[0] : starts[-1]], starts - starts[0])
 
 
 class StateSpace(Scoring):
@@ -63,12 +72,9 @@ class StateSpace(Scoring):
     ) -> Iterator[tuple[np.ndarray, Results]]:
         """Chunks of whole sequences, in order of time, with what `compute` gives for all the draws."""
         model, whole = self._bind(trials)
-        starts = whole.sequences.starts
-        edges = np.unique(starts[:-1] // max(2 * CELLS // draws.count, 1), return_index=True)[1]
-        for first, last in zip(edges, [*edges[1:], len(starts) - 1], strict=True):
-            rows = whole.sequences.rows[starts[first] : starts[last]]
-            batch = model._batch(whole.values[rows], in_order(np.diff(starts[first : last + 1])))
-            yield rows, model._in_slices(batch, draws, rows, compute)
+        for chunk in _chunks(whole.sequences, draws):
+            batch = model._batch(whole.values[chunk.rows], in_order(chunk.lengths))
+            yield chunk.rows, model._in_slices(batch, draws, chunk.rows, compute)
 
     def _draws_at_once(self, batch: Batch) -> int:
         return max(
@@ -119,31 +125,38 @@ class StateSpace(Scoring):
             yield Latents(rows, smoothed, filtered)
 
     def replicate(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Trials]:
-        model, whole = self._bind(trials)
-        order = whole.sequences.rows
-        batch = model._batch(whole.values[order], in_order(whole.sequences.lengths))
-        arrays, back = model._draw_arrays(draws, order, batch.sequences), np.argsort(order)
-        for draw in range(draws.count):
-            values = model._generate(batch, arrays(slice(draw, draw + 1)), rng)[0]
-            yield with_observed(trials, model._columns(), values[back])
+        def generate(model: Self, batch: Batch, arrays: Arrays) -> np.ndarray:
+            singles = ({name: a[at : at + 1] for name, a in arrays.items()} for at in range(draw_count(arrays)))
+            return np.array([model._generate(batch, each, rng)[0] for each in singles])
+
+        columns = self._bind(trials)[0]._columns()
+        for values in self._gathered(trials, draws, generate).swapaxes(0, 1):
+            yield with_observed(trials, columns, values)
 
     # Forecasts.
 
     def _forecast(
-        self, trials: Trials, model: Self, whole: Batch, steps: int, covariates: Any, level: float, compute: Callable
+        self,
+        trials: Trials,
+        whole: Batch,
+        chunks: Iterable[Sequences],
+        steps: int,
+        covariates: Any,
+        level: float,
+        compute: Callable,
     ) -> pd.DataFrame:
         """`compute(batch, rows, future)` gives the distributions for a batch that runs `steps` past the table."""
         steps = whole_number("steps", steps, 1, max(forecasts.MAX_ROWS // len(whole.sequences), 1))
         if not 0 < level < 1:
             raise InputError(f"level must be between 0 and 1, not {level!r}.")
-        rows, sequences, future = forecasts.extended(whole.sequences, steps)
-        values, observed = whole.values[rows], len(model.options["observed"])
-        values[future] = np.nan
-        values[future, observed:] = forecasts.future_covariates(
-            model.options.get("covariates") or [], covariates, steps
-        )
-        results = compute(model._batch(values, sequences), rows, future)
-        return forecasts.table(trials, model._columns(), results, steps, level)
+        coming, tables = forecasts.future_covariates(self.options.get("covariates") or [], covariates, steps), []
+        for chunk in chunks:
+            rows, longer, future = forecasts.extended(chunk, steps)
+            values, observed = whole.values[rows], len(self.options["observed"])
+            values[future], values[future, observed:] = np.nan, coming
+            results = compute(self._batch(values, longer), rows, future)
+            tables.append(forecasts.table(trials, chunk.first_rows, self._columns(), results, steps, level))
+        return pd.concat(tables, ignore_index=True)
 
     def forecast(
         self,
@@ -163,7 +176,7 @@ class StateSpace(Scoring):
             own = {name: array[:, rows] if array.shape[1] > 1 else array for name, array in arrays.items()}
             return model._ahead(longer, own, future, 1, np.random.default_rng(seed))
 
-        return self._forecast(trials, model, batch, steps, covariates, level, compute)
+        return model._forecast(trials, batch, [batch.sequences], steps, covariates, level, compute)
 
     def forecast_draws(
         self,
@@ -182,7 +195,7 @@ class StateSpace(Scoring):
                 longer, draws, rows, lambda _, own, arrays: model._ahead(own, arrays, future, draws.count, rng)
             )
 
-        return self._forecast(trials, model, batch, steps, covariates, level, compute)
+        return model._forecast(trials, batch, _chunks(batch.sequences, draws), steps, covariates, level, compute)
 
     # Simulation.
 

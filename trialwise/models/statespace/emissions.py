@@ -118,6 +118,8 @@ class Emission(ABC):
             program.add(function, backward, EVIDENCE, self.states, self.first, *settings)
             return EVIDENCE
 
+        if self.first == 0:
+            program.clear(EVIDENCE, self.states)
         add(backward=False)
         return add
 

@@ -87,10 +87,15 @@ def _summary(column: Column, kind: str, parts: np.ndarray, tails: Sequence[float
 
 
 def table(
-    trials: Trials, columns: Sequence[Column], results: Mapping[Any, np.ndarray], steps: int, level: float
+    trials: Trials,
+    first_rows: np.ndarray,
+    columns: Sequence[Column],
+    results: Mapping[Any, np.ndarray],
+    steps: int,
+    level: float,
 ) -> pd.DataFrame:
     names = [trials.roles[role] for role in ("subject", "session", "context") if role in trials.roles]
-    keys = trials.table[names].iloc[np.repeat(trials.sequences().first_rows, steps)].reset_index(drop=True)
+    keys = trials.table[names].iloc[np.repeat(first_rows, steps)].reset_index(drop=True)
     keys["step"] = np.arange(len(keys)) % steps + 1
     states = {f"state_{k}": each for k, each in enumerate(results[STATES].mean(axis=0).T)} if STATES in results else {}
     with np.errstate(all="ignore"):

@@ -70,8 +70,14 @@ class Gaussian(Emission):
         mean = slots[self.parameters[0]]
         settings = self.size, self.lags, mean, slots.get("coefficients", mean), slots["covariance"], spare
 
+        empty = self.first == 0 or region != EVIDENCE  # nothing is there yet to add to
+        overwriting = empty and self.encoded_size == 1 and not program.varies(slots["covariance"])
+        if empty and not overwriting:
+            program.clear(region, self.weight_count)
+
         def add(backward: bool = True) -> int:
-            program.add(function, backward, region, self.weight_count, self.first, *settings)
+            own = densities.plain_normal if overwriting and not backward else function
+            program.add(own, backward, region, self.weight_count, self.first, *settings)
             return region
 
         add(backward=False)
@@ -178,7 +184,6 @@ class Mixture(Gaussian):
 
     def add(self, program: Program, slots: dict[str, int]) -> Callable[[], int]:
         shares = program.region(self.weight_count)
-        program.clear(shares, self.weight_count)
         normal = self._add_normal(program, slots, shares)
         mixing = self._add_pass(program, densities.mixture, self.size, self.parts, slots["proportions"], shares)
         return lambda: (mixing(), normal())[1]

@@ -16,7 +16,8 @@ numpyro.set_host_device_count(4)
 sys.path.insert(0, {str(SHARED / "peers")!r})
 import jax, pandas, q_numpyro
 table = pandas.read_csv({str(SIMULATED)!r}).pivot(index="trial", columns="subject").astype(float)
-mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(q_numpyro.model), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
+kernel = numpyro.infer.NUTS(q_numpyro.model)
+mcmc = numpyro.infer.MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
 mcmc.run(jax.random.key(1), table["choice"].to_numpy(), table["reward"].to_numpy())
 mcmc.print_summary()
 """

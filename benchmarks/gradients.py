@@ -11,8 +11,8 @@ from numpyro.infer.util import initialize_model
 import trialwise as tw
 from trialwise.inference.density import Density
 from trialwise.inference.laplace import Laplace
-from trialwise.inference.start import starting_effects
 from trialwise.inference.objective import Objective
+from trialwise.inference.start import starting_effects
 from trialwise.models.design import Design
 
 Q = {"alpha": 0.3, "forgetting": 0.0, "beta": 3.0, "stickiness": 0.3}

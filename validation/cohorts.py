@@ -40,9 +40,10 @@ def run(name, folder):
     fit = tw.fit(model, table, formulas=formulas, seed=1)
     fitted = time.process_time()
     fit.latents()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
         f"\n{name}: converged {fit.converged}; fit {fit.info['seconds']:.0f} s ({fitted - began:.0f} CPU s), latents "
-        f"{time.process_time() - fitted:.0f} CPU s; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+        f"{time.process_time() - fitted:.0f} CPU s; peak {peak:.2f} GB"
     )
     print(fit.info["attempts"], fit.info.get("grid_check", ""), fit, sep="\n", flush=True)
     if folder and copies == 1:

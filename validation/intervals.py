@@ -50,9 +50,8 @@ def sticky(runs=100):
         for seed in range(runs)
     ]
     found = pd.DataFrame(rows)
-    print(
-        f"Of {runs} sticky agents with no curiosity: {(found['lower'] > 0).sum()} curious, {(found['upper'] < 0).sum()} incurious"
-    )
+    curious, averse = (found["lower"] > 0).sum(), (found["upper"] < 0).sum()
+    print(f"Of {runs} sticky agents with no curiosity: {curious} curious, {averse} incurious")
 
 
 def null(agents=200, runs=99):
@@ -63,9 +62,7 @@ def null(agents=200, runs=99):
         p.append(tw.null_test(fit, runs, seed, null_fit=without, progress=False).p_less)
     for name, own in {"all": p, "not sticky": p[::2], "sticky": p[1::2]}.items():
         tenths = np.histogram(np.subtract(own, 1e-9), 10, (0, 1))[0]
-        print(
-            f"p_less, {name}: by tenths {tenths}, uniform by Kolmogorov-Smirnov at p = {stats.kstest(own, 'uniform').pvalue:.2f}"
-        )
+        print(f"p_less, {name}: by tenths {tenths}, Kolmogorov-Smirnov p {stats.kstest(own, 'uniform').pvalue:.2f}")
 
 
 def paths(agents=12):

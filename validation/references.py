@@ -42,7 +42,8 @@ def rat():
             errors.append([(draws.mean() - mean) / sd, draws.std() / sd - 1])
         (mean, sd), (path, band) = np.abs(errors).max(axis=0), (each.abs().max() for each in path_errors(fit))
         print(
-            f"{name}: worst mean {mean:.2f} sd, sd {sd:.0%}; path {path:.2f} sd, its sd {band:.0%}; R-hat {fit.summary()['r_hat'].max():.3f}"
+            f"{name}: worst mean {mean:.2f} sd, sd {sd:.0%}; path {path:.2f} sd, its sd {band:.0%}; "
+            f"R-hat {fit.summary()['r_hat'].max():.3f}"
         )
         print(tw.null_test(fit, seed=1))
 
@@ -72,7 +73,8 @@ def drift():
         for name in ("alpha", "beta")
     }
     print(
-        f"q-drift, particle against NUTS: parameters {apart(*fits):.2f} sd; paths (RMS) {paths}; {fits[0].info['attempts']}"
+        f"q-drift, particle against NUTS: parameters {apart(*fits):.2f} sd; paths (RMS) {paths}; "
+        f"{fits[0].info['attempts']}"
     )
 
 
@@ -90,7 +92,8 @@ def maxima():
     both = fit.estimates().merge(reference("mice_session_fits"), on=["subject", "session"])
     gain = both["log_likelihood_x"] - both["log_likelihood_y"]
     print(
-        f"maxima: {(gain > -1e-3).sum()} of {len(gain)} as good, {(gain > 1e-3).sum()} better; {fit.info['seconds']:.0f} s; {fit.problems}"
+        f"maxima: {(gain > -1e-3).sum()} of {len(gain)} as good, {(gain > 1e-3).sum()} better; "
+        f"{fit.info['seconds']:.0f} s; {fit.problems}"
     )
 
 

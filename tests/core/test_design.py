@@ -17,8 +17,8 @@ from trialwise.data import Sequences
 from trialwise.inference import posterior
 from trialwise.inference.density import Density
 from trialwise.inference.laplace import Laplace
-from trialwise.inference.start import starting_effects
 from trialwise.inference.objective import Objective
+from trialwise.inference.start import starting_effects
 from trialwise.models.design import Design
 from trialwise.models.priors import FAMILIES, as_prior, saved
 from trialwise.models.wavelets import haar_basis

@@ -40,7 +40,8 @@ class NullTest:
     def __repr__(self) -> str:
         low, high = np.quantile(self.null, [0.025, 0.975])
         return (
-            f"Mean curiosity {self.statistic:.3g}; 95% of {len(self.null):,} runs with none give {low:.3g} to {high:.3g}.\n"
+            f"Mean curiosity {self.statistic:.3g}; "
+            f"95% of {len(self.null):,} runs with none give {low:.3g} to {high:.3g}.\n"
             f"p = {self.p_two_sided:.3g} two-sided; {self.p_less:.3g} for less, {self.p_greater:.3g} for greater."
             + ("" if self.null_fit.converged else "\nThe fit behind the null agents did not converge.")
         )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEARNING = {"alpha": 0.05, "volatility": 0.4, "precision0": 0.1, "drift": 0.0, "stickiness": 0.0, "bias": 0.0}
+DESIRED = tuple(each / 100 for each in range(50, 100))
 
 
 def weights(curiosity: Any, desired_reward_probability: Any, beta: float) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def example_agent(
 def choice_map(
     probabilities: Sequence[float] = (0.0, 0.5),
     curiosity: Any = tuple(range(-10, 11)),
-    desired_reward_probability: Any = tuple(np.arange(50, 100) / 100),
+    desired_reward_probability: Any = DESIRED,
     beta: float = 1.0,
     trials: int = 99,
     runs: int = 300,

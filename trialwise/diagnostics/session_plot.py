@@ -18,21 +18,22 @@ MOST_PANELS, MOST_POINTS = 8, 4000
 def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
     """By default the first session of the first subject. Bands are 95% intervals of the smoothed latents."""
     trials, rows = fit.trials, _rows(fit.trials, subject, session)
-    latents, groups = fit.latents().iloc[rows], {}
+    latents = fit.latents().iloc[rows]
+    groups: dict[str, list[tuple[str, str | None]]] = {}
     for column in latents.columns[trials.keys().shape[1] :]:
         if column.endswith("_mean") and not column.endswith("_filtered_mean"):
             name = column.removesuffix("_mean")
             arm = max((each for each in trials.arms if name.endswith(f"_{each}")), key=len, default=None)
             groups.setdefault(name.removesuffix(f"_{arm}"), []).append((name, arm))
-    shown = [name for name in groups if name not in LEFT_OUT or "belief" not in groups and name != LEFT_OUT[-1]]
+    shown = [name for name in groups if name not in LEFT_OUT or ("belief" not in groups and name != LEFT_OUT[-1])]
     schedule, x = trials.schedule(), np.arange(len(rows)) + 1
     figure, axes = panels(1 + (schedule is not None) + len(shown[:MOST_PANELS]), height=1.25, sharex=True)
     free = iter(axes[:, 0])
     _choices(next(free), trials, rows, latents)
     if schedule is not None:
         panel = next(free)
-        for arm in range(len(trials.arms)):
-            panel.step(x, schedule[rows, arm], where="mid", color=colour(arm), linewidth=1.2)
+        for index, chances in enumerate(schedule[rows].T):
+            panel.step(x, chances, where="mid", color=colour(index), linewidth=1.2)
         panel.set_ylabel("reward\nschedule", fontsize=9)
         panel.set_ylim(-0.05, 1.05)
     thinned = slice(None, None, -(-len(rows) // MOST_POINTS))

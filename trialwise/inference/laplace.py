@@ -69,7 +69,10 @@ class Laplace:
         included, reach, rank = self.curvature.included, np.zeros(self.design.size), np.zeros((2, self.design.size))
         reach[included] = self.curvature.reach
         for block in self.design.blocks.values():
-            rank[:, block.span] = [[-reach[block.span].mean()], [bool(block.scale) + (block.kind == "path")]]
+            rank[0, block.span], rank[1, block.span] = (
+                -reach[block.span].mean(),
+                bool(block.scale) + (block.kind == "path"),
+            )
         self.order = np.lexsort(rank)
         self.moved = self.order[np.isin(self.order, included)][::-1]
         self.among_included = np.searchsorted(included, self.moved)

@@ -13,9 +13,9 @@ from trialwise.inference.correction import correct
 from trialwise.inference.density import Density
 from trialwise.inference.jumping import can_jump, sample_with_jumps
 from trialwise.inference.laplace import Laplace
-from trialwise.inference.start import starting_effects
 from trialwise.inference.objective import Objective
 from trialwise.inference.result import Fit
+from trialwise.inference.start import starting_effects
 from trialwise.models.design import Design
 
 MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
@@ -139,6 +139,6 @@ def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarr
     worst = int(np.abs(apart).argmax())
     return [
         f"{diverging.sum()} divergent transition(s), mostly where {blocks[worst].name} is "
-        f"{'high' if apart[worst] > 0 else 'low'}. The posterior likely has a cliff or funnel there: narrow that prior, "
-        "or fix or pool the parameter."
+        f"{'high' if apart[worst] > 0 else 'low'}. The posterior likely has a cliff or funnel there: "
+        "narrow that prior, or fix or pool the parameter."
     ]

@@ -1,6 +1,7 @@
 """Many small optimisations at once, one for each subject, session or simulated agent, side by side in the lanes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,10 @@ GAIN_TOLERANCE = 1e-7
 STEP = 1e-5
 
 
-def stacked(trials: Trials, copies: int, **arrays: np.ndarray) -> Trials:
+def stacked(trials: Trials, copies: int, **arrays: Any) -> Trials:
     """The table repeated, each copy's subjects and sessions apart from the others'."""
     rows, copy = np.tile(np.arange(len(trials)), copies), np.repeat(np.arange(copies), len(trials))
-    apart = {
+    apart: dict[str, Any] = {
         name: getattr(trials, name)[rows] + copy * (getattr(trials, name).max() + 1) for name in ("subject", "session")
     }
     return replace(trials.select(rows), subjects=trials.subjects * copies, **apart, **arrays)

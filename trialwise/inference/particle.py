@@ -128,7 +128,7 @@ class Swarm:
         return [
             name
             for name in self.forward.inputs
-            if name not in self.design.parameters and np.ndim(self.player.data.get(name))
+            if name not in self.design.parameters and np.ndim(self.player.data.get(name, 0))
         ]
 
     def _renew(self, lineage: np.ndarray) -> None:

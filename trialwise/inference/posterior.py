@@ -65,7 +65,8 @@ def elements(name: str, variable: xr.DataArray, leading: tuple[str, ...] = SAMPL
 
 def population(design: Design, posterior: xr.Dataset) -> dict[str, np.ndarray]:
     """The scalars that a summary lists, each (chain, draw). Without pooling, the mean over subjects or sessions."""
-    hidden, scalars = design.model.hidden(), {}
+    hidden = design.model.hidden()
+    scalars: dict[str, np.ndarray] = {}
     for name, variable in posterior.data_vars.items():
         block = design.blocks.get(str(name))
         if (
@@ -118,6 +119,6 @@ def mixing_problem(table: pd.DataFrame) -> list[str]:
     cause = (
         "The chains disagree, so the posterior likely has several modes: fix a parameter or narrow its prior."
         if poor["r_hat"].max() > 1.1
-        else "The chains move slowly, likely because the data barely tell these apart: draw more, or simplify the model."
+        else "The chains move slowly, likely as the data barely tell these apart: draw more, or simplify the model."
     )
     return [f"Poorly sampled: {listed}{' and more' if len(poor) > 6 else ''}. {cause}"]

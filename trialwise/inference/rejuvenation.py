@@ -65,7 +65,7 @@ class Replay:
     def _run(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log posterior, and the state after the last trial."""
         values = {each.name: each.link.inverse(row) for each, row in zip(self.parameters, x, strict=True)}
-        total = sum(each.prior.log_density(row) for each, row in zip(self.parameters, x, strict=True))
+        total = np.sum([each.prior.log_density(row) for each, row in zip(self.parameters, x, strict=True)], axis=0)
         for rows in self.history:
             data = {name: each[rows, None] if np.ndim(each) else each for name, each in self.player.data.items()}
             state = self.forward(data | values, len(rows), x.shape[1])[1]

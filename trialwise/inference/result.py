@@ -95,7 +95,7 @@ class Fit:
         if "smoother" in self.tree:
             from trialwise.inference.smoother import Paths
 
-            paths = Paths(self.design, self.tree["smoother"], effects, self.info["seed"])
+            paths = Paths(self.design, self.tree.children["smoother"].to_dataset(), effects, self.info["seed"])
         return self.design.draws(effects, paths)
 
     def pointwise(self, count: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -123,9 +123,9 @@ class Fit:
                 values[np.searchsorted(rows, own)] = chunk
         except InputError:  # a user's model, opened without its file
             return
-        values = values.T.reshape(posterior.sizes["chain"], -1, len(rows))
+        by_chain = values.T.reshape(posterior.sizes["chain"], -1, len(rows))
         coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": rows}
-        self.tree["log_likelihood"] = xr.Dataset({self.model.observed_name: (tuple(coords), values)}, coords)
+        self.tree["log_likelihood"] = xr.Dataset({self.model.observed_name: (tuple(coords), by_chain)}, coords)
 
     def _table(self, name: str, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         table = self.tables.get(name)

@@ -71,7 +71,7 @@ def _products(weights: np.ndarray, statics: np.ndarray, walks: tuple) -> np.ndar
 class Paths:
     """Smoothed paths of the walks for each draw of the static parameters, one sequence at a time."""
 
-    def __init__(self, design: Design, record: xr.DataTree, effects: np.ndarray, seed: int) -> None:
+    def __init__(self, design: Design, record: xr.Dataset, effects: np.ndarray, seed: int) -> None:
         assert isinstance(design.model, Agent)
         self.design, self.player, self.seed = design, design.model.player(design.trials), seed
         self.regression, self.covariance = record["regression"].to_numpy(), record["covariance"].to_numpy()

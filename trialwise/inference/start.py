@@ -37,4 +37,4 @@ def _pooled_peaks(objective: Objective, rng: np.random.Generator) -> tuple[np.nd
     units = Units(model, stacked(trials, STARTS), np.repeat(np.arange(STARTS), len(trials)), with_prior=True)
     offsets = 1.5 * units.scale * rng.normal(size=(STARTS, len(units.scale))) * (np.arange(STARTS) > 0)[:, None]
     peaks = units.climb([each.prior.centre for each in units.parameters] + offsets, tolerance=0.3, iterations=25)[0]
-    return peaks, sum(each.prior.log_density(column) for each, column in zip(units.parameters, peaks.T, strict=True))
+    return peaks, np.sum([each.prior.log_density(peaks[:, i]) for i, each in enumerate(units.parameters)], axis=0)

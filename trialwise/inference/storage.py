@@ -66,7 +66,7 @@ def save(
 
 
 def _varies_by_session(fit: Fit) -> bool:
-    if fit.info["per"] or "estimates per subject" in fit.tables and "design" not in vars(fit):
+    if fit.info["per"] or ("estimates per subject" in fit.tables and "design" not in vars(fit)):
         return False
     cells = (fit.design.predictors[name].cell for name in fit.design.parameters)
     several = fit.trials.session.max() >= len(fit.trials.subjects)

@@ -56,7 +56,8 @@ def estimates(fit: "Fit", per: str) -> pd.DataFrame:
             np.hstack([shares @ predictor.values(each) for each in parts]), dims=("unit", "draw")
         )
     shown = {name: each for name, each in values.items() if family_of(name) not in fit.model.hidden()}
-    columns, extra = {}, {}
+    columns: dict[str, np.ndarray] = {}
+    extra: dict[str, np.ndarray] = {}
     for name, variable in (shown | fit.model.derived(trials, values)).items():
         for label, draws in posterior.elements(name, variable, ("unit", "draw")):
             described = posterior.describe(draws)

@@ -162,7 +162,7 @@ class Prior:
 
 @functools.lru_cache(maxsize=512)
 def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray, float]:
-    """The distribution function and `log_mass`, on a grid that is densest at the mode, wherever and however narrow that is."""
+    """The distribution function and `log_mass`, on a grid that is densest at the mode, however narrow that is."""
     offsets = 1e-7 * np.sinh(np.linspace(-37, 37, 12_001))
     mode = 0.0
     with np.errstate(all="ignore"):

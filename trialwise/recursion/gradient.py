@@ -101,7 +101,8 @@ class Gradient:
                 array[:, position] = present if name == PRESENT else used[name][rows]
             return array
 
-        slots, size = {}, 0
+        slots: dict[str, Slots] = {}
+        size = 0
         for names, own in ((inputs.by_sequence, sequences.first_rows[members]), (inputs.by_trial, rows)):
             positions = size + np.arange(own.size * len(names)).reshape(len(own), len(names), own.shape[1])
             slots |= {name: Slots(positions[:, index].ravel(), own.ravel()) for index, name in enumerate(names)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen, config, compiler_lock
+from numba.core import codegen, compiler_lock, config
 
 from trialwise.recursion import store
 

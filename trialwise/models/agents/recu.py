@@ -33,7 +33,7 @@ class ReCU(Agent):
     )
     defaults = {"equations": "stable"}
     binary_rewards = True
-    drifts = ("info_weight",)
+    drifts: tuple[str, ...] = ("info_weight",)
     drift_names = {"info_weight": "drift"}
 
     alpha = Positive("learning rate", f"LogNormal({math.log(0.5)}, 1.5)")
@@ -82,7 +82,7 @@ class ReCU(Agent):
         }
 
     def derived(self, trials: Trials, centres: dict[str, Any]) -> dict[str, Any]:
-        values = {name: each.fixed for name, each in self.parameters(trials).items()} | centres
+        values: dict[str, Any] = {name: each.fixed for name, each in self.parameters(trials).items()} | centres
         return {"curiosity": values["info_weight"] / values["beta"]} if centres.keys() & {"info_weight", "beta"} else {}
 
 

@@ -38,12 +38,12 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
             early = (outputs for _, outputs in batch.run(forward, filtered))
         for window, outputs in batch.run(forward, smoothed):
             rows, so_far = batch.table_rows(window), next(early) if moving else {}
-            parts = outputs, {name: so_far[name] for name in moving}
-            parts = tuple({name: batch.by_row(each, window) for name, each in part.items()} for part in parts)
+            parts = [outputs, {name: so_far[name] for name in moving}]
+            parts = [{name: batch.by_row(each, window) for name, each in part.items()} for part in parts]
             if (served[rows] > 1).any():
                 source = np.repeat(np.arange(len(rows)), served[rows])
                 rows = everything.rows[end[rows][source] - (np.cumsum(served[rows])[source] - np.arange(len(source)))]
-                parts = tuple({name: each[source] for name, each in part.items()} for part in parts)
+                parts = [{name: each[source] for name, each in part.items()} for part in parts]
             yield Latents(rows, *parts)
 
 

@@ -31,14 +31,14 @@ def play(
     forward = player.built(
         ("simulation", design.arms, task.baited, points, latents), player.every_walk("random"), build
     )
-    scale = agent.options["reward_scale"] or np.abs(task.offers if points else task.levels).max() or 1.0
+    scale = agent.options["reward_scale"] or np.abs(task.offers if task.levels is None else task.levels).max() or 1.0
     low, high = (0, 1) if agent.binary_rewards or task.levels is None else np.divide(task.levels, scale)
     player.data |= {f"offer {arm}": offers for arm, offers in enumerate(task.offers.T)}
     player.data |= {"payoff noise": task.noise, "reward scale": scale, "low reward": low, "high reward": high}
 
     shape = len(design), draws.count
     result = {"choice": np.full(shape, -1, np.int8), "reward": np.full(shape, np.nan)}
-    shown = dict(player.shape.columns).get("outcomes") and ~np.isnan(agent.columns(design)["outcomes"])
+    shown = ~np.isnan(agent.columns(design).get("outcomes", np.empty((len(design), 0))))
     for batch in player.batches(draws, int(rng.integers(2**52))):
         for window, outputs in batch.run(forward):
             rows, values = (
@@ -49,7 +49,7 @@ def play(
             paid = paid if task.levels is None else np.where(paid, task.levels[1], task.levels[0])
             values["choice"] = values.pop(CHOICE).astype(np.int8)
             values["reward"] = np.take_along_axis(paid, values["choice"][None], axis=0)[0]
-            for arm, label in enumerate(design.arms if shown is not None else ()):
+            for arm, label in enumerate(design.arms[: shown.shape[1]]):
                 values[f"outcome_{label}"] = np.where(shown[rows, arm, None], paid[arm], np.nan)
             for name, each in values.items():
                 if name not in result:

@@ -91,7 +91,9 @@ def condition(
 def diffuse(walks: Sequence[Walk], moments: dict[str, Expr], keep: list[Expr], sd: list[Expr]) -> dict[str, Expr]:
     mean = np.array([k * moments[walk.value] for walk, k in zip(walks, keep, strict=True)])
     covariance = np.array([[moments[covariance_name(a, b)] for b in walks] for a in walks])
-    return _named(walks, mean, covariance * np.outer(keep, keep) + np.diag([each * each for each in sd]))
+    return _named(
+        walks, mean, covariance * np.outer(np.array(keep), np.array(keep)) + np.diag([each * each for each in sd])
+    )
 
 
 def smooth(

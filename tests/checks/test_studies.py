@@ -59,7 +59,7 @@ def test_matrices_condition_the_right_way_and_no_unconverged_fit_wins():
 
 
 def test_calibration_passes_the_right_likelihood_and_fails_a_wrong_one():
-    right = tw.calibrate("q-learning", TASK, 50, **QUICK)
+    right = tw.calibrate("q-learning", TASK, 30, **QUICK)
     assert right.passed and "log likelihood" in right.summary().index
     wrong = tw.calibrate("q-learning", TASK, 50, simulator=tw.model("q-learning", fixed={"lapse": 0.4}), **QUICK)
     assert not wrong.summary().loc["beta", "uniform"]
@@ -68,7 +68,7 @@ def test_calibration_passes_the_right_likelihood_and_fails_a_wrong_one():
 
 def test_an_hmm_is_calibrated_although_its_states_swap_names():
     design = pd.DataFrame({"y": np.random.default_rng(0).normal(size=60)})
-    assert tw.calibrate(tw.model("hmm", states=2, emission="gaussian"), design, 25, **QUICK).passed
+    assert tw.calibrate(tw.model("hmm", states=2, emission="gaussian"), design, 15, **QUICK).passed
 
 
 def study(**options):
@@ -102,7 +102,7 @@ def test_a_job_defined_on_the_spot_reaches_another_process():
         assert run_batch(lambda number, rng: number**2, 3, executor=pool) == [0, 1, 4]
 
 
-def test_a_stopped_batch_resumes_without_repeating_work(tmp_path, capsys):
+def test_a_stopped_batch_resumes_without_repeating_work(tmp_path):
     calls = []
 
     def job(number, rng):

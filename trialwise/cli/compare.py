@@ -71,7 +71,7 @@ def command(
         .fillna({"rank": ""})
         .to_string(index=False, float_format="{:.2f}".format, na_rep="")
     )
-    for finding in best_model(table) if len(table) > 1 else ():
+    for finding in best_model(table):
         click.echo(f"\n{finding.text}")
     if out:
         write_csv(table.reset_index(), out)

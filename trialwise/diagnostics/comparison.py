@@ -29,6 +29,7 @@ METHODS = {
     "aic": "Akaike's information criterion (as −AIC/2)",
     "bic": "the Bayesian information criterion (as −BIC/2)",
 }
+NOT_CONVERGED = "It did not converge."
 REFITTING = ("sessions", "subjects", "future")
 FEWEST_SESSIONS = 5  # for a single subject's standard errors to be taken over them
 Fits = Mapping[str, Fit] | Sequence[Fit]
@@ -174,10 +175,7 @@ def ranked(fits: Mapping[str, Fit], found: Mapping[str, Score], method: str) -> 
         table, details = table.join(selection), details | selection.attrs
     table["converged"] = sound
     table["warning"] = pd.Series(
-        {
-            name: " ".join(["It did not converge."] * (not fit.converged) + found[name].doubts)
-            for name, fit in fits.items()
-        }
+        {name: " ".join([NOT_CONVERGED] * (not fit.converged) + found[name].doubts) for name, fit in fits.items()}
     )
     table.attrs = details
     return table.rename_axis("model")

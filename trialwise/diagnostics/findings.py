@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import special
 
-from trialwise.diagnostics.comparison import METHODS
+from trialwise.diagnostics.comparison import METHODS, NOT_CONVERGED
 from trialwise.diagnostics.curves import rounded
 from trialwise.diagnostics.predictive import Checks
 from trialwise.inference.posterior import LARGEST_R_HAT, SMALLEST_ESS
@@ -48,12 +48,20 @@ def convergence(name: str, fit: Fit) -> Finding:
 
 
 def best_model(table: pd.DataFrame) -> Iterator[Finding]:
-    ranked, details = table[table["converged"]], table.attrs
-    if len(unranked := table.index.difference(ranked.index)):
+    ranked = table[table["converged"]]
+    if len(unranked := table.index[~table["converged"]]):
         yield Finding("Best model", f"Not ranked, having not converged: {_listed(list(map(str, unranked)))}.", True)
     if len(ranked) < 2:
         yield Finding("Best model", "None can be named: that takes two fits that converged.", True)
-        return
+    else:
+        yield Finding("Best model", _lead(ranked))
+    for name, warning in table["warning"].items():
+        if warning not in ("", NOT_CONVERGED):
+            yield Finding("Best model", f"{name}: {warning}", True)
+
+
+def _lead(ranked: pd.DataFrame) -> str:
+    details = ranked.attrs
     best, others = ranked.index[0], ranked.iloc[1:]
     reach = special.stdtrit(max(details["units"] - 1, 1), 0.975) * others["dse"].fillna(0)
     close = others.index[~(-others["elpd_diff"] > reach.clip(lower=NEGLIGIBLE))]
@@ -70,10 +78,7 @@ def best_model(table: pd.DataFrame) -> Iterator[Finding]:
             f" If subjects differ in their model, {top.name} is the commonest ({top['frequency']:.0%}), with a"
             f" protected exceedance probability of {top['protected_exceedance']:.3f}."
         )
-    yield Finding("Best model", text)
-    for name, warning in ranked["warning"].items():
-        if warning:
-            yield Finding("Best model", f"{name}: {warning}", True)
+    return text
 
 
 def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:

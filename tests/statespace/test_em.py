@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -169,7 +171,9 @@ def test_constant_data(values):
     ).log_likelihood == pytest.approx(0, abs=1e-6)
     counts = maximum(tw.model("hmm", emission="poisson"), pd.DataFrame({"y": values}))
     assert counts.log_likelihood == pytest.approx(stats.poisson.logpmf(values, values[0]).sum(), abs=1e-6)
-    with pytest.warns(UserWarning, match="held at a floor"):
+    with (
+        pytest.warns(UserWarning, match="held at a floor") if len(values) > 1 else nullcontext()
+    ):  # no step to collapse
         maximum(tw.model("lds"), pd.DataFrame({"y": values}))
 
 
@@ -196,3 +200,10 @@ def test_the_fit_does_not_depend_on_the_unit():
     for name in ("lds", "hmm"):
         plain, tiny = (maximum(tw.model(name), table * factor + offset) for factor, offset in ((1, 0), (1e-6, 1e-3)))
         assert tiny.log_likelihood + 200 * np.log(1e-6) == pytest.approx(plain.log_likelihood, abs=1e-3)
+
+
+def test_the_first_row_of_a_random_walk_earns_no_unbounded_density():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)).cumsum(axis=0), columns=["a", "b"])
+    model = tw.model("lds", states=2, observed="a,b")
+    pointwise = model.log_likelihood(table, **maximum(model, table).values)
+    assert pointwise[0] < pointwise[1:].mean() + 10

@@ -199,7 +199,6 @@ def test_replicates_keep_the_design_and_its_gaps():
     )
 
 
-@pytest.mark.filterwarnings("ignore:lds. a state fits")
 @pytest.mark.parametrize("name", ["markov", "hmm", "lds"])
 def test_the_command_line_saves_a_fit_that_forecasts_and_draws(tmp_path, name):
     table = tw.model("hmm", emission="poisson", observed="count").simulate([60, 40], 2, seed=0, **STICKY, rate=[0.3, 2])

@@ -68,10 +68,18 @@ def polish(model: "Scoring", batch: Batch, start: Climb) -> Climb:
     origin = np.array(
         [link(max(v, 1e-300) if link.name == "log" else v) for link, v in zip(links, values.values(), strict=True)]
     )
-    lowest = np.where(bounded, -23.0, np.log([floors.get(name, 1e-300) for name in values]))
-    highest = np.where(bounded, 23.0, 300.0)
+    margin = np.log(
+        [
+            floors.get(name, MOST_CORRELATED / 5 if link.name == "logit" else 1e-300)
+            for name, link in zip(values, links, strict=True)
+        ]
+    )
+    highest = np.where(bounded, np.log(2) - margin, 300.0)
+    lowest = np.where(bounded, -highest, margin)
     limits = np.where(
-        positive | bounded, [np.minimum(lowest - origin, 0), highest - origin], np.array([[-np.inf], [np.inf]])
+        positive | bounded,
+        [np.minimum(lowest - origin, 0), np.maximum(highest - origin, 0)],
+        np.array([[-np.inf], [np.inf]]),
     )
     best: list[Any] = [start.log_likelihoods[-1], None]
 
@@ -178,17 +186,27 @@ def regress(
     return change, noise + np.where(count > 1e-100, (step + step.swapaxes(-1, -2)) / (2 * count), 0.0)
 
 
-def admissible(block: Covariance, proposed: np.ndarray, old: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    """A proposed covariance with its fixed entries, and clear of singular; the old one where that cannot be."""
+def admissible(
+    block: Covariance, proposed: np.ndarray, old: np.ndarray, floor: np.ndarray, flattest: float = MOST_CORRELATED
+) -> np.ndarray:
+    """A proposed covariance with its fixed entries, and clear of singular; the old one where that cannot be.
+
+    One that a user started below the limits is not pushed up to them.
+    """
+    least = np.minimum(floor**2, old)
     if not block.full:
-        return np.where(block.free, np.maximum(proposed, floor**2), old)
+        return np.where(block.free, np.maximum(proposed, least), old)
     diagonal = np.eye(block.inner, dtype=bool)
-    new = np.where(block.free, np.where(diagonal, np.maximum(proposed, floor**2), proposed), old)
+    new = np.where(block.free, np.where(diagonal, np.maximum(proposed, least), proposed), old)
     if block.inner == 1 or not block.free.any():
         return new
-    lacking = (MOST_CORRELATED - np.linalg.eigvalsh(correlations(new))[..., :1, None]).clip(0)
+
+    def lowest(covariance: np.ndarray) -> np.ndarray:
+        return np.linalg.eigvalsh(correlations(covariance))[..., :1, None]
+
+    lacking = (lowest(old).clip(MOST_CORRELATED, flattest) - lowest(new)).clip(0)
     new = np.where(block.free & diagonal, new * (1 + lacking), new)
-    return np.where(np.linalg.eigvalsh(correlations(new))[..., :1, None] > -1e-12, new, old)
+    return np.where(lowest(new) > -1e-12, new, old)
 
 
 def has_collapsed(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ NAMES = (
 )
 COVARIANCES = [name for name in NAMES if name.endswith("covariance")]
 MAX_STATES, MAX_COLUMNS = 64, 256
+FLATTEST_START = 0.02  # the smallest eigenvalue of the first state's fitted correlations
 
 
 @dataclass(frozen=True)
@@ -138,28 +139,30 @@ class LinearDynamical(StateSpace):
 
     @cached_property
     def _smallest(self) -> Arrays:
-        """The floor of each covariance's sds."""
-        scale, states = self._scale(*self.options["observed"]), np.exp(self.blocks["transition_covariance"].prior[1])
-        return dict.fromkeys(COVARIANCES, states * (scale.floor / scale.noise).min()) | {
-            "emission_covariance": scale.floor
-        }
+        """The floor of each covariance's sds.
+
+        One sequence pulls the first state's to zero, and with it the noise, for a first row of unbounded density.
+        """
+        scale, steps = self._scale(*self.options["observed"]), np.exp(self.blocks["transition_covariance"].prior[1])
+        return dict(zip(COVARIANCES, (steps / 10, steps * (scale.floor / scale.noise).min(), scale.floor), strict=True))
 
     def _floors(self) -> dict[str, float]:
-        return {
+        floors = {
             self.blocks[name].scalar_name((i, i)): floor
             for name in self.blocks.keys() & COVARIANCES
             for i, floor in enumerate(self._smallest[name])
         }
+        start = self.blocks["initial_covariance"].free_names if "initial_covariance" in self.blocks else []
+        return dict.fromkeys(start, FLATTEST_START) | floors
 
     def _widened(self, arrays: Arrays) -> Arrays | None:
         """One noise may well vanish. It has collapsed only if the other leaves an observation no spread either."""
-        loadings, noise, new = arrays["emission"], arrays["emission_covariance"], {}
-        for name in self.blocks.keys() & COVARIANCES[:2]:
-            if em.has_collapsed(loadings @ arrays[name] @ loadings.T + noise, self._smallest["emission_covariance"]):
-                # Of the state's first spread and its steps, only the steps say anything of the noise.
-                for each in [name] if name == "initial_covariance" else [name, "emission_covariance"]:
-                    new[each] = arrays[each] + self.blocks[each].free * np.diag(np.exp(2 * self.blocks[each].prior[1]))
-        return arrays | new if any((new[name] != arrays[name]).any() for name in new) else None
+        loadings, names = arrays["emission"], COVARIANCES[1:]
+        spread = loadings @ arrays["transition_covariance"] @ loadings.T + arrays["emission_covariance"]
+        if not em.has_collapsed(spread, self._smallest["emission_covariance"]):
+            return None
+        more = {name: self.blocks[name].free * np.diag(np.exp(2 * self.blocks[name].prior[1])) for name in names}
+        return arrays | {name: arrays[name] + more[name] for name in names} if any(map(np.any, more.values())) else None
 
     def _improve(self, batch: Batch, arrays: Arrays) -> tuple[float, Arrays]:
         blocks: dict[str, Any] = self.blocks
@@ -202,7 +205,8 @@ class LinearDynamical(StateSpace):
             )
             together = old + change.reshape(old.shape)
             new |= dict(zip(parts[::-1], (together[:, -1], together[:, :-1]), strict=False))
-            new[block.name] = em.admissible(block, noise, arrays[block.name], self._smallest[block.name])
+            flattest = FLATTEST_START if name == "initial" else em.MOST_CORRELATED
+            new[block.name] = em.admissible(block, noise, arrays[block.name], self._smallest[block.name], flattest)
         return level, new
 
     # Posteriors.

@@ -48,7 +48,7 @@ class Scoring(ArrayModel):
         return self.options["starts"]
 
     def _floors(self) -> dict[str, float]:
-        """The smallest value that a fit gives to each sd."""
+        """The smallest value that a fit gives to each sd, and how near to ±1 it takes a correlation."""
         return {}
 
     def _widened(self, arrays: Arrays) -> Arrays | None:

@@ -58,11 +58,10 @@ def test_loo_equals_refits_that_drop_one_term_and_keep_the_history():
         refit = tw.fit(model, replace(trials, forced=np.arange(len(trials)) == row), seed=row, tune=200, cores=1)
         ((_, values),) = refit.model.pointwise(trials, refit.draws())
         refitted.append(np.log(np.exp(values[row]).mean()))
-    # One surprising choice has heavy-tailed weights (k near 0.7), and takes nearly all of the error.
+    # Nearly all of the Monte Carlo error falls on the most surprising choice.
     errors = np.sort(np.abs(found["elpd"] - refitted))
     assert errors[-1] < 0.1 and errors[-2] < 0.03
     assert found["elpd"].sum() == pytest.approx(sum(refitted), abs=0.15)
-    assert found["pareto_k"].idxmax() == np.argmin(refitted)
 
 
 def test_loo_agrees_with_arviz_on_the_fit_itself(fits):

@@ -1,8 +1,11 @@
 import json
+import re
+import shlex
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -59,6 +62,22 @@ def test_a_fit_that_does_not_converge_keeps_its_draws_and_exits_3(table, tmp_pat
     assert run("fit", table, "--model", "q-learning", "--out", tmp_path / "out", "--option", "draws=10") == 3
     assert json.loads((tmp_path / "out" / "fit.json").read_text())["converged"] is False
     assert "Poorly sampled" in capsys.readouterr().err
+
+
+def test_a_failed_report_does_not_cost_the_fit(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("trialwise.diagnostics.outputs.write_report", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run("fit", table, "--model", "q-learning", "--method", "mle", "--out", tmp_path / "out")
+    assert json.loads((tmp_path / "out" / "fit.json").read_text())["method"] == "mle"
+
+
+def test_the_readmes_examples_run(table, tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)), names := {})
+    assert names["fit"].converged
+    (command,) = re.findall(r"^uv run trialwise (fit .*)$", readme, re.MULTILINE)
+    assert run(*shlex.split(command)) == 0
 
 
 @pytest.mark.parametrize(

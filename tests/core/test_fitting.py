@@ -8,6 +8,7 @@ from scipy import optimize, stats
 from scipy.special import expit, logsumexp
 
 import trialwise as tw
+from trialwise.inference import nuts
 from trialwise.inference.fitting import ConvergenceWarning
 
 Q = {"alpha": 0.3, "forgetting": 0.1, "beta": 3.0}
@@ -65,6 +66,14 @@ def test_the_same_seed_gives_the_same_numbers_on_any_number_of_cores(small):
     first, second = (tw.fit("q-learning", small[0], seed=3, cores=cores) for cores in (1, 2))
     pd.testing.assert_frame_equal(first.summary(), second.summary(), check_exact=True)
     pd.testing.assert_frame_equal(first.latents(), second.latents(), check_exact=True)
+
+
+def test_threads_within_a_chain_change_no_draw(monkeypatch):
+    monkeypatch.setattr(nuts, "SHARE", 1e-9)
+    table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=20, sessions=12), 4, 1, **Q)
+    with pytest.warns(ConvergenceWarning):
+        fits = [tw.fit("q-learning", table, seed=1, chains=1, tune=20, draws=20, repairs=0, cores=n) for n in (1, 3)]
+    np.testing.assert_array_equal(fits[0].effects(), fits[1].effects())
 
 
 def test_a_short_run_repairs_itself_and_a_hopeless_one_says_so(small):

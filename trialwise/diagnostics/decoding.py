@@ -3,7 +3,6 @@
 Each subject's parameters are taken at their posterior mode, and its walk is smoothed given those.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
+from trialwise.inference.cores import available_cores
 from trialwise.inference.optimise import Units, stacked
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
@@ -65,7 +65,7 @@ def against_simulated(
         played = players.model.play(trials, players.design.draws(part), own, task)
         return statistic(*decode(model, trials, played["choice"], played["reward"]))
 
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(min(available_cores(), 8))
     try:
         jobs = [pool.submit(simulated, *each) for each in zip(parts, rng.spawn(len(parts)), strict=True)]
         return observed, np.concatenate([job.result() for job in track(jobs, "Decoding simulated agents", progress)])

@@ -1,5 +1,6 @@
 """A fit's folder as the command line writes it: the fit, its figures and its report."""
 
+import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -27,4 +28,12 @@ def save_with_report(fit: Fit, folder: Path, overwrite: bool, figures: dict[str,
             (new / f"{name}.png").write_bytes(picture)
         write_report({fit.model.name: fit}, new / "report.html", pictures=pictures)
 
-    save(fit, folder, overwrite, extras)
+    try:
+        save(fit, folder, overwrite, extras)
+    except OSError:
+        raise
+    except Exception:
+        # The draws may have taken hours, and a failed picture must not cost them.
+        save(fit, folder, overwrite)
+        print(f"trialwise: the fit is saved in {folder}, but its figures and report failed:", file=sys.stderr)
+        raise

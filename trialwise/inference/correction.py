@@ -40,7 +40,12 @@ def correct(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tu
     watched = [b.link.inverse(some[:, b.span]) for b in design.blocks.values() if b.prior] + [some] * alone
     values = np.concatenate(watched, axis=1)
     shift = np.abs((softmax(errors) - 1 / len(some)) @ values / np.maximum(values.std(axis=0), 1e-300)).max()
-    found = {"trials_checked": len(rows), "largest_shift": float(shift), "corrected": False}
+    found: dict[str, Any] = {"trials_checked": len(rows), "largest_shift": float(shift), "corrected": False}
+    if not alone and shift > TOLERATED_SHIFT:
+        found["note"] = (
+            f"On {len(rows):,} sampled trials, the Normal approximation of the walk moves a posterior mean by "
+            f"{shift:.2f} sd. A cohort is not corrected for that; a subject fitted alone is."
+        )
     kept = None
     if alone and shift > MARGIN * TOLERATED_SHIFT:
         errors, kept = log_weights(flat), np.empty(effects.shape[:2], np.int64)

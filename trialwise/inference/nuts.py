@@ -1,5 +1,10 @@
 """NUTS by nutpie, in coordinates taken from the data, repairing itself where a run falls short."""
 
+import contextlib
+import copy
+import timeit
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,6 +14,7 @@ import xarray as xr
 
 from trialwise.errors import InputError
 from trialwise.inference import posterior
+from trialwise.inference.cores import available_cores
 from trialwise.inference.correction import correct
 from trialwise.inference.density import Density
 from trialwise.inference.jumping import can_jump, sample_with_jumps
@@ -21,6 +27,7 @@ from trialwise.models.design import Design
 MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
 MOST_GROWTH = 4  # a repair takes at most this many times the draws first asked for
 FEW_UNKNOWNS = 30
+SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
 STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
 
 
@@ -57,7 +64,8 @@ def fit_nuts(
     while True:
         settings = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
         if earlier is None:
-            effects, statistics = _sample(Density(objective, coordinates), rng, progress, settings)
+            with _spare_cores(objective, start, chains, cores) as shared:
+                effects, statistics = _sample(Density(shared, coordinates), rng, progress, settings)
         else:
             effects, statistics = sample_with_jumps(objective, coordinates, earlier, rng, progress, settings)
         found, effects = effects, posterior.relabel(design, effects)
@@ -87,6 +95,22 @@ def fit_nuts(
         del effects, found, dataset
     details = {"attempts": attempts} | ({"grid_check": check} if check else {})
     return Fit.of(design, "nuts", {"posterior": dataset, "sample_stats": statistics}, problems, details)
+
+
+@contextlib.contextmanager
+def _spare_cores(objective: Objective, effects: np.ndarray, chains: int, cores: int | None) -> Iterator[Objective]:
+    """Where cores outnumber chains, each chain's likelihood is shared out among threads. The draws do not change."""
+    threads, values = (cores or available_cores()) // chains, objective.cells(effects)[0][objective.slot_cell]
+    if (
+        threads < 2
+        or (seconds := min(timeit.repeat(lambda: objective.likelihood(values), number=1, repeat=2))) < 2 * SHARE
+    ):
+        yield objective
+        return
+    threads, shared = min(threads, int(seconds / SHARE)), copy.copy(objective)
+    with ThreadPoolExecutor(chains * (threads - 1)) as pool:
+        shared.likelihood = objective.likelihood.threaded(threads, pool)
+        yield shared
 
 
 def _sample(

@@ -41,8 +41,10 @@ class Fit:
 
     def __repr__(self) -> str:
         verdict = "converged" if self.converged else " ".join(["NOT CONVERGED.", *self.problems])
-        table = self.summary().to_string(index=False, float_format=lambda value: f"{value:.4g}", na_rep="")
-        return f"{self.model.name} on {self.trials.source} by {self.method}: {verdict}\n{table}"
+        note = self.info.get("grid_check", {}).get("note", "")
+        shown = self.summary().dropna(axis=1, how="all").astype(object).fillna(np.nan)
+        table = shown.to_string(index=False, float_format=lambda value: f"{value:.4g}", na_rep="")
+        return f"{self.model.name} on {self.trials.source} by {self.method}: {verdict}\n{table}{note and '\n' + note}"
 
     @property
     def method(self) -> str:

@@ -1,13 +1,13 @@
 """PyMC's sequential Monte Carlo, which also gives the log evidence."""
 
 import logging
-import os
 
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
 from trialwise.inference import posterior
+from trialwise.inference.cores import available_cores
 from trialwise.inference.correction import correct
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
@@ -33,7 +33,7 @@ def fit_smc(
             draws,
             model=design.model.to_pymc(design.trials),
             chains=chains,
-            cores=cores or min(chains, os.cpu_count() or 1),
+            cores=cores or min(chains, available_cores()),
             random_seed=rng.integers(2**31, size=chains).tolist(),
             progressbar=progress,
             compute_convergence_checks=False,

@@ -5,6 +5,7 @@ TILE numbers: one step of 16 sequences, two steps of 8, or 16 steps of one.
 """
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,10 +44,6 @@ def _width(lengths: np.ndarray) -> int:
     return min(COSTS, key=lambda width: COSTS[width] * np.ceil(lengths[::width] * width / TILE).sum() * TILE / width)
 
 
-def _split(width: int) -> bool:
-    return width == 1
-
-
 class Gradient:
     """The sum of a step's one output over each sequence."""
 
@@ -58,7 +55,7 @@ class Gradient:
         """The function, and the length of its tape for one step."""
         if (inputs, width) not in self._compiled:
             changing = *inputs.by_trial, *inputs.codes, *inputs.floats
-            plan = Plan(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, _split(width))
+            plan = Plan(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, split=width == 1)
             identity = "gradient", self.step.identity(), inputs, width
             function = function_address(identity, lambda name: _Emitter(name, plan, inputs, width).emit())
             self._compiled[inputs, width] = function, len(plan.tape)
@@ -108,12 +105,23 @@ class Gradient:
             slots |= {name: Slots(positions[:, index].ravel(), own.ravel()) for index, name in enumerate(names)}
             size += positions.size
         constants = np.array([used[name] for name in inputs.constants], dtype=float)
+        arrays, before = (
+            (tiles, packed(inputs.codes, np.int8), packed(inputs.floats, float), constants),
+            tiles.cumsum() - tiles,
+        )
+
+        def parts(count: int) -> list[Arguments]:
+            """Each has a run of the groups: its first, how many, and the tiles before it."""
+            edges = np.unique([*np.searchsorted(before, np.arange(count) * tiles.sum() / count), len(tiles)])
+            return [Arguments(*arrays, np.array([a, b - a, before[a]])) for a, b in itertools.pairwise(edges)]
+
         return Likelihood(
             function,
-            Arguments(tiles, packed(inputs.codes, np.int8), packed(inputs.floats, float), constants),
+            parts(1)[0],
             {name: slots[name] for name in free},
             total_rows=sequences.first_rows[members].ravel(),
             scratch=int(tiles[0]) * tape * TILE,
+            parts=parts,
         )
 
 
@@ -127,14 +135,15 @@ class _Emitter:
         self.plan, self.inputs, self.code = plan, inputs, Lanes(name, 5, width)
         self.values, self.gradient, self.totals, table, self.tape = self.code.function.args
         self.lengths, self.codes, self.floats, self.constants = (self.code.array(table, each) for each in range(4))
-        self.groups = self.code.load(table, 1, INDEX)
-        self.after_sequences = self.code.index((self.groups, len(inputs.by_sequence), width))
+        self.part = [self.code.load(self.code.array(table, 4), index, INDEX) for index in range(3)]
+        self.after_sequences = self.code.index((self.code.load(table, 1, INDEX), len(inputs.by_sequence), width))
         self.state: Known = {}
 
     def emit(self) -> str:
         code, builder, plan = self.code, self.code.builder, self.plan
-        done = code.variable(INDEX(0))
-        with code.loop(self.groups) as self.group:
+        done = code.variable(self.part[2])
+        with code.loop(self.part[1]) as count:
+            self.group = builder.add(self.part[0], count)
             self.tiles, self.first = code.load(self.lengths, self.group, INDEX), builder.load(done)
             for stage in plan.stages:
                 self._stage(stage, code.with_width(TILE) if stage.order == "any" else code)

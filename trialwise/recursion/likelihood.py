@@ -1,7 +1,9 @@
 """A compiled log-likelihood with its gradient, bound to data: what every sampler and optimiser calls."""
 
 import ctypes
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +33,8 @@ class Likelihood:
     slots: dict[str, Slots]  # every free parameter, on its natural scale; together they cover `values`
     total_rows: np.ndarray  # for each of `totals`, a row of its sequence; padding repeats a row and totals zero
     scratch: int = 0  # floats of working memory
+    parts: Callable[[int], list[Arguments]] | None = None  # arguments for up to so many threads, each doing a share
+    owner: object = None  # what keeps `function` alive, if anything must
 
     @cached_property
     def size(self) -> int:
@@ -46,6 +50,23 @@ class Likelihood:
             values.ctypes.data, gradient.ctypes.data, totals.ctypes.data, self.arguments.address, scratch.ctypes.data
         )
         return totals, gradient
+
+    def threaded(self, threads: int, pool: Executor) -> "Likelihood":
+        """The same numbers from several threads. It passes through Python, so it pays only for slow calls."""
+        parts, function = self.parts(threads) if self.parts else [self.arguments], _CALL(self.function)
+
+        @_CALL
+        def shared(values: int, gradient: int, totals: int, _: int, scratch: int) -> None:
+            calls = [
+                (values, gradient, totals, each.address, scratch + 8 * self.scratch * i) for i, each in enumerate(parts)
+            ]
+            others = [pool.submit(function, *each) for each in calls[1:]]
+            function(*calls[0])
+            for each in others:
+                each.result()
+
+        address = ctypes.cast(shared, ctypes.c_void_p).value or 0
+        return replace(self, function=address, scratch=self.scratch * len(parts), owner=shared)
 
     def pack(self, by_name: dict[str, float | np.ndarray]) -> np.ndarray:
         """The flat `values`, from a number or one value a row for each parameter."""

@@ -1,0 +1,136 @@
+# %% [markdown]
+# # The ReCU paper, redone
+#
+# Konaka & Honda (2023), *Decoding reward–curiosity conflict in decision-making from irrational behaviors*, from its
+# simulated agents to its rat. The last section lists where our numbers differ from the published ones, and why.
+
+# %%
+import os
+
+import numpy as np
+
+import trialwise as tw
+from trialwise.diagnostics.demo import plot_decode
+
+QUICK = os.environ.get("TRIALWISE_QUICK") == "1"  # small sizes, and a simulated rat
+PARTICLES, RUNS = (5000, 40) if QUICK else (100_000, 1000)
+
+# %% [markdown]
+# ## Example agents
+#
+# The agent believes in a reward probability for each arm, with some confidence. It prefers an arm for the reward that
+# it expects, and, in proportion to its curiosity c, for the information that the outcome would give. `tw.paper` takes
+# the paper's own c, P₀ and β. Confidence falls while an arm goes unchosen, which draws a curious agent back to it.
+
+# %%
+agent = tw.paper.example_agent(curiosity=1, task=tw.tasks.cosine(), seed=1)
+tw.paper.plot_agent(agent, "c = 1, reward probabilities in antiphase")
+
+# %%
+tasks = {"constant": tw.tasks.constant([0.8, 0.2]), "cosine": tw.tasks.cosine(), "wandering": tw.tasks.wandering()}
+for name, task in tasks.items():
+    rates = {c: tw.paper.example_agent(c, task=task, subjects=50, seed=1)["reward"].mean() for c in (-1, 0, 1, 3)}
+    print(f"{name}: reward rate", ", ".join(f"{rate:.2f} at c = {c}" for c, rate in rates.items()))
+
+# %% [markdown]
+# ## Choice maps
+#
+# The left arm never pays and the right one pays half the time. Both motives favour the right arm, unless the agent
+# shuns information. With arms of 0.5 and 1 the motives conflict: a curious agent gives up the sure reward.
+
+# %%
+tw.paper.plot_choice_map(tw.paper.choice_map((0, 0.5), runs=RUNS // 4, seed=1), "arms 0 and 0.5")
+
+# %%
+tw.paper.plot_choice_map(tw.paper.choice_map((0.5, 1), runs=RUNS // 4, seed=1), "arms 0.5 and 1")
+
+# %% [markdown]
+# ## Decoding a known curiosity
+#
+# iFEP is `method="particle"`, and `recu-2023` is the model as published. Choices fix only the products βc and βR, so we
+# set the decode against βc, our `info_weight`.
+
+# %%
+trials = 400 if QUICK else 1500
+c = 3 - 9 * np.sin(2 * np.pi * np.arange(trials) / 750)
+known = tw.paper.example_agent(c, 1 / (1 + np.exp(-1)), beta=1.5, task=tw.tasks.wandering(trials), seed=1)
+decoded = tw.fit("recu-2023", known, method="particle", particles=PARTICLES, seed=1)
+plot_decode(decoded, known["info_weight"].to_numpy(), "info_weight")
+
+# %% [markdown]
+# ## The rat
+#
+# 391 free choices from Ito & Doya (2009), downloaded from the paper's repository on first use.
+
+# %%
+if QUICK:
+    rat = tw.read_trials(tw.paper.example_agent(-1, task=tw.tasks.blocks(trials=200), seed=1))
+else:
+    rat = tw.datasets.load("rat")
+published = tw.fit("recu-2023", rat, method="particle", particles=PARTICLES, seed=1)
+print(published, f"log evidence {published.log_evidence:.1f}", sep="\n")
+tw.plot_session(published)
+
+# %% [markdown]
+# Under the published model, the rat's curiosity is mostly negative. But an animal that merely repeats its choices
+# looks just like one that avoids the uncertain arm. `recu` fits stickiness and bias too, learns the size of the drift,
+# and uses equations that stay valid when an arm goes unchosen for long.
+
+# %%
+ours = tw.fit("recu", rat, method="particle", particles=PARTICLES, seed=1) if QUICK else tw.fit("recu", rat, seed=1)
+band = ours.latents()
+print(
+    ours, f"The band includes zero on {(band['curiosity_lower'] * band['curiosity_upper'] < 0).mean():.0%} of trials."
+)
+tw.plot_session(ours)
+
+# %% [markdown]
+# **Under `recu`, the rat's 95% band for curiosity includes zero throughout.** The estimate leans negative, but these
+# 391 choices do not show that the rat shuns information.
+#
+# ## The null test
+#
+# Agents with no curiosity, and the rat's own stickiness and bias, play the rat's task and are decoded as it is.
+
+# %%
+for fit in (published, ours):
+    test = tw.null_test(fit, runs=RUNS, seed=1)
+    print(fit.model.name, test, sep="\n")
+test.plot()
+
+# %% [markdown]
+# The paper's null agents have no stickiness. To test against such agents, pass their fit:
+
+# %%
+plain = tw.fit("recu-2023", rat, fixed={"info_weight": 0, "drift": 0}, seed=1)
+print(tw.null_test(published, runs=RUNS, seed=1, null_fit=plain))
+
+# %% [markdown]
+# ## What curiosity follows
+#
+# The paper finds that curiosity rises when the arms promise much information. We find the same correlation, but the
+# decoded path is itself a function of that information. The band shows what agents give whose curiosity wanders with no
+# regard to it.
+
+# %%
+following = tw.what_curiosity_follows(published, runs=RUNS // 2, seed=1)
+print(following)
+following.plot()
+
+# %% [markdown]
+# ## The rival: drifting Q-learning
+#
+# The paper holds that likelihood cannot choose between the two, since drifting parameters let either fit anything. That
+# is true given a fitted path. The evidence integrates the paths out, and so can.
+
+# %%
+rivals = {
+    name: tw.fit(name, rat, "particle", particles=PARTICLES, seed=1) for name in ("recu", "q-drift", "q-learning")
+}
+print(tw.compare(rivals | {"recu-2023": published}, method="evidence")[["elpd"]])
+tw.plot_session(rivals["q-drift"])
+
+# %% [markdown]
+# ## Where we differ from the paper
+#
+# DIFFERENCES

@@ -26,6 +26,8 @@ from trialwise.models.design import Design
 
 MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
 MOST_GROWTH = 4  # a repair takes at most this many times the draws first asked for
+DRAWS, TUNE, LARGE_TABLE = 1000, 400, 40_000
+NEARLY_MIXED = 1.04  # R-hat
 FEW_UNKNOWNS = 30
 SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
 STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
@@ -36,14 +38,18 @@ def fit_nuts(
     rng: np.random.Generator,
     progress: bool,
     *,
-    draws: int = 1000,
-    tune: int = 400,
+    draws: int | None = None,
+    tune: int | None = None,
     chains: int = 4,
     cores: int | None = None,
     target_accept: float | None = None,
     repairs: int = 3,
     training: np.ndarray | None = None,
 ) -> Fit:
+    most_draws = min(MOST_GROWTH * (draws or DRAWS), MOST_STORED // (design.size * chains))
+    # On a large table draws are dear and nearly independent, so the first run is half as long.
+    halves = 2 if len(design.trials) >= LARGE_TABLE and not can_jump(design) else 1
+    draws, tune = draws or DRAWS // halves, tune or TUNE // halves
     if design.size * draws * chains > MOST_STORED:
         raise InputError(
             f"{design.size:,} unknowns × {draws * chains:,} draws is past the limit of {MOST_STORED:,} stored values. "
@@ -58,27 +64,27 @@ def fit_nuts(
     coordinates = laplace(start)
     # Small posteriors are cheap, and the furthest from Normal.
     accept = target_accept or (0.9 if design.size <= FEW_UNKNOWNS else 0.8)
-    most_draws = min(MOST_GROWTH * draws, MOST_STORED // (design.size * chains))
     attempts: list[dict[str, Any]] = []
     earlier = None  # draws that mixed poorly, where that may be for lack of jumps between a subject's modes
+    sound = None  # draws and their statistics that fell short only in number, and so are kept
     while True:
-        settings = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
+        fresh = draws - (0 if sound is None else sound[0].shape[1])
+        settings = {"draws": fresh, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
         if earlier is None:
             with _spare_cores(objective, start, chains, cores) as shared:
                 effects, statistics = _sample(Density(shared, coordinates), rng, progress, settings)
         else:
             effects, statistics = sample_with_jumps(objective, coordinates, earlier, rng, progress, settings)
+        if sound is not None:
+            effects = np.concatenate([sound[0], effects], axis=1)
+            statistics = xr.concat([sound[1], statistics], "draw").assign_coords(draw=np.arange(draws))
         found, effects = effects, posterior.relabel(design, effects)
         kept, check = correct(design, effects, rng) if training is None else (None, {})
         effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
         dataset = posterior.as_dataset(design, effects)
-        mixing, divergences = (
-            posterior.mixing(posterior.population(design, dataset)),
-            int(statistics["diverging"].sum()),
-        )
-        problems = _divergence_problem(design, found, statistics["diverging"].to_numpy()) + posterior.mixing_problem(
-            mixing
-        )
+        mixing, diverging = posterior.mixing(posterior.population(design, dataset)), statistics["diverging"].to_numpy()
+        problems = _divergence_problem(design, found, diverging) + posterior.mixing_problem(mixing)
+        divergences = int(diverging.sum())
         attempts.append({"draws": draws, "tune": tune, "target_accept": accept, "divergences": divergences})
         attempts[-1] |= {"smallest_ess": float(mixing["ess_bulk"].min()), "gradients": int(statistics["n_steps"].sum())}
         attempts[-1] |= {"with_jumps": True} if earlier is not None else {}
@@ -91,7 +97,8 @@ def fit_nuts(
             draws = min(int(draws * np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)), most_draws)
         if not (mixing["r_hat"] > 1.1).any():
             coordinates = laplace(found.mean(axis=(0, 1)), search=False)
-        tune = min(2 * tune, max(tune, 1600))
+        nearly = not divergences and earlier is None and mixing["r_hat"].max() < NEARLY_MIXED and draws > found.shape[1]
+        sound, tune = ((found, statistics), tune) if nearly else (None, min(2 * tune, max(tune, 1600)))
         del effects, found, dataset
     details = {"attempts": attempts} | ({"grid_check": check} if check else {})
     return Fit.of(design, "nuts", {"posterior": dataset, "sample_stats": statistics}, problems, details)

@@ -40,14 +40,14 @@ class Curvature:
         self.effect = np.full(self.shape, -1)
         self.effect[pairs.row, self.colour[pairs.col]] = pairs.col
 
-    def __call__(self, effects: np.ndarray, by_slot: np.ndarray, scales: np.ndarray) -> Any:
-        """Minus the Hessian among the included effects, given the gradient by slot at this point."""
+    def __call__(self, effects: np.ndarray, by_slot: np.ndarray, scales: np.ndarray, step: float = STEP) -> Any:
+        """Minus the Hessian among the included effects, given the gradient by slot here, over `step` × `scales`."""
         blocks = np.empty((*self.shape, self.shape[1]))
         for colour in range(self.shape[1]):
             nudged, members = effects.copy(), self.included[self.colour == colour]
-            nudged[members] += STEP * scales[members]
+            nudged[members] += step * scales[members]
             change = by_slot - self.objective.by_slot(nudged)[1]
-            blocks[:, :, colour] = (self.local @ change).reshape(self.shape) / STEP
+            blocks[:, :, colour] = (self.local @ change).reshape(self.shape) / step
         present = self.effect >= 0
         scale = np.where(present, scales[self.included][self.effect], 1.0)
         blocks = np.nan_to_num(blocks * scale[:, :, None], posinf=0, neginf=0)

@@ -15,7 +15,7 @@ from trialwise.inference.curvature import Curvature, Factors
 from trialwise.inference.objective import Objective
 from trialwise.models.design import Design
 
-MOST_ITERATIONS = 30
+MOST_ITERATIONS, SECANT_ROUNDS = 30, 3
 # The warp is ln(softplus(1 + WARP_SLOPE·shift) / WARP_LEVEL), which is the identity near zero.
 WARP_LEVEL = math.log1p(math.e)
 WARP_SLOPE = WARP_LEVEL * (1 + 1 / math.e)
@@ -117,8 +117,7 @@ class Laplace:
         for iteration in range(MOST_ITERATIONS):
             sd, (totals, by_slot) = self._sds(effects), self.objective.by_slot(effects)
             prior, gradient, curvature = self._prior(effects, sd)
-            precision = self.curvature(effects, by_slot, sd)[self.among_included][:, self.among_included]
-            factors = Factors(precision + sparse.diags_array(curvature[moved]))
+            factors = self._factors(self.curvature(effects, by_slot, sd), curvature)
             known = self._known(factors.variances @ self.grouped[moved].astype(float), sd)
             updated, widths = self._update_sds(effects, sd, known)
             gradient = np.nan_to_num(gradient + self.objective.by_effect(by_slot), posinf=0, neginf=0)[moved]
@@ -134,10 +133,20 @@ class Laplace:
             if iteration >= 3:
                 effects = effects + np.clip(self._update_sds(effects, sd, known)[0] - effects, -0.7, 0.7)
                 effects *= np.where(self.grouped, _response((self._sds(effects) / sd) ** 2, known), 1)
+        if not settled:
+            # On a kink, or away from the peak, only a difference across the posterior's width means much.
+            for _ in range(SECANT_ROUNDS):
+                span = sd.copy()
+                span[moved] = np.minimum(np.sqrt(factors.variances.sum(axis=1)), sd[moved])
+                both = sum(self.curvature(effects, by_slot, span, step) for step in (-0.5, 0.5)) / 2
+                factors = self._factors(both, curvature)
         widths[moved], links = factors.sds, factors.regression.tocoo()
         regression = sparse.csr_array((links.data, (moved[links.row], moved[links.col])), shape=(len(sd), len(sd)))
         warped = np.isin(np.arange(len(sd)), [b.span.start for b in self.design.blocks.values() if b.kind == "sd"])
         return Coordinates(self.order, effects, regression, widths, self._known(factors.sds**2, sd), sd, warped)
+
+    def _factors(self, likelihood: Any, prior: np.ndarray) -> Factors:
+        return Factors(likelihood[self.among_included][:, self.among_included] + sparse.diags_array(prior[self.moved]))
 
     def _known(self, variance: np.ndarray, sd: np.ndarray) -> np.ndarray:
         """The share of each offset's prior variance that the data take away."""

@@ -68,7 +68,8 @@ def test_jumps_give_each_of_a_subjects_modes_its_exact_share():
     np.testing.assert_allclose(np.mean(ends, axis=0), grid @ posterior, atol=0.12)
 
 
-def test_a_poorly_mixed_fit_is_carried_on_with_jumps():
+def test_a_poorly_mixed_fit_is_carried_on_with_jumps(monkeypatch):
+    monkeypatch.setattr("trialwise.inference.nuts.STUCK_BELOW", 1.0)
     model = tw.model("hmm", observed="y", emission="poisson")
     table = model.simulate(150, 4, seed=0, **STICKY, rate=[2, 9])
     plain, repaired = (tw.fit(model, table, **QUICK | {"draws": n, "repairs": r}) for n, r in ((500, 0), (100, 1)))

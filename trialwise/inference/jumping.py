@@ -1,10 +1,9 @@
 """Hamiltonian trajectories that alternate with jumps between each subject's modes.
 
-One subject's hidden states can often be read in several ways, and be matched to the population's in several.
-NUTS crosses between those once in hundreds of draws. This sampler takes over from such a run.
+One subject's data can often be explained in several ways: by other hidden states, or by forgetting in place of
+stickiness. NUTS crosses between those once in hundreds of draws. This sampler takes over from such a run.
 """
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from trialwise.inference.cores import available_cores
 from trialwise.inference.density import Density
 from trialwise.inference.laplace import Coordinates
 from trialwise.inference.objective import Objective
@@ -25,9 +25,9 @@ MOST_TUNING = 200
 
 
 def can_jump(design: Design) -> bool:
-    """Whether the model has states to get lost in, and subjects that are independent given the population."""
+    """Whether there are subjects, and they are independent given the population."""
     has_subjects = any(name.endswith(":offset(subject)") for name in design.blocks)
-    return has_subjects and hasattr(design.model, "references") and not design.correlated
+    return has_subjects and not design.paths and not design.correlated
 
 
 class _Sampler:
@@ -91,7 +91,7 @@ def sample_with_jumps(
     """Carry on from the `earlier` effects, (chain, draw, size), whose states are labelled alike."""
     with np.errstate(all="ignore"):
         sampler = _Sampler(objective, coordinates, earlier.reshape(-1, earlier.shape[-1]), rng)
-    with ThreadPoolExecutor(settings["cores"] or os.cpu_count()) as pool:
+    with ThreadPoolExecutor(settings["cores"] or available_cores()) as pool:
         running = [
             pool.submit(sampler.chain, start, settings, own, progress and number == len(earlier) - 1)
             for number, (start, own) in enumerate(zip(earlier[:, -1], rng.spawn(len(earlier)), strict=True))

@@ -28,6 +28,7 @@ MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
 MOST_GROWTH = 4  # a repair takes at most this many times the draws first asked for
 DRAWS, TUNE, LARGE_TABLE = 1000, 400, 40_000
 NEARLY_MIXED = 1.04  # R-hat
+STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
 FEW_UNKNOWNS = 30
 SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
 STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
@@ -48,7 +49,7 @@ def fit_nuts(
 ) -> Fit:
     most_draws = min(MOST_GROWTH * (draws or DRAWS), MOST_STORED // (design.size * chains))
     # On a large table draws are dear and nearly independent, so the first run is half as long.
-    halves = 2 if len(design.trials) >= LARGE_TABLE and not can_jump(design) else 1
+    halves = 2 if len(design.trials) >= LARGE_TABLE else 1
     draws, tune = draws or DRAWS // halves, tune or TUNE // halves
     if design.size * draws * chains > MOST_STORED:
         raise InputError(
@@ -92,12 +93,15 @@ def fit_nuts(
             break
         if divergences:
             accept = 1 - (1 - accept) / 4
+        jumped, worst = earlier is not None, mixing["r_hat"].max()
         if len(poor := posterior.unmixed(mixing)):
-            earlier = effects if can_jump(design) and training is None else None
-            draws = min(int(draws * np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)), most_draws)
-        if not (mixing["r_hat"] > 1.1).any():
+            stuck = poor["ess_bulk"].min() < STUCK_BELOW * chains * draws and can_jump(design) and training is None
+            earlier = effects if jumped or stuck else None
+            growth = 2 if stuck and not jumped else np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)
+            draws = min(int(draws * growth), most_draws)
+        if not worst > 1.1:
             coordinates = laplace(found.mean(axis=(0, 1)), search=False)
-        nearly = not divergences and earlier is None and mixing["r_hat"].max() < NEARLY_MIXED and draws > found.shape[1]
+        nearly = not divergences and jumped == (earlier is not None) and worst < NEARLY_MIXED and draws > found.shape[1]
         sound, tune = ((found, statistics), tune) if nearly else (None, min(2 * tune, max(tune, 1600)))
         del effects, found, dataset
     details = {"attempts": attempts} | ({"grid_check": check} if check else {})

@@ -26,12 +26,11 @@ class Subjects:
 
     def __init__(self, objective: Objective) -> None:
         self.objective, design = objective, objective.design
-        model: Any = design.model
         own = [b for b in design.blocks.values() if b.kind == "group" and b.name.endswith(":offset(subject)")]
         self.offsets = np.array([np.arange(design.size)[block.span] for block in own]).T
         self.sd_cells = objective.scale_cell[self.offsets[0]]
         # Only its ratio to a reference gives a weight meaning, so values are taken against theirs.
-        self.centring, references = np.zeros((len(own), design.size)), model.references(design.trials)
+        self.centring, references = np.zeros((len(own), design.size)), design.model.references(design.trials)
         for row, block in zip(self.centring, own, strict=True):
             row[design.blocks[block.parameter].span] = 1
             if block.parameter in references:

@@ -170,6 +170,10 @@ class Model(ABC):
         """
         return None
 
+    def references(self, trials: Trials) -> dict[str, str]:
+        """For each parameter that has meaning only against another, that other."""
+        return {}
+
     def derived(self, trials: Trials, centres: dict[str, "xr.DataArray"]) -> dict[str, "xr.DataArray"]:
         """Quantities to report beside the free parameters, from their natural values (any leading dimensions)."""
         return {}

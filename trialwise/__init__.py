@@ -8,7 +8,25 @@ if TYPE_CHECKING:
     from trialwise.data import Trials as Trials
     from trialwise.data import datasets as datasets
     from trialwise.data import read_trials as read_trials
+    from trialwise.diagnostics import paper as paper
+    from trialwise.diagnostics.calibration import calibrate as calibrate
+    from trialwise.diagnostics.comparison import compare as compare
+    from trialwise.diagnostics.comparison import pointwise_scores as pointwise_scores
+    from trialwise.diagnostics.following import what_curiosity_follows as what_curiosity_follows
+    from trialwise.diagnostics.forest_plot import plot_forest as plot_forest
+    from trialwise.diagnostics.group_selection import select_models as select_models
+    from trialwise.diagnostics.null_test import null_test as null_test
+    from trialwise.diagnostics.predictive import predictive_checks as predictive_checks
+    from trialwise.diagnostics.predictive import prior_checks as prior_checks
+    from trialwise.diagnostics.recovery import recover_models as recover_models
+    from trialwise.diagnostics.recovery import recover_parameters as recover_parameters
+    from trialwise.diagnostics.report import write_report as write_report
+    from trialwise.diagnostics.sensitivity import prior_sensitivity as prior_sensitivity
+    from trialwise.diagnostics.session_plot import plot_session as plot_session
     from trialwise.errors import InputError as InputError
+    from trialwise.inference.fitting import fit as fit
+    from trialwise.inference.result import Fit as Fit
+    from trialwise.inference.storage import load_fit as load_fit
     from trialwise.models import tasks as tasks
     from trialwise.models.agent import Agent as Agent
     from trialwise.models.parameters import Positive as Positive

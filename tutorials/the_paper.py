@@ -133,4 +133,14 @@ tw.plot_session(rivals["q-drift"])
 # %% [markdown]
 # ## Where we differ from the paper
 #
-# DIFFERENCES
+# For the real rat, with seed 1:
+#
+# | | The paper | Here | Why |
+# |---|---|---|---|
+# | Null test, agents with no stickiness | p = 0.004 | p = 0.001 | The same finding. The authors' code doubles the volatility in one arm's expected reward, lets rewards into the weights, and smooths a trial off. |
+# | Null test, agents with the rat's stickiness and bias | not run | p = 0.12 under `recu-2023`, 0.09 under `recu` | Sticky agents decode as incurious too. |
+# | Curiosity's rate of change against information | positive | r = 0.62, inside a null band of −0.4 to 1.0 | Decoding makes such correlations by itself. |
+# | ReCU against drifting Q-learning | cannot be told apart | log evidence −240 for `recu`, −245 for `q-drift`, −261 for `recu-2023` | Paths are integrated out. The fixed drift and narrow priors cost the published model 20 nats. |
+# | The smoother | includes the beliefs | leaves them out | Going backwards through them inverts a contraction, which blows up. |
+#
+# All p-values are for the left tail. The choice maps agree with the authors'; see `docs/validation.md`.

@@ -16,7 +16,10 @@ MOST_PANELS, MOST_POINTS = 8, 4000
 
 
 def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
-    """By default the first session of the first subject. Bands are 95% intervals of the smoothed latents."""
+    """By default the first session of the first subject. Bands are 95% intervals of the smoothed latents.
+
+    A session of over 4,000 trials is shown by evenly spaced ones.
+    """
     trials, rows = fit.trials, _rows(fit.trials, subject, session)
     latents = fit.latents().iloc[rows]
     groups: dict[str, list[tuple[str, str | None]]] = {}
@@ -29,16 +32,17 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
     schedule, x = trials.schedule(), np.arange(len(rows)) + 1
     figure, axes = panels(1 + (schedule is not None) + len(shown[:MOST_PANELS]), height=1.25, sharex=True)
     free = iter(axes[:, 0])
-    _choices(next(free), trials, rows, latents)
+    thinned = slice(None, None, -(-len(rows) // MOST_POINTS))
+    rows, x, latents = rows[thinned], x[thinned], latents.iloc[thinned]
+    _choices(next(free), trials, rows, x, latents)
     if schedule is not None:
         panel = next(free)
         for index, chances in enumerate(schedule[rows].T):
             panel.step(x, chances, where="mid", color=colour(index), linewidth=1.2)
         panel.set_ylabel("reward\nschedule", fontsize=9)
         panel.set_ylim(-0.05, 1.05)
-    thinned = slice(None, None, -(-len(rows) // MOST_POINTS))
     for panel, group in zip(free, shown, strict=False):
-        _latent(panel, group, groups[group], x[thinned], latents.iloc[thinned], trials.arms)
+        _latent(panel, group, groups[group], x, latents, trials.arms)
     axes[-1, 0].set_xlabel("trial")
     keys = [
         f"{role} {trials.column(role).iloc[rows[0]]}"
@@ -64,8 +68,8 @@ def _rows(trials: Trials, subject: Any, session: Any) -> np.ndarray:
     return sequences.rows[sequences.starts[first] : sequences.starts[first + 1]]
 
 
-def _choices(panel: Any, trials: Trials, rows: np.ndarray, latents: pd.DataFrame) -> None:
-    x, choice, reward = np.arange(len(rows)) + 1, trials.choice[rows], trials.reward[rows]
+def _choices(panel: Any, trials: Trials, rows: np.ndarray, x: np.ndarray, latents: pd.DataFrame) -> None:
+    choice, reward = trials.choice[rows], trials.reward[rows]
     known = trials.reward[~np.isnan(trials.reward)]
     size = np.nan_to_num((reward - known.min()) / (np.ptp(known) or 1)) if len(known) else np.zeros(len(rows))
     for arm in range(len(trials.arms)):

@@ -53,7 +53,7 @@ class _Sampler:
             momentum += 0.5 * stride * slope
             level, slope = self.density(end := end + stride * momentum)
             momentum += 0.5 * stride * slope
-            if not (error := 0.5 * momentum @ momentum - level - energy) < 1000:
+            if not (error := float(0.5 * momentum @ momentum - level - energy)) < 1000:
                 error = np.inf
                 break
         chance = float(np.exp(-max(error, 0.0)))

@@ -15,7 +15,8 @@ from trialwise.inference.curvature import Curvature, Factors
 from trialwise.inference.objective import Objective
 from trialwise.models.design import Design
 
-MOST_ITERATIONS, SECANT_ROUNDS = 30, 3
+MOST_ITERATIONS, SECANT_ROUNDS, AVERAGED = 30, 3, 24
+BARELY_KNOWN = 0.1
 # The warp is ln(softplus(1 + WARP_SLOPE·shift) / WARP_LEVEL), which is the identity near zero.
 WARP_LEVEL = math.log1p(math.e)
 WARP_SLOPE = WARP_LEVEL * (1 + 1 / math.e)
@@ -111,8 +112,8 @@ class Laplace:
         return sd
 
     @np.errstate(all="ignore")
-    def __call__(self, effects: np.ndarray, search: bool = True) -> Coordinates:
-        """The approximation at the optimum found from these effects, or with `search` off, right at them."""
+    def __call__(self, effects: np.ndarray) -> Coordinates:
+        """The approximation at the optimum found from these effects."""
         moved = self.moved
         for iteration in range(MOST_ITERATIONS):
             sd, (totals, by_slot) = self._sds(effects), self.objective.by_slot(effects)
@@ -123,7 +124,7 @@ class Laplace:
             gradient = np.nan_to_num(gradient + self.objective.by_effect(by_slot), posinf=0, neginf=0)[moved]
             step = factors.solve(gradient)
             settled = step @ gradient < 0.02 * len(moved) and (np.abs(updated - effects) < 0.5 * widths).all()
-            if settled or not search or iteration == MOST_ITERATIONS - 1:
+            if settled or iteration == MOST_ITERATIONS - 1:
                 break
             # Cutting each long step alone lets the rest go on; cutting all alike is sure to lead uphill.
             length = np.maximum(np.abs(step) / (2 * sd[moved]), 1)
@@ -134,12 +135,32 @@ class Laplace:
                 effects = effects + np.clip(self._update_sds(effects, sd, known)[0] - effects, -0.7, 0.7)
                 effects *= np.where(self.grouped, _response((self._sds(effects) / sd) ** 2, known), 1)
         if not settled:
-            # On a kink, or away from the peak, only a difference across the posterior's width means much.
+            # The peak is likely on a kink, where only a difference across the posterior's width means much.
             for _ in range(SECANT_ROUNDS):
                 span = sd.copy()
                 span[moved] = np.minimum(np.sqrt(factors.variances.sum(axis=1)), sd[moved])
                 both = sum(self.curvature(effects, by_slot, span, step) for step in (-0.5, 0.5)) / 2
                 factors = self._factors(both, curvature)
+        return self._coordinates(effects, factors, widths, sd)
+
+    @np.errstate(all="ignore")
+    def around(self, draws: np.ndarray) -> Coordinates:
+        """The approximation at the mean of some draws, (draws, size), with the curvature averaged over them."""
+        effects, some = draws.mean(axis=0), draws[:: -(-len(draws) // AVERAGED)]
+        sd, span = self._sds(effects), draws.std(axis=0) + 1e-9
+        _, gradient, curvature = self._prior(effects, sd)
+        each = (
+            self.curvature(one, self.objective.by_slot(one)[1], span, 0.3 * (-1) ** i) for i, one in enumerate(some)
+        )
+        factors = self._factors(sum(each) / len(some), curvature)
+        known = self._known(factors.variances @ self.grouped[self.moved].astype(float), sd)
+        # The mean of an offset that the data hardly touch is all noise, which a growing sd would magnify.
+        gradient = np.nan_to_num(gradient + self.objective.by_effect(self.objective.by_slot(effects)[1]))
+        effects = np.where(self.grouped & (known < BARELY_KNOWN), effects + (1 - known) * sd**2 * gradient, effects)
+        return self._coordinates(effects, factors, span, sd)
+
+    def _coordinates(self, effects: np.ndarray, factors: Factors, widths: np.ndarray, sd: np.ndarray) -> Coordinates:
+        moved = self.moved
         widths[moved], links = factors.sds, factors.regression.tocoo()
         regression = sparse.csr_array((links.data, (moved[links.row], moved[links.col])), shape=(len(sd), len(sd)))
         warped = np.isin(np.arange(len(sd)), [b.span.start for b in self.design.blocks.values() if b.kind == "sd"])

@@ -100,7 +100,7 @@ def fit_nuts(
             growth = 2 if stuck and not jumped else np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)
             draws = min(int(draws * growth), most_draws)
         if not worst > 1.1:
-            coordinates = laplace(found.mean(axis=(0, 1)), search=False)
+            coordinates = laplace.around(found.reshape(-1, design.size))
         nearly = not divergences and jumped == (earlier is not None) and worst < NEARLY_MIXED and draws > found.shape[1]
         sound, tune = ((found, statistics), tune) if nearly else (None, min(2 * tune, max(tune, 1600)))
         del effects, found, dataset

@@ -97,7 +97,8 @@ class Modes:
             np.array(each) for each in zip(*(_climb(height, each, inverse) for each in starts), strict=True)
         )
         levels[levels < levels.max(axis=0) - FAINTEST] = -np.inf
-        found, everyone = [], np.arange(len(subjects.offsets))
+        found: list[tuple[np.ndarray, ...]] = []
+        everyone = np.arange(len(subjects.offsets))
         while len(found) < MOST_MODES and np.isfinite(levels).any():
             best = levels.argmax(axis=0)
             peak, exists = peaks[best, everyone], np.isfinite(levels[best, everyone])

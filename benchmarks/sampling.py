@@ -56,8 +56,9 @@ def bucketed(trials):
 
 def peer_rate(model, iterations):
     def sample(count):
+        # The bar makes each iteration a call of its own; as one call, XLA's memory grows past 20 GB on the mice.
         mcmc = MCMC(
-            NUTS(model, max_tree_depth=10 if count > 2 else 1), num_warmup=count, num_samples=count, progress_bar=False
+            NUTS(model, max_tree_depth=10 if count > 2 else 1), num_warmup=count, num_samples=count, progress_bar=True
         )
         began = time.process_time()
         mcmc.run(jax.random.key(1))
@@ -70,13 +71,13 @@ def peer_rate(model, iterations):
 
 
 def our_rate(model, trials):
-    tw.fit(model, trials, seed=0, chains=1, draws=600, repairs=0, progress=False)
+    tw.fit(model, trials, seed=0, progress=False)
     began = time.process_time()
     fit = tw.fit(model, trials, seed=1, progress=False)
     return fit.summary()["ess_bulk"].min() / (time.process_time() - began)
 
 
-def run(iterations=300):
+def run(iterations=150):
     """The peer runs one chain, of `iterations` warm-up and as many draws on the mice; we run our defaults."""
     simulated, mice = (tw.read_trials(SHARED / "data" / name) for name in ("simulated_q.csv", "mice.csv.gz"))
     peer, data, buckets = numpyro_peer(), by_subject(simulated), list(bucketed(mice))

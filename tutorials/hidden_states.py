@@ -90,7 +90,7 @@ state_plots.plot_trellis(fits["GLM-HMM, 3 state(s)"], sequence=0, steps=60)
 #
 # Pooling hides differences between mice, and fitting each alone gives states that cannot be compared. By default NUTS
 # gives each mouse its own weights and transitions around the population's, so state 2 means the same in all of them.
-# On the full table this takes some minutes.
+# On the full table this takes many minutes, and may not converge: the posterior has several modes.
 
 # %%
 model = tw.model("hmm", states=3, emission="logistic", observed="choice", covariates=covariates)

@@ -15,8 +15,6 @@ from trialwise.models.play.player import MOST_LANES, Player
 from trialwise.models.play.walks import covariance_name, smooth
 from trialwise.recursion.native import jit
 
-TILE = 512  # particles whose values stay in the first-level cache
-
 
 class Record:
     """For each trial, the filter's weighted products of (1, static parameters, walks)."""
@@ -25,8 +23,9 @@ class Record:
         self.walks, size = len(player.walks), 1 + statics + len(player.walks)
         self.products = np.zeros((len(player.trials), size, size))
 
-    def add(self, rows: np.ndarray, weights: np.ndarray, walks: list[np.ndarray], statics: np.ndarray) -> None:
-        self.products[rows] = _products(weights, statics, tuple(walks))
+    def add(self, rows: np.ndarray, weights: np.ndarray, walks: tuple, statics: np.ndarray, family: np.ndarray) -> None:
+        """Weights and walks are (rows, particles); `statics` has a column for each family."""
+        self.products[rows] = _products(weights, walks, statics, family)
 
     def as_dataset(self) -> xr.Dataset:
         """The walks given the static parameters: mean = regression @ (1, statics), and a covariance."""
@@ -42,30 +41,52 @@ class Record:
         )
 
 
-@jit(fastmath={"contract", "reassoc"})
-def _products(weights: np.ndarray, statics: np.ndarray, walks: tuple) -> np.ndarray:
-    size = 1 + len(statics) + len(walks)
-    result, tile, weighted = np.zeros((len(weights), size, size)), np.ones((size, TILE)), np.empty(TILE)
-    for first in range(0, weights.shape[1], TILE):
-        count = min(TILE, weights.shape[1] - first)
-        for step in range(len(weights)):
-            for row in range(1 if step == 0 else 1 + len(statics), size):
-                source = (
-                    statics[row - 1, first:] if row <= len(statics) else walks[row - 1 - len(statics)][step, first:]
-                )
-                for i in range(count):
-                    tile[row, i] = source[i]
-            own = weights[step, first:]
-            for row in range(size):
-                for i in range(count):
-                    weighted[i] = own[i] * tile[row, i]
-                for column in range(row + 1):
-                    total = 0.0
-                    for i in range(count):
-                        total += weighted[i] * tile[column, i]
-                    result[step, row, column] += total
-                    result[step, column, row] = result[step, row, column]
+@jit
+def _products(weights: np.ndarray, walks: tuple, statics: np.ndarray, family: np.ndarray) -> np.ndarray:
+    given, families = 1 + len(statics), family[-1] + 1
+    result, terms = np.zeros((len(weights), given + len(walks), given + len(walks))), np.ones((given, families))
+    terms[1:] = statics[:, :families]
+    sums = np.empty((2, families))
+    for step in range(len(weights)):
+        own, products = weights[step], result[step]
+        for at in range(len(walks)):
+            walk = walks[at][step]
+            products[given + at, given + at] = _family_sums(own, walk, family, sums)
+            for row in range(given):
+                products[given + at, row] = _triple(sums[1], terms[row], terms[0])
+            for other in range(at):
+                products[given + at, given + other] = _triple(own, walk, walks[other][step])
+        for row in range(len(products)):
+            for column in range(row + 1):
+                if row < given:
+                    products[row, column] = _triple(sums[0], terms[row], terms[column])
+                products[column, row] = products[row, column]
     return result
+
+
+@jit(fastmath=False)  # a fused multiply-add would double the wait for each sum
+def _family_sums(weights: np.ndarray, walk: np.ndarray, family: np.ndarray, sums: np.ndarray) -> float:
+    """Fill in each family's Σ weight and Σ weight × walk, and return Σ weight × walk² over all.
+
+    As differences of running sums, they have no branch to mispredict.
+    """
+    total = moment = square = 0.0
+    for i in range(len(weights)):
+        term, own = weights[i] * walk[i], np.uint64(family[i])
+        total, moment, square = total + weights[i], moment + term, square + term * walk[i]
+        sums[0, own], sums[1, own] = total, moment
+    for row in sums:
+        for own in range(len(row) - 1, 0, -1):
+            row[own] -= row[own - 1]
+    return square
+
+
+@jit(fastmath={"contract", "reassoc"})
+def _triple(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i] * c[i]
+    return total
 
 
 class Paths:

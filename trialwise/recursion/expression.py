@@ -259,5 +259,28 @@ def in_order(
     return list(ordered)
 
 
+def is_comparison(node: Expr) -> bool:
+    return node.op in ("less", "equal")
+
+
+def reached(roots: Iterable[Expr], sources: set[Expr]) -> set[Expr]:
+    """The sources, and the nodes under the roots that are computed from any."""
+    found = set(sources)
+    for node in in_order(roots):
+        if any(each in found for each in operands(node)):
+            found.add(node)
+    return found
+
+
+def replaced(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    """Each node under the roots, with some nodes replaced. For values only: stated slopes are dropped."""
+    new = dict(replacements)
+    for node in in_order(roots, replacements):
+        if node not in new:
+            args = [new[each] for each in operands(node)]
+            new[node] = args[0] if node.op in ("sloped", "block") else _node(node.op, *args, detail=node.detail)
+    return new
+
+
 def symbols_in(roots: Iterable[Expr]) -> set[str]:
     return {node.detail for node in in_order(roots) if node.op == "symbol"}

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,71 +15,92 @@ from trialwise.recursion.step import Step
 
 WIDTH = 16
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_NO_FAMILIES = np.empty(0, np.int64)
+# For each input: whether it has one value for "all", a "lane" or a "family"; and whether it may change with the step.
+Layout = tuple[tuple[str, bool], ...]
 
 
 class Forward:
-    def __init__(self, step: Step) -> None:
-        self.step, self.inputs = step, step.inputs()
+    """An `inherited` input has one value for each family of lanes."""
+
+    def __init__(self, step: Step, inherited: Collection[str] = ()) -> None:
+        self.step, self.inputs, self.inherited = step, step.inputs(), inherited
         self._functions: dict[Any, Any] = {}
 
     def __call__(
-        self, inputs: Mapping[str, Any], steps: int, lanes: int, state: np.ndarray | None = None
+        self,
+        inputs: Mapping[str, Any],
+        steps: int,
+        lanes: int,
+        state: np.ndarray | None = None,
+        family: np.ndarray = _NO_FAMILIES,
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The outputs, each (steps, lanes), and the last state, (names, lanes).
 
-        Each input broadcasts to (steps, lanes). A given `state` is carried on from, and may be overwritten.
+        Each input broadcasts to (steps, lanes); what follows from those with no axis of steps is computed once.
+        A given `state` is carried on from, and may be overwritten.
         """
         width = 1 if lanes <= 2 else WIDTH
         padded = -(-lanes // width) * width
 
         def pad(array: np.ndarray) -> np.ndarray:
-            return array if lanes == padded else array[:, np.minimum(np.arange(padded), lanes - 1)]
+            return array if lanes == padded else array[..., np.minimum(np.arange(padded), lanes - 1)]
 
-        arrays = [np.atleast_2d(np.asarray(inputs[name], dtype=float)) for name in self.inputs]
-        for name, array in zip(self.inputs, arrays, strict=True):
-            if array.ndim != 2 or array.shape[0] not in (1, steps) or array.shape[1] not in (1, lanes):
-                raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {(steps, lanes)}")
         if state is not None and (state.shape != (len(self.step.start), lanes) or state.dtype != np.float64):
             raise ValueError(f"the state must be floats of shape {(len(self.step.start), lanes)}")
-        by_lane = tuple(array.shape[1] == lanes for array in arrays)
-        strides = [(len(array) > 1) * (padded if own else 1) for array, own in zip(arrays, by_lane, strict=True)]
+        arrays, layout, strides, families = [], [], [], 0
+        for name in self.inputs:
+            array = np.asarray(inputs[name], dtype=float)
+            rows, columns = (1, 1, *array.shape)[-2:]
+            by = "family" if name in self.inherited else "lane" if array.ndim and columns == lanes else "all"
+            if by == "family":
+                families = columns
+                fits = len(family) == padded and columns >= WIDTH and columns > family[-1]
+            if array.ndim > 2 or rows not in (1, steps) or not (fits if by == "family" else columns in (1, lanes)):
+                raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {(steps, lanes)}")
+            arrays.append(pad(array) if by == "lane" else array)
+            layout.append((by, array.ndim == 2))
+            strides.append(arrays[-1].shape[1] if rows > 1 else 0)
         results = aligned((len(self.step.outputs), steps, padded))
-        arguments = Arguments(
-            np.array([steps, padded, state is not None, *strides], dtype=np.int64),
-            aligned((len(self.step.start), padded)) if state is None else pad(state),
-            results,
-            *(pad(array) if own else array for array, own in zip(arrays, by_lane, strict=True)),
-        )
-        if (by_lane, width) not in self._functions:
-            identity = "forward", self.step.identity(), by_lane, width
-            emit = functools.partial(self._emit, by_lane=by_lane, width=width)
-            self._functions[by_lane, width] = _CALL(function_address(identity, emit))
-        self._functions[by_lane, width](arguments.address)
+        sizes = np.array([steps, padded, state is not None, families, *strides], dtype=np.int64)
+        saved = aligned((len(self.step.start), padded)) if state is None else pad(state)
+        arguments = Arguments(sizes, saved, results, family, *arrays)
+        if (key := (tuple(layout), width)) not in self._functions:
+            emit = functools.partial(self._emit, layout=key[0], width=width)
+            self._functions[key] = _CALL(function_address(("forward", self.step.identity(), key), emit))
+        self._functions[key](arguments.address)
         return dict(zip(self.step.outputs, results[:, :, :lanes], strict=True)), arguments.arrays[1][:, :lanes]
 
-    def _emit(self, name: str, by_lane: tuple[bool, ...], width: int) -> str:
+    def _emit(self, name: str, layout: Layout, width: int) -> str:
         code, step = Lanes(name, 1, width), self.step
-        builder = code.builder
-        sizes, saved, results, *arrays = (code.array(code.function.args[0], i) for i in range(3 + len(self.inputs)))
-        steps, lanes, resume, *strides = (code.load(sizes, i, INDEX) for i in range(3 + len(self.inputs)))
-
-        def inputs_at(time: Any, lane: Any) -> dict[ex.Expr, Any]:
-            return {
-                ex.symbol(name): code.load(array, code.index((time, stride), lane))
-                if own
-                else code.load_shared(array, (time, stride))
-                for name, array, stride, own in zip(self.inputs, arrays, strides, by_lane, strict=True)
-            }
+        builder, count = code.builder, 4 + len(self.inputs)
+        sizes, saved, results, family, *arrays = (code.array(code.function.args[0], i) for i in range(count))
+        steps, lanes, resume, families, *strides = (code.load(sizes, i, INDEX) for i in range(count))
 
         with code.loop(builder.sdiv(lanes, INDEX(width))) as group:
             lane = code.index((group, width))
+            inherit = code.gatherer(family, lane, families) if any(by == "family" for by, _ in layout) else None
+
+            def loaded(time: Any, changing: bool) -> dict[ex.Expr, Any]:
+                def by_lane(array: Any, row: Any) -> Any:
+                    return code.load(array, code.index(row, lane))
+
+                loads: dict[str, Any] = {"all": code.load_shared, "lane": by_lane, "family": inherit}
+                return {
+                    ex.symbol(name): loads[by](array, (time, stride))
+                    for name, array, stride, (by, changes) in zip(self.inputs, arrays, strides, layout, strict=True)
+                    if changes == changing
+                }
+
+            steady = loaded(0, changing=False)
             places = [code.index((row, lanes), lane) for row in range(len(step.start))]
             state = [code.variable(code.load(saved, place)) for place in places]
             with builder.if_then(builder.icmp_signed("==", resume, INDEX(0))):
-                for value, variable in zip(code.evaluate(step.start.values(), inputs_at(0, lane)), state, strict=True):
+                first = code.evaluate(step.start.values(), steady | loaded(0, changing=True))
+                for value, variable in zip(first, state, strict=True):
                     builder.store(value, variable)
             with code.loop(steps) as time:
-                known = inputs_at(time, lane)
+                known = steady | loaded(time, changing=True)
                 known |= {ex.symbol(name): builder.load(each) for name, each in zip(step.start, state, strict=True)}
                 for row, value in enumerate(code.evaluate(step.outputs.values(), known)):
                     code.store(value, results, code.index((row, steps, lanes), (time, lanes), lane))

@@ -7,7 +7,7 @@ import contextlib
 import copy
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from trialwise.recursion import expression as ex
 from trialwise.recursion.expression import Expr
+from trialwise.recursion.machine import has_feature
 
 BYTE, INDEX, FLOAT = ir.IntType(8), ir.IntType(64), ir.DoubleType()
 FUSE = ("contract",)
@@ -88,9 +89,41 @@ class Lanes:
         """One number, in every lane."""
         return self.tiled(self.load(base, offset, ir.VectorType(FLOAT, 1)))
 
-    def _picked(self, vector: Any, lanes: Iterable[int]) -> Any:
+    def gatherer(self, indices: Any, offset: Any, size: Any) -> Callable[[Any, Any], Any]:
+        """Loads the entries at `indices[offset:]` from a row of `size`. Indices rise by 0 or 1 a lane, so eight lanes
+        take one load and a shuffle, where a true gather would take a load each."""
+        builder, eight, windows = self.builder, self.with_width(8), []
+        for at in range(0, self.width, 8):
+            own = eight.load(indices, self.index(offset, at), eight.integers)
+            first, last = builder.extract_element(own, INDEX(0)), builder.sub(size, INDEX(8))
+            first = builder.select(builder.icmp_signed("<", first, last), first, last)
+            windows.append((first, builder.sub(own, eight.tiled(builder.bitcast(first, ir.VectorType(INDEX, 1))))))
+
+        def gather(base: Any, row: Any) -> Any:
+            parts = [eight._permuted(eight.load(base, self.index(row, first)), within) for first, within in windows]
+            while len(parts) > 1:
+                both = self.with_width(2 * parts[0].type.count)
+                parts = [both._picked(a, range(both.width), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            return parts[0]
+
+        return gather
+
+    def _permuted(self, vector: Any, lanes: Any) -> Any:
+        """The vector's entries in an order that is known only when it runs."""
+        builder, result = self.builder, vector
+        if self.width == 8 and has_feature("avx512f"):  # LLVM does not find this instruction by itself
+            permute = self._declared("llvm.x86.avx512.permvar.df.512", self.floats, self.integers)
+            return builder.call(permute, [vector, lanes])
+        for lane in map(INDEX, range(self.width)):
+            value = builder.extract_element(vector, builder.extract_element(lanes, lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    def _picked(self, vector: Any, lanes: Iterable[int], then: Any = None) -> Any:
         lane = ir.IntType(32)
-        return self.builder.shuffle_vector(vector, vector, ir.VectorType(lane, self.width)(list(map(lane, lanes))))
+        return self.builder.shuffle_vector(
+            vector, then or vector, ir.VectorType(lane, self.width)(list(map(lane, lanes)))
+        )
 
     def tiled(self, narrower: Any) -> Any:
         """A narrower vector, repeated to this width."""
@@ -135,8 +168,8 @@ class Lanes:
     def _whole(self, value: int) -> Any:
         return self.integers([INDEX(value)] * self.width)
 
-    def _declared(self, name: str, kind: Any) -> Any:
-        return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(kind, [kind]), name)
+    def _declared(self, name: str, kind: Any, *more: Any) -> Any:
+        return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(kind, [kind, *more]), name)
 
     def _intrinsic(self, name: str, x: Any) -> Any:
         return self.builder.call(self._declared(f"llvm.{name}.v{self.width}f64", self.floats), [x])

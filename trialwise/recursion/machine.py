@@ -20,6 +20,10 @@ def _cpu() -> tuple[str, str]:
     return config.CPU_NAME or llvm.get_host_cpu_name(), features
 
 
+def has_feature(name: str) -> bool:
+    return f"+{name}" in _cpu()[1].split(",")
+
+
 @functools.cache
 def _compiler_version() -> str:
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]

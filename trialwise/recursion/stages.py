@@ -49,7 +49,7 @@ class Plan:
         sums = [self.plain, self.factor, *self.slopes.values()]
 
         wanted = [*following.values(), *([*sums, *backward.following.values()] if split else [])]
-        varying = _reached(wanted, {*map(ex.symbol, changing), *following})
+        varying = ex.reached(wanted, {*map(ex.symbol, changing), *following})
         home = _homes(wanted, following, varying, split)
         self.stages = []
         for index in range((max(home.values(), default=0) + 3) // 2 * 2 - 1):
@@ -86,20 +86,11 @@ def _active(start: Mapping[Expr, Expr], following: Mapping[Expr, Expr], sources:
         active = found
 
 
-def _reached(roots: Iterable[Expr], sources: set[Expr]) -> set[Expr]:
-    """The sources, and the nodes under the roots that are computed from any."""
-    found = set(sources)
-    for node in ex.in_order(roots):
-        if any(each in found for each in ex.operands(node)):
-            found.add(node)
-    return found
-
-
 def _frontier(stage: Stage, varying: set[Expr]) -> list[Expr]:
     """What a sequential stage uses that does not wait on its own state, and so is better computed beforehand."""
-    waiting = _reached(stage.following.values(), set(stage.following))
+    waiting = ex.reached(stage.following.values(), set(stage.following))
     # A comparison is no number that the tape could hold, so its operands stand in for it.
-    ready = {node for node in varying - waiting if node.op not in ("less", "equal")}
+    ready = {node for node in varying - waiting if not ex.is_comparison(node)}
     return [node for node in ex.in_order(stage.following.values(), ready) if node in ready and node.args]
 
 

@@ -26,9 +26,21 @@ class Step:
         names = [name for name in self.start if name in needed]
         return Step({name: self.start[name] for name in names}, {name: self.following[name] for name in names}, kept)
 
+    def replacing(self, replacements: Mapping[Expr, Expr]) -> "Step":
+        """With other expressions in the place of some. It can be run, but not differentiated."""
+        new = ex.replaced(self._roots(), replacements)
+        parts = self.start, self.following, self.outputs
+        return Step(*({name: new[value] for name, value in part.items()} for part in parts))
+
+    def restarting(self, first: Expr) -> "Step":
+        """Starting afresh on each step where `first` holds, so that one run can cover several sequences."""
+        return self.replacing({ex.symbol(n): ex.select(first, value, ex.symbol(n)) for n, value in self.start.items()})
+
+    def _roots(self) -> list[Expr]:
+        return [*self.start.values(), *self.following.values(), *self.outputs.values()]
+
     def inputs(self) -> list[str]:
-        roots = [*self.start.values(), *self.following.values(), *self.outputs.values()]
-        return sorted(ex.symbols_in(roots) - self.start.keys())
+        return sorted(ex.symbols_in(self._roots()) - self.start.keys())
 
     def identity(self) -> object:
         parts = (self.start, self.following, self.outputs)

@@ -38,18 +38,6 @@ def systematic(weights: np.ndarray, uniform: float, ancestors: np.ndarray) -> No
 
 
 @jit
-def take(rows: np.ndarray, ancestors: np.ndarray) -> None:
-    """Replace each row by its entries at `ancestors`."""
-    spare = np.empty(len(ancestors))
-    for row in range(len(rows)):
-        values = rows[row]
-        for i in range(len(ancestors)):
-            spare[i] = values[np.uint64(ancestors[i])]
-        for i in range(len(ancestors)):
-            values[i] = spare[i]
-
-
-@jit
 def _resample(weights: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     ancestors = np.empty(weights.shape, np.int64)
     for block in range(len(weights)):
@@ -77,7 +65,7 @@ def run(
             np.multiply(weights[step], np.fmax(chances[step], 1e-75), out=weights[step + 1])
         ancestors = _resample(weights[-1], rng.random(len(weights[-1])))
         yield window, outputs, weights, ancestors
-        take(state, ancestors)
+        state = state.take(ancestors, axis=1)
 
 
 def pick(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

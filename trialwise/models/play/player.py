@@ -62,6 +62,10 @@ class Player:
     def sequences(self) -> Sequences:
         return self.agent.sequences(self.trials).where(self.trials.choice >= 0)
 
+    @functools.cached_property
+    def starts_sequence(self) -> np.ndarray:
+        return np.bincount(self.sequences.first_rows, minlength=len(self.trials)).astype(float)
+
     def built(self, purpose: Any, modes: Mapping[str, Mode], build: Callable[[Trial], Any]) -> Any:
         """What `build` makes of the traced trial, made once for each purpose."""
         key = self.agent.code_identity(), self.shape, tuple(modes.items()), purpose
@@ -146,7 +150,7 @@ class Batch:
 
     @functools.cached_property
     def _steady(self) -> dict[str, np.ndarray]:
-        values = {name: self.spread(value[None]) for name, value in self.draws.at(self.rows[0]).items()}
+        values = {name: self.spread(value[None])[0] for name, value in self.draws.at(self.rows[0]).items()}
         numbers = np.arange(self.draws.count * self.copies, dtype=float)
         return values | {"lane number": np.tile(numbers, self.rows.shape[1])}
 

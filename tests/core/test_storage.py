@@ -39,9 +39,18 @@ def test_a_fit_opens_whole(fit, tmp_path):
     assert "\n'=1+1," in (tmp_path / "a" / "estimates.csv").read_text()
 
 
-@pytest.mark.parametrize("folder", sorted(SAVED.glob("format_*")), ids=lambda folder: folder.name)
-def test_a_fit_saved_in_each_released_format_still_opens(folder):
-    fit = tw.load_fit(folder)
+@pytest.mark.parametrize(("name", "by_subject"), [("glm_hmm_format_1", True), ("glm_hmm_format_2", False)])
+def test_a_saved_glm_hmm_keeps_the_transitions_that_it_was_fitted_with(name, by_subject, tmp_path):
+    tw.load_fit(SAVED / name).save(tmp_path)
+    for fit in map(tw.load_fit, (SAVED / name, tmp_path)):
+        fit.tables.clear()
+        assert (fit.estimates()["transition[0,1]"].round(9).nunique() > 1) == by_subject
+        pd.testing.assert_frame_equal(fit.estimates(), pd.read_csv(SAVED / name / "estimates.csv"), check_dtype=False)
+        assert sum(values.sum(axis=0) for _, values in fit.pointwise()).mean() == pytest.approx(fit.log_likelihood)
+
+
+def test_a_saved_agent_still_opens():
+    fit = tw.load_fit(folder := SAVED / "recu_format_1")
     written = pd.read_csv(folder / "summary.csv")
     assert str(fit.model.priors["alpha"]) == "Gamma(2, 4)"
     np.testing.assert_allclose(fit.summary()["mean"], written["mean"])
@@ -88,7 +97,7 @@ def test_a_save_that_fails_leaves_what_was_there(fit, tmp_path, failure):
     ],
 )
 def test_a_folder_that_cannot_be_trusted_is_refused(tmp_path, change, message):
-    folder = shutil.copytree(SAVED / "format_1", tmp_path / "fit")
+    folder = shutil.copytree(SAVED / "recu_format_1", tmp_path / "fit")
     record = json.loads((folder / "fit.json").read_text())
     change(record)
     (folder / "fit.json").write_text(json.dumps(record))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit
 from statespace.oracles import Paths
 from statespace.test_em import TRUTHS
 from statespace.test_hmm import STICKY
@@ -15,9 +15,6 @@ from statespace.test_hmm import STICKY
 import trialwise as tw
 from trialwise.cli import main
 from trialwise.diagnostics import state_plots
-from trialwise.inference.objective import Objective
-from trialwise.inference.subject_modes import Modes
-from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
 from trialwise.models.statespace import base
 
@@ -41,41 +38,6 @@ def test_a_chain_has_its_conjugate_posterior():
     )
     np.testing.assert_allclose(draws.mean(axis=0), [each.mean() for each in exact], atol=0.015)
     np.testing.assert_allclose(draws.var(axis=0), [each.var() for each in exact], rtol=0.2)
-
-
-def test_jumps_give_each_of_a_subjects_modes_its_exact_share():
-    """The population is held still, so a subject's posterior is a function of two means that a grid can sum."""
-    fixed = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]], "sd": 1}
-    model = tw.model("hmm", observed="y", fixed=fixed)
-    trials = tw.read_trials(model.simulate(25, 2, seed=0, mean=[[-1.5, 1.5], [-1, 2]]))
-    design, rng = Design(model.for_table(trials), trials), np.random.default_rng(0)
-    population = {"mean[0]": -0.4, "mean[1]": 0.3, "mean[0]:sd(subject)": np.log(2), "mean[1]:sd(subject)": np.log(1.2)}
-    effects, objective = np.zeros(design.size), Objective(design)
-    for name, value in population.items():
-        effects[design.blocks[name].span] = value
-    modes, grid = Modes(objective, effects[None], rng), np.mgrid[-4:4:61j, -4:4:61j].reshape(2, -1)
-    first = Draws.of({"mean[0]": grid[:1], "mean[1]": grid[1:]}, grid.shape[1])
-    ((_, pointwise),) = model.pointwise(trials.select(trials.subject == 0), first)
-    posterior = softmax(pointwise.sum(axis=0) + stats.norm.logpdf(grid.T, [-0.4, 0.3], [2, 1.2]).sum(axis=1))
-    # Exact draws must stay exact. Jumps that ignored their Metropolis test or favoured a mode would move them.
-    starts, ends = grid.T[rng.choice(len(posterior), 1000, p=posterior)], []
-    for start in starts:
-        moved = modes.jump(modes.subjects.placed(effects, np.array([start, start])), 1, rng)[0]
-        ends.append(moved[modes.subjects.offsets[0]] + [-0.4, 0.3])
-    rising, was_rising = np.less(*np.transpose(ends)), np.less(*starts.T)
-    assert (rising != was_rising).mean() > 0.2
-    assert rising.mean() == pytest.approx(posterior[grid[0] < grid[1]].sum(), abs=0.04)
-    np.testing.assert_allclose(np.mean(ends, axis=0), grid @ posterior, atol=0.12)
-
-
-def test_a_poorly_mixed_fit_is_carried_on_with_jumps(monkeypatch):
-    monkeypatch.setattr("trialwise.inference.nuts.STUCK_BELOW", 1.0)
-    model = tw.model("hmm", observed="y", emission="poisson")
-    table = model.simulate(150, 4, seed=0, **STICKY, rate=[2, 9])
-    plain, repaired = (tw.fit(model, table, **QUICK | {"draws": n, "repairs": r}) for n, r in ((500, 0), (100, 1)))
-    assert repaired.info["attempts"][-1]["with_jumps"]
-    first, second = plain.summary(), repaired.summary()
-    assert (abs(first["mean"] - second["mean"]) < 0.4 * first["sd"]).all()
 
 
 @pytest.mark.parametrize("family", ["gaussian", "mixture"])

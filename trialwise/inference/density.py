@@ -14,7 +14,8 @@ import numpy as np
 from numba import types
 
 from trialwise.inference.laplace import WARP_LEVEL, WARP_SLOPE, Coordinates
-from trialwise.inference.objective import Objective
+from trialwise.inference.objective import Objective, natural
+from trialwise.models.design import Design
 from trialwise.models.priors import Link, Prior
 from trialwise.recursion import expression as ex
 from trialwise.recursion.derivatives import push_forward
@@ -51,15 +52,21 @@ def _prior_function(family: str, link: Link, count: int) -> int:
     return function_address(("prior", value.key), emit)
 
 
+def compiled_priors(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """For each effect, the address of its `_prior_function`, or 0, and three places for that function's arguments."""
+    priors, arguments = np.zeros(design.size, np.int64), np.zeros((design.size, 3))
+    for block in design.blocks.values():
+        if prior := block.prior:
+            priors[block.span] = _prior_function(prior.family, prior.link, len(prior.arguments))
+            arguments[block.span, : len(prior.arguments)] = prior.arguments
+    return priors, arguments
+
+
 class Density:
     def __init__(self, objective: Objective, coordinates: Coordinates) -> None:
         design, likelihood = objective.design, objective.likelihood
         self.objective, self.size = objective, design.size
-        priors, arguments = np.zeros(design.size, np.int64), np.zeros((design.size, 3))
-        for block in design.blocks.values():
-            if prior := block.prior:
-                priors[block.span] = _prior_function(prior.family, prior.link, len(prior.arguments))
-                arguments[block.span, : len(prior.arguments)] = prior.arguments
+        priors, arguments = compiled_priors(design)
         loadings = [block.span.start for block in design.blocks.values() if block.kind == "correlation"]
         correlated = (
             [design.correlated[0].size, loadings[0], *(b.span.start for b in design.correlated)] if loadings else []
@@ -69,7 +76,7 @@ class Density:
             np.array(header, np.int64),
             *(coordinates.order.astype(np.int64), coordinates.centre - coordinates.regression @ coordinates.centre),
             *(coordinates.width, coordinates.known, coordinates.sd, objective.scale_cell.astype(np.int64)),
-            *(objective.lower.astype(float), objective.upper.astype(float), objective.slot_cell, priors, arguments),
+            *(objective.lower, objective.upper, objective.slot_cell, priors, arguments),
             *(np.array(correlated, np.int64), np.array([design.correlation_exponent])),
             coordinates.warped.astype(np.int64),
             *(part for matrix in (coordinates.regression, objective.matrix) for part in _parts(matrix)),
@@ -116,18 +123,6 @@ def _spread(matrix: Matrix, row: int, weight: float, to: np.ndarray) -> None:
 
 
 @jit
-def _natural(x: float, lower: float, upper: float) -> tuple[float, float]:
-    """`Link.inverse` and its slope."""
-    if lower > -np.inf and upper < np.inf:
-        share = 1 / (1 + math.exp(-x))
-        return lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
-    if lower > -np.inf or upper < np.inf:
-        distance = math.exp(x if lower > -np.inf else -x)
-        return (lower + distance if lower > -np.inf else upper - distance), distance
-    return x, 1.0
-
-
-@jit
 def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -> float:
     """Fill the effects, and keep √r, d ln r/d ln σ, 1/σ, d ln σ/d predictor and the regression's mean.
 
@@ -150,7 +145,7 @@ def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -
             effects[j] = mean + shift
             continue
         if cell != current:
-            sd, slope = _natural(_dot(cells, cell, effects), floats(table, LOWER)[cell], floats(table, UPPER)[cell])
+            sd, slope = natural(_dot(cells, cell, effects), floats(table, LOWER)[cell], floats(table, UPPER)[cell])
             current, ratio, inverse = cell, (sd / typical[j]) ** 2, 1 / sd
         share = 1 / (known[j] * ratio + 1 - known[j])
         stretch = math.sqrt(ratio * share)
@@ -210,7 +205,7 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
     slots, by_cell = len(slot_cell), np.zeros((3, len(lower)))
     for cell in range(len(lower)):
         linear = _dot(cells, cell, effects)
-        by_cell[0, cell], by_cell[1, cell] = _natural(linear, lower[cell], upper[cell])
+        by_cell[0, cell], by_cell[1, cell] = natural(linear, lower[cell], upper[cell])
     memory = np.empty(2 * slots + header[2] + header[3] + 8)
     for slot in range(slots):
         memory[slot] = by_cell[0, np.uint64(slot_cell[slot])]

@@ -16,18 +16,11 @@ from trialwise.inference.density import Density
 from trialwise.inference.laplace import Coordinates
 from trialwise.inference.objective import Objective
 from trialwise.inference.progress import track
+from trialwise.inference.subject_jumps import Jumps
 from trialwise.inference.subject_modes import Modes
-from trialwise.models.design import Design
 
-TRIES = 4  # jumps proposed to each subject after each trajectory
 DURATION, MOST_STEPS = 2.6, 256  # of a trajectory on average, in posterior sds
 MOST_TUNING = 200
-
-
-def can_jump(design: Design) -> bool:
-    """Whether there are subjects, and they are independent given the population."""
-    has_subjects = any(name.endswith(":offset(subject)") for name in design.blocks)
-    return has_subjects and not design.paths and not design.correlated
 
 
 class _Sampler:
@@ -36,7 +29,7 @@ class _Sampler:
     ) -> None:
         self.objective, self.coordinates, self.density = objective, coordinates, Density(objective, coordinates)
         self.stopped = threading.Event()
-        self.modes = Modes(objective, draws, rng)
+        self.jumps = Jumps(Modes(objective, draws, rng))
         points = np.array([self.position(each) for each in draws[:: -(-len(draws) // 400)]])
         slopes = np.array([self.density(each)[1] for each in points])
         self.scale = np.nan_to_num(np.sqrt(points.std(axis=0) / slopes.std(axis=0)), nan=1.0).clip(1e-3, 1e3)
@@ -70,7 +63,7 @@ class _Sampler:
             if self.stopped.is_set():
                 break
             x, statistics = self.trajectory(self.position(effects), size, rng)
-            effects, statistics["jumps"] = self.modes.jump(self.density.effects(x), TRIES, rng)
+            effects, statistics["jumps"] = self.jumps(self.density.effects(x), rng)
             if iteration < tune:
                 size *= np.exp(
                     (statistics["mean_tree_accept"] - settings["target_accept"]) * 3 / (iteration + 10) ** 0.8

@@ -17,11 +17,12 @@ from trialwise.inference import posterior
 from trialwise.inference.cores import available_cores
 from trialwise.inference.correction import correct
 from trialwise.inference.density import Density
-from trialwise.inference.jumping import can_jump, sample_with_jumps
+from trialwise.inference.jumping import sample_with_jumps
 from trialwise.inference.laplace import Laplace
 from trialwise.inference.objective import Objective
 from trialwise.inference.result import Fit
 from trialwise.inference.start import starting_effects
+from trialwise.inference.subject_modes import Modes, independent_subjects
 from trialwise.models.design import Design
 
 MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
@@ -29,6 +30,7 @@ MOST_GROWTH = 4  # a repair takes at most this many times the draws first asked 
 DRAWS, TUNE, LARGE_TABLE = 1000, 400, 40_000
 NEARLY_MIXED = 1.04  # R-hat
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
+RIVAL_WITHIN = 6.0  # nats of a subject's best mode
 FEW_UNKNOWNS = 30
 SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
 STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
@@ -65,6 +67,7 @@ def fit_nuts(
     coordinates = laplace(start)
     # Small posteriors are cheap, and the furthest from Normal.
     accept = target_accept or (0.9 if design.size <= FEW_UNKNOWNS else 0.8)
+    can_jump = independent_subjects(design) and training is None
     attempts: list[dict[str, Any]] = []
     earlier = None  # draws that mixed poorly, where that may be for lack of jumps between a subject's modes
     sound = None  # draws and their statistics that fell short only in number, and so are kept
@@ -80,6 +83,7 @@ def fit_nuts(
             effects = np.concatenate([sound[0], effects], axis=1)
             statistics = xr.concat([sound[1], statistics], "draw").assign_coords(draw=np.arange(draws))
         found, effects = effects, posterior.relabel(design, effects)
+        has_labels = effects is not found
         kept, check = correct(design, effects, rng) if training is None else (None, {})
         effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
         dataset = posterior.as_dataset(design, effects)
@@ -89,18 +93,23 @@ def fit_nuts(
         attempts.append({"draws": draws, "tune": tune, "target_accept": accept, "divergences": divergences})
         attempts[-1] |= {"smallest_ess": float(mixing["ess_bulk"].min()), "gradients": int(statistics["n_steps"].sum())}
         attempts[-1] |= {"with_jumps": True} if earlier is not None else {}
-        if not problems or len(attempts) > repairs:
+        if len(attempts) > repairs:
+            break
+        jumped, worst, poor = earlier is not None, mixing["r_hat"].max(), posterior.unmixed(mixing)
+        stuck = can_jump and poor["ess_bulk"].min() < STUCK_BELOW * chains * draws
+        if can_jump and has_labels and not (jumped or stuck):
+            # A subject's states may match the others' in a second way, which NUTS can miss without a sign.
+            stuck = Modes(objective, effects.reshape(-1, design.size), rng).any_rival(RIVAL_WITHIN)
+        if not (problems or (stuck and not jumped)):
             break
         if divergences:
             accept = 1 - (1 - accept) / 4
-        jumped, worst = earlier is not None, mixing["r_hat"].max()
-        if len(poor := posterior.unmixed(mixing)):
-            stuck = poor["ess_bulk"].min() < STUCK_BELOW * chains * draws and can_jump(design) and training is None
-            earlier = effects if jumped or stuck else None
+        earlier = effects if jumped or stuck else None
+        if len(poor):
             growth = 2 if stuck and not jumped else np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)
             draws = min(int(draws * growth), most_draws)
-        if not worst > 1.1:
-            coordinates = laplace.around(found.reshape(-1, design.size))
+        if not worst > 1.1 or (has_labels and earlier is not None):
+            coordinates = laplace.around((effects if has_labels else found).reshape(-1, design.size))
         nearly = not divergences and jumped == (earlier is not None) and worst < NEARLY_MIXED and draws > found.shape[1]
         sound, tune = ((found, statistics), tune) if nearly else (None, min(2 * tune, max(tune, 1600)))
         del effects, found, dataset

@@ -1,9 +1,12 @@
 """The likelihood as a function of a design's effects."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 
 from trialwise.models.design import Design
+from trialwise.recursion.native import jit
 
 
 class Objective:
@@ -19,12 +22,11 @@ class Objective:
         self.likelihood = design.model.likelihood(self.trials, design.per_trial)
         predictors = design.predictors
         self.matrix = sparse.vstack([each.matrix for each in predictors.values()], format="csr")
+        self._transposed = self.matrix.T
         counts = [each.matrix.shape[0] for each in predictors.values()]
         self.first_cell = dict(zip(predictors, np.cumsum([0, *counts[:-1]]), strict=True))
-        self._links = [(each.link, slice(self.first_cell[name], self.first_cell[name] + count))
-                       for (name, each), count in zip(predictors.items(), counts, strict=True)]  # fmt: skip
-        self.lower = np.repeat([each.link.lower for each in predictors.values()], counts)
-        self.upper = np.repeat([each.link.upper for each in predictors.values()], counts)
+        self.lower = np.repeat([each.link.lower for each in predictors.values()], counts).astype(float)
+        self.upper = np.repeat([each.link.upper for each in predictors.values()], counts).astype(float)
         self.slot_cell, self.slot_row = np.empty((2, self.likelihood.size), np.int64)
         for name, slots in self.likelihood.slots.items():
             self.slot_row[slots.positions] = slots.rows
@@ -37,11 +39,7 @@ class Objective:
 
     def cells(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's natural value, and its derivative by the linear predictor."""
-        linear = self.matrix @ effects
-        values, slopes = np.empty((2, len(linear)))
-        for link, span in self._links:
-            values[span], slopes[span] = link.inverse(linear[span]), np.exp(link.log_slope(linear[span]))
-        return values, slopes
+        return _naturals(self.matrix @ effects, self.lower, self.upper)
 
     def by_slot(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sequence's log-likelihood, and the gradient by each slot's linear predictor."""
@@ -50,4 +48,24 @@ class Objective:
         return totals, gradient * slopes[self.slot_cell]
 
     def by_effect(self, by_slot: np.ndarray) -> np.ndarray:
-        return np.bincount(self.slot_cell, by_slot, self.matrix.shape[0]) @ self.matrix
+        return self._transposed @ np.bincount(self.slot_cell, by_slot, self.matrix.shape[0])
+
+
+@jit
+def natural(x: float, lower: float, upper: float) -> tuple[float, float]:
+    """`Link.inverse` and its slope."""
+    if lower > -np.inf and upper < np.inf:
+        share = 1 / (1 + math.exp(-x))
+        return lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
+    if lower > -np.inf or upper < np.inf:
+        distance = math.exp(x if lower > -np.inf else -x)
+        return (lower + distance if lower > -np.inf else upper - distance), distance
+    return x, 1.0
+
+
+@jit
+def _naturals(linear: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, slopes = np.empty(len(linear)), np.empty(len(linear))
+    for cell in range(len(linear)):
+        values[cell], slopes[cell] = natural(linear[cell], lower[cell], upper[cell])
+    return values, slopes

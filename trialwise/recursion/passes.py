@@ -15,7 +15,7 @@ from trialwise.data import Sequences
 from trialwise.recursion import vectors
 from trialwise.recursion.likelihood import SIGNATURE, Likelihood, Slots
 from trialwise.recursion.native import Arguments, address_of, aligned, call, pointer
-from trialwise.recursion.vectors import array, kernel, like, where, wide
+from trialwise.recursion.vectors import array, kernel, like, unrolled, where, wide
 
 _INTEGERS = types.CPointer(types.int64)
 PASS = types.void(_INTEGERS, _INTEGERS)
@@ -58,6 +58,7 @@ class Plan:
         self.groups = np.column_stack([np.cumsum(steps) - steps, steps, is_cut])
         self.longest, self.has_cuts = int(steps.max()), cut > 0
         self.remaining = np.where(owner < 0, 0.0, lengths[owner] - skipped)
+        self.in_order = bool((sequences.rows == np.arange(len(sequences.rows))).all())
         self.fresh = (skipped == 0).astype(float)
         self.first = sequences.starts[self.owner] + skipped
         group = np.repeat(np.arange(len(steps)), steps)
@@ -160,7 +161,8 @@ class Program:
         result = np.empty((self.repeats, len(plan.sequences.rows), len(taken)), np.int64 if whole else np.float64)
         target = self.place(ABSOLUTE, result.ctypes.data, 0, "all", repeat=result.nbytes // self.repeats)
         self.outputs[target] = result
-        self.add(_collect, slot, target, len(taken), self.width, whole, taken, plan.first, plan.sequences.rows)
+        where_to = taken, plan.first, plan.sequences.rows, plan.in_order
+        self.add(_collect_integers if whole else _collect_floats, slot, target, len(taken), self.width, *where_to)
         return result
 
     def again(self, parameters: Iterable[np.ndarray]) -> list[np.ndarray]:
@@ -234,22 +236,34 @@ def _clear(job: Any, settings: Any) -> None:
         cells[at] = 0.0
 
 
-def _collect(job: Any, settings: Any) -> None:
-    source, target, columns, width = array(job, settings[0]), array(job, settings[1]), settings[2], settings[3]
-    whole_target, whole = integers_at(job[2 * settings[1]]), settings[4]
-    taken, first, rows = integers_at(settings[5]), integers_at(settings[6]), integers_at(settings[7])
-    remaining, tile = array(job, REMAINING), max(256 // (columns * width), 32)
+@unrolled
+def _copy_out(job: Any, settings: Any, target: Any, columns: int, in_order: bool) -> None:
+    source, remaining, width = array(job, settings[0]), array(job, REMAINING), settings[3]
+    taken, first, rows = integers_at(settings[4]), integers_at(settings[5]), integers_at(settings[6])
+    tile = max(256 // (columns * width), 32)
     for top in range(0, job[STEPS], tile):  # in tiles, so that the lanes share what the cache has fetched
         for lane in range(width):
             start, stop = first[job[GROUP] * width + lane], min(top + tile, job[STEPS], int(remaining[lane]))
             for column in range(columns):
                 cell = taken[column] * width + lane
-                if whole:
-                    for t in range(top, stop):
-                        whole_target[rows[start + t] * columns + column] = int(source[t, cell])
-                else:
-                    for t in range(top, stop):
-                        target[rows[start + t] * columns + column] = source[t, cell]
+                for t in range(top, stop):
+                    target[(start + t if in_order else rows[start + t]) * columns + column] = source[t, cell]
+
+
+@unrolled
+def _collect(job: Any, settings: Any, target: Any) -> None:
+    if settings[2] == 1 and settings[7]:  # one column of a sorted table is the commonest case, and twice as quick
+        _copy_out(job, settings, target, 1, True)
+    else:
+        _copy_out(job, settings, target, settings[2], False)
+
+
+def _collect_floats(job: Any, settings: Any) -> None:
+    _collect(job, settings, array(job, settings[1]))
+
+
+def _collect_integers(job: Any, settings: Any) -> None:
+    _collect(job, settings, integers_at(job[2 * settings[1]]))
 
 
 @kernel

@@ -5,7 +5,7 @@ in such loops; all else goes into loops over many steps at once, which fill the 
 Either way a tape carries the state, and what is dear to compute, from one loop to the next.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -102,7 +102,9 @@ class DiscreteStates(StateSpace):
             raise InputError(f"{block.place(wrong)} is fixed above 0, but the topology forbids that move.")
         return block
 
-    def _chain_blocks(self, histories: Axes, following: Axes, first_order: bool) -> list[Block]:
+    def _chain_blocks(
+        self, histories: Axes, following: Axes, first_order: bool, by_subject: bool = True
+    ) -> list[Block]:
         (before,), (after,) = histories.values(), following.values()
         options, zeros = self.options, np.zeros((len(before), len(after)), bool)
         if options["topology"] != "any" or options["largest_jump"]:
@@ -112,7 +114,14 @@ class DiscreteStates(StateSpace):
             )
         reference = "diagonal" if first_order else "first"
         blocks = [
-            self._probabilities("transition", "weight of a move", histories | following, zeros, reference=reference)
+            self._probabilities(
+                "transition",
+                "weight of a move",
+                histories | following,
+                zeros,
+                reference=reference,
+                by_subject=by_subject,
+            )
         ]
         if options["initial"] == "free":
             blocks.insert(0, self._probabilities("initial", "weight of a start", histories, by_subject=False))

@@ -123,7 +123,10 @@ class HiddenMarkov(DiscreteStates):
 
     def _blocks(self) -> list[Block]:
         states = range(self.options["states"])
-        chain = self._chain_blocks({"state": states}, {"next_state": states}, first_order=True)
+        # One choice says so little of the state that a subject with its own transitions can trade lasting states for
+        # flickering ones, and the posterior breaks into basins that no sampler crosses.
+        by_subject = not all(isinstance(each, Logistic) for each in self.emissions)
+        chain = self._chain_blocks({"state": states}, {"next_state": states}, first_order=True, by_subject=by_subject)
         return [*chain, *(block for each in self.emissions for block in each.blocks())]
 
     def _batch(self, values: np.ndarray, sequences: Sequences) -> Batch:

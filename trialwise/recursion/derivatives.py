@@ -75,9 +75,14 @@ def depending_on(roots: Sequence[Expr], sources: Sequence[Expr]) -> dict[Expr, N
 
 def push_forward(outputs: Sequence[Expr], source: Expr) -> list[Expr]:
     """The derivative of each output by one source."""
-    tangent = {source: ONE}
-    for node in depending_on(outputs, [source]):
-        if node is not source:
+    return push_along(outputs, {source: ONE})
+
+
+def push_along(outputs: Sequence[Expr], direction: Mapping[Expr, Expr]) -> list[Expr]:
+    """How fast each output moves when some sources move at these rates."""
+    tangent = dict(direction)
+    for node in depending_on(outputs, list(direction)):
+        if node not in direction:
             pairs = zip(_inputs(node), _slopes(node), strict=True)
             tangent[node] = sum((tangent[each] * slope for each, slope in pairs if each in tangent), ZERO)
     return [tangent.get(output, ZERO) for output in outputs]

@@ -1,6 +1,7 @@
 """The loops that give a step's summed output and its gradient, as expressions.
 
-Fused, there are two: forwards for the state, and backwards for the rest. Split, only what is truly sequential stands
+Where few parameters move the state, its derivatives are carried forwards beside it; otherwise adjoints run backwards.
+Fused, that takes one loop, or two: forwards for the state, and backwards for the rest. Split, only what is truly sequential stands
 in such loops; all else goes into loops over many steps at once, which fill the lanes even for a single sequence.
 Either way a tape carries the state, and what is dear to compute, from one loop to the next.
 """
@@ -10,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from trialwise.recursion import expression as ex
-from trialwise.recursion.derivatives import depending_on, pull_back
+from trialwise.recursion.derivatives import depending_on, pull_back, push_along, push_forward
 from trialwise.recursion.expression import ONE, ZERO, Expr
 from trialwise.recursion.step import Step
 
 DEAR = ("exp", "log", "reciprocal", "sqrt", "library", "block")
+MOST_TANGENTS = 2  # for each state; beyond this, adjoints were measured to be quicker
 PRESENT = "step is present"
 
 
@@ -37,15 +39,26 @@ class Plan:
         start = {ex.symbol(name): each for name, each in step.start.items()}
         following = {ex.symbol(name): each for name, each in step.following.items()}
         sources = list(map(ex.symbol, parameters))
-        adjoint = {each: ex.symbol(f"adjoint of {each.detail}") for each in _active(start, following, sources)}
-        slopes = pull_back(
-            [(score, ONE), *((following[each], adjoint[each]) for each in adjoint)], [*sources, *adjoint]
-        )
-        self.slopes = {each: slopes[each] for each in sources}
-        self.start_slopes = pull_back([(start[each], adjoint[each]) for each in adjoint], sources)
-        # Past its end a lane's state stands still, and so stays finite; its adjoints there are zero.
-        following = {each: ex.select(present, value, each) for each, value in following.items()}
-        backward = Stage("backwards", dict.fromkeys(adjoint.values(), ZERO), {adjoint[e]: slopes[e] for e in adjoint})
+        active = _active(start, following, sources)
+        moved = {source: _active(start, following, [source]) for source in sources}
+        if {*parameters}.isdisjoint(changing) and sum(map(len, moved.values())) <= MOST_TANGENTS * len(active):
+            slopes = _with_tangents(score, start, following, moved)
+            self.slopes = {each: ex.select(present, slopes[each], 0) for each in sources}
+            self.start_slopes: Mapping[Expr, Expr] = dict.fromkeys(sources, ZERO)
+            backward = Stage("backwards")
+            if not split:
+                self.stages, self.tape = [Stage("forwards", start, following)], []
+                return
+        else:
+            adjoint = {each: ex.symbol(f"adjoint of {each.detail}") for each in active}
+            slopes = pull_back([(score, ONE), *((following[e], adjoint[e]) for e in active)], [*sources, *active])
+            self.slopes = {each: slopes[each] for each in sources}
+            self.start_slopes = pull_back([(start[each], adjoint[each]) for each in active], sources)
+            backward = Stage(
+                "backwards", dict.fromkeys(adjoint.values(), ZERO), {adjoint[e]: slopes[e] for e in active}
+            )
+            # Past its end a lane's state stands still, and so stays finite; its adjoints there are zero.
+            following = {each: ex.select(present, value, each) for each, value in following.items()}
         sums = [self.plain, self.factor, *self.slopes.values()]
 
         wanted = [*following.values(), *([*sums, *backward.following.values()] if split else [])]
@@ -73,6 +86,21 @@ class Plan:
                     self.stages[home[node]].writes.append(node)
         self.stages = [each for each in self.stages[:-1] if each.writes or each.following] + self.stages[-1:]
         self.tape = [node for stage in self.stages for node in stage.writes]
+
+
+def _with_tangents(
+    score: Expr, start: dict[Expr, Expr], following: dict[Expr, Expr], moved: Mapping[Expr, list[Expr]]
+) -> dict[Expr, Expr]:
+    """The score's slopes, once the derivatives of the state that each parameter has `moved` are added to the state."""
+    slopes = dict(pull_back([(score, ONE)], [*moved, *start]))
+    for source, states in moved.items():
+        tangents = [ex.symbol(f"tangent of {each.detail} by {source.detail}") for each in states]
+        direction = {source: ONE, **dict(zip(states, tangents, strict=True))}
+        slopes[source] += sum(slopes[each] * direction[each] for each in states)
+        onward = push_along([following[each] for each in states], direction)
+        start.update(zip(tangents, push_forward([start[each] for each in states], source), strict=True))
+        following.update(zip(tangents, onward, strict=True))
+    return slopes
 
 
 def _active(start: Mapping[Expr, Expr], following: Mapping[Expr, Expr], sources: list[Expr]) -> list[Expr]:

@@ -15,7 +15,9 @@ from trialwise.diagnostics.curves import Curve
 
 def observed(trials):
     play = Play(trials)
-    curves = play.curves(trials.choice[None, play.rows], trials.reward[None, play.rows], tw.tasks.from_trials(trials))
+    curves = play.curves(
+        trials.choice[:, None], trials.reward[:, None], play.around_switches(tw.tasks.from_trials(trials))
+    )
     return {each.name: each.values[0] for each in curves}
 
 

@@ -7,22 +7,23 @@ import numpy as np
 from scipy.special import expit
 
 from trialwise.data import Trials
+from trialwise.diagnostics import tallies
 from trialwise.diagnostics.curves import FREE_RUNNING, ONE_STEP, Curve, ratio
+from trialwise.diagnostics.tallies import BINS, LAGS, LONGEST_RUN
 from trialwise.models.agent import Agent
 from trialwise.models.design import Design
 from trialwise.models.tasks import Task
 
 AROUND_SWITCH = np.arange(-5, 21)
-RUN_EDGES = np.array([1, 2, 3, 4, 5, 7, 11, 21])
+RUN_EDGES = np.array([1, 2, 3, 4, 5, 7, 11, LONGEST_RUN])
 RUN_LABELS = ["1", "2", "3", "4", "5–6", "7–10", "11–20", "21+"]
-LAGS = 5
 WEIGHT_PRIOR_SD = 3.0  # keeps the regression finite where a history never goes both ways
-BINS = 10
 VALUES_AT_ONCE = 4_000_000
+Around = list[tuple[np.ndarray, np.ndarray]]  # at each distance from a switch: the table's rows, and their new best arm
 
 
 class Play:
-    """A table's trials in order of time, misses left out. Choices and rewards are arrays of (players, trials)."""
+    """A table's trials in order of time, misses left out. Choices and rewards are (table rows, players)."""
 
     def __init__(self, trials: Trials) -> None:
         sequences = trials.sequences().where(trials.choice >= 0)
@@ -34,42 +35,34 @@ class Play:
         # A win is the larger of two levels, or more points than the table's mean.
         self.threshold = float(ratio(reward[self.known].sum(), self.known.sum()))
 
-    def curves(self, choice: np.ndarray, reward: np.ndarray, task: Task) -> Iterator[Curve]:
-        won, paid = reward > self.threshold, self.known & self.free
-        yield self._switches(choice, task.offers[self.rows])
-        yield self._staying(choice, won)
-        yield self._runs(choice)
-        yield from self._regression(choice, won)
-        rate = ratio(reward.sum(axis=1, where=paid), paid.sum())
-        yield Curve("reward rate", FREE_RUNNING, "", "mean reward", ["free trials"], rate[:, None])
+    def curves(self, choice: np.ndarray, reward: np.ndarray, around: Around) -> Iterator[Curve]:
+        shares = np.transpose([ratio((choice[rows] == best[:, None]).sum(axis=0), len(rows)) for rows, best in around])
+        titles = "trials from the switch", "P(new best arm)"
+        yield Curve("choices around block switches", FREE_RUNNING, *titles, list(AROUND_SWITCH), shares)
+        paid, follows = self.known & self.free, self.free & (self.step > 0) & np.roll(self.known, 1)
+        flags = np.column_stack([self.step == 0, follows, paid])
+        pairs, runs, total = tallies.habits(choice, reward, self.rows, flags, self.threshold)
+        shares = ratio(pairs[:, [1, 0], [1, 0]], pairs.sum(axis=2)[:, ::-1])
+        yield Curve("win-stay and lose-shift", FREE_RUNNING, "", "probability", ["win-stay", "lose-shift"], shares)
+        shares = np.add.reduceat(runs, RUN_EDGES - 1, axis=1) / runs.sum(axis=1, keepdims=True)
+        yield Curve("run lengths", FREE_RUNNING, "run of", "share of runs", RUN_LABELS, shares)
+        yield from self._regression(choice, reward)
+        yield Curve("reward rate", FREE_RUNNING, "", "mean reward", ["free trials"], ratio(total, paid.sum())[:, None])
 
-    def _switches(self, choice: np.ndarray, offers: np.ndarray) -> Curve:
+    def around_switches(self, task: Task) -> Around:
+        offers = task.offers[self.rows]
         index, alone = np.arange(len(offers)), (offers == offers.max(axis=1, keepdims=True)).sum(axis=1) == 1
         # Through a block with no single best arm, the last best one stands.
         best = np.where(alone, offers.argmax(axis=1), -1)[np.maximum.accumulate(index * (alone | (self.step == 0)))]
         switches = np.flatnonzero((best != np.roll(best, 1)) & (self.step > 0))
-        shares = []
+        around = []
         for offset in AROUND_SWITCH:
             own = switches[(self.step[switches] + offset >= 0) & (self.step[switches] + offset < self.length[switches])]
             own = own[self.free[own + offset]]
-            shares.append(ratio((choice[:, own + offset] == best[own]).sum(axis=1), len(own)))
-        titles = "trials from the switch", "P(new best arm)"
-        return Curve("choices around block switches", FREE_RUNNING, *titles, list(AROUND_SWITCH), np.transpose(shares))
+            around.append((self.rows[own + offset], best[own].astype(np.int8)))
+        return around
 
-    def _staying(self, choice: np.ndarray, won: np.ndarray) -> Curve:
-        counted, stayed = (self.free & (self.step > 0))[1:] & self.known[:-1], choice[:, 1:] == choice[:, :-1]
-        pairs = (counted & won[:, :-1], stayed), (counted & ~won[:, :-1], ~stayed)
-        shares = np.transpose([ratio((after & did).sum(axis=1), after.sum(axis=1)) for after, did in pairs])
-        return Curve("win-stay and lose-shift", FREE_RUNNING, "", "probability", ["win-stay", "lose-shift"], shares)
-
-    def _runs(self, choice: np.ndarray) -> Curve:
-        begins, counts = (choice != np.roll(choice, 1, axis=1)) | (self.step == 0), []
-        for each in begins:
-            lengths = np.diff(np.flatnonzero(each), append=len(each))
-            counts.append(np.add.reduceat(np.bincount(lengths, minlength=RUN_EDGES[-1] + 1), RUN_EDGES) / len(lengths))
-        return Curve("run lengths", FREE_RUNNING, "run of", "share of runs", RUN_LABELS, np.array(counts))
-
-    def _regression(self, choice: np.ndarray, won: np.ndarray) -> Iterator[Curve]:
+    def _regression(self, choice: np.ndarray, reward: np.ndarray) -> Iterator[Curve]:
         """A logistic regression of choosing an arm on whether each recent win and loss was on it (+1) or not (−1).
 
         Five trials have only 4⁵ histories, so each player's trials are counted into those first.
@@ -77,14 +70,9 @@ class Play:
         counted = self.free & (self.step >= LAGS)
         for lag in range(1, LAGS + 1):
             counted &= np.roll(self.known, lag)
-        counts = np.zeros((len(choice), 2 * 4**LAGS))
-        for arm in range(self.arms == 2, self.arms):
-            code = (choice == arm).astype(np.int16)
-            outcome = code + 2 * won.astype(np.int16)
-            for lag in range(1, LAGS + 1):
-                code[:, lag:] += outcome[:, :-lag] << (2 * lag - 1)
-            counts += [np.bincount(each[counted], minlength=counts.shape[1]) for each in code]
-        weights = _logistic(counts[:, 1::2], counts[:, 1::2] + counts[:, ::2]) * (1 if counted.any() else np.nan)
+        arms = np.arange(self.arms == 2, self.arms)
+        counts = tallies.histories(choice, reward, self.rows, counted, self.threshold, arms).astype(float)
+        weights = _logistic(counts[..., 1], counts.sum(axis=2)) * (1 if counted.any() else np.nan)
         for name, own in (("wins", weights[:, :LAGS]), ("losses", weights[:, LAGS:-1])):
             yield Curve(f"regression on past {name}", FREE_RUNNING, "lag", "weight", range(1, LAGS + 1), own)
 
@@ -112,12 +100,12 @@ def free_running(
     agent: Agent, design: Design, effects: np.ndarray, task: Task, rng: np.random.Generator
 ) -> list[Curve]:
     trials, play = design.trials, Play(design.trials)
-    parts = [list(play.curves(trials.choice[None, play.rows], trials.reward[None, play.rows], task))]
+    around = play.around_switches(task)
+    parts = [list(play.curves(trials.choice[:, None].copy(), trials.reward[:, None].copy(), around))]
     size = max(VALUES_AT_ONCE // len(trials) // 16, 1) * 16
     for first in range(0, len(effects), size):
         played = agent.play(trials, design.draws(effects[first : first + size]), rng, task)
-        choice, reward = (np.ascontiguousarray(played[name][play.rows].T) for name in ("choice", "reward"))
-        parts.append(list(play.curves(choice, reward, task)))
+        parts.append(list(play.curves(played["choice"], played["reward"], around)))
     return [replace(own[0], values=np.vstack([each.values for each in own])) for own in zip(*parts, strict=True)]
 
 
@@ -125,28 +113,20 @@ def one_step(agent: Agent, design: Design, effects: np.ndarray, runs: int, rng: 
     """Choices drawn for each trial given the real history. Each draw serves for one or more of the runs."""
     trials, play = design.trials, Play(design.trials)
     later, earlier = play.rows[1:][play.step[1:] > 0], play.rows[:-1][play.step[1:] > 0]
-    previous, after = np.full((2, len(trials)), -1)
-    previous[later], reward = trials.choice[earlier], trials.reward[earlier]
-    after[later] = np.where(np.isnan(reward), 2, reward <= play.threshold)
-    hits, stays = np.zeros((BINS, 1 + runs)), np.zeros((3, 1 + runs))
-    cases, predicted, following = np.zeros(BINS), np.zeros(BINS), np.zeros(3)
+    facts, reward = np.full((len(trials), 3), -1), trials.reward[earlier]
+    facts[:, 0], facts[later, 1] = trials.choice, trials.choice[earlier]
+    facts[later, 2] = np.where(np.isnan(reward), 2, reward <= play.threshold)
+    binned, stays = np.zeros((BINS, 3 + runs)), np.zeros((3, 2 + runs))
     for rows, chances in agent.choice_probabilities(trials, design.draws(effects)):
-        rows, chances = rows[design.scored[rows]], np.nan_to_num(chances[design.scored[rows]])
-        choices, draw = np.zeros((len(rows), 1 + runs), np.int8), np.arange(runs) % len(effects)
-        choices[:, 0], left = trials.choice[rows], rng.random((len(rows), runs))
-        for arm in range(play.arms - 1):
-            left -= chances[:, draw, arm]
-            choices[:, 1:] += left > 0
-        for arm in range(play.arms == 2, play.arms):
-            mean = chances[..., arm].mean(axis=1)
-            member = 1.0 * (np.minimum((mean * BINS).astype(int), BINS - 1) == np.arange(BINS)[:, None])
-            hits, cases = hits + member @ (choices == arm), cases + member.sum(axis=1)
-            predicted += member @ mean
-        member = 1.0 * (after[rows] == np.arange(3)[:, None])
-        stays, following = stays + member @ (choices == previous[rows, None]), following + member.sum(axis=1)
+        chances, scored = chances.transpose(2, 0, 1), design.scored[rows]
+        rows, chances = (rows, chances) if scored.all() else (rows[scored], chances[:, scored])
+        tallies.add_predictions(
+            np.ascontiguousarray(chances), facts[rows], rng.random((len(rows), runs)), binned, stays
+        )
+    (predicted, *hits), stayed = ratio(binned.T[1:], binned[:, 0]), ratio(stays.T[1:], stays[:, 0])
     x_title = f"predicted P({trials.arms[1] if play.arms == 2 else 'arm'})"
     outcomes = ["a win", "a loss", "no outcome"]
     return [
-        Curve("calibration", ONE_STEP, x_title, "share chosen", list(ratio(predicted, cases)), ratio(hits.T, cases)),
-        Curve("staying", ONE_STEP, "after", "P(same choice)", outcomes, ratio(stays.T, following)),
+        Curve("calibration", ONE_STEP, x_title, "share chosen", list(predicted), np.array(hits)),
+        Curve("staying", ONE_STEP, "after", "P(same choice)", outcomes, stayed),
     ]

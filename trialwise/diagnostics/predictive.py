@@ -12,6 +12,7 @@ from trialwise.diagnostics.batches import require_count
 from trialwise.diagnostics.curves import FREE_RUNNING, Curve
 from trialwise.diagnostics.series import series_curves
 from trialwise.errors import InputError
+from trialwise.inference.cores import one_blas_thread
 from trialwise.inference.result import Fit
 from trialwise.models import registry, tasks
 from trialwise.models.agent import Agent
@@ -57,7 +58,8 @@ def predictive_checks(fit: Fit, task: tasks.Task | None = None, runs: int = 200,
     Agents play the table's own schedule, or `task`. With neither, only their one-step predictions are checked.
     """
     require_count("runs", runs, FEWEST_RUNS)
-    return _checks(fit.design, fit.effects(runs), task, np.random.default_rng(seed), fitted=True)
+    with one_blas_thread():
+        return _checks(fit.design, fit.effects(runs), task, np.random.default_rng(seed), fitted=True)
 
 
 def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: int = 200, seed: int = 0) -> Checks:
@@ -65,7 +67,8 @@ def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: 
     require_count("runs", runs, FEWEST_RUNS)
     trials, rng = read_trials(trials), np.random.default_rng(seed)
     design = Design(registry.model(model).for_table(trials), trials)
-    return _checks(design, design.draw_prior(runs, rng), task, rng, fitted=False)
+    with one_blas_thread():
+        return _checks(design, design.draw_prior(runs, rng), task, rng, fitted=False)
 
 
 def _checks(

@@ -1,6 +1,5 @@
 """`fit`: one call for every model and method."""
 
-import functools
 import importlib
 import inspect
 import numbers
@@ -10,10 +9,10 @@ import warnings
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from trialwise.data import read_trials
 from trialwise.errors import InputError, unknown
+from trialwise.inference.cores import one_blas_thread
 from trialwise.inference.progress import watched
 from trialwise.inference.result import Fit
 from trialwise.models import registry
@@ -31,9 +30,6 @@ def _method(method: str) -> Any:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     return getattr(importlib.import_module(f"trialwise.inference.{method}"), f"fit_{method}")
-
-
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 def method_options(method: str) -> list[str]:
@@ -64,8 +60,7 @@ def fit(
     per = options.pop("per", "subject") if method in ("mle", "particle") else None
     design = Design(model.for_table(trials), trials, per)
     shown = watched() if progress is None else progress
-    # The matrices here are small, and idle BLAS threads spin on the cores that the chains need.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         result = _method(method)(design, np.random.default_rng(seed), shown, **options)
     recorded = {name: np.asarray(value).item() for name, value in options.items() if np.ndim(value) == 0}
     result.info |= {"seed": seed, "method_options": recorded, "seconds": time.perf_counter() - began}

@@ -141,13 +141,10 @@ class Prior:
         """The median on the link scale."""
         return float(self.quantile(0.5))
 
-    @functools.cached_property
+    @property
     def scale(self) -> float:
         """The sd on the link scale; for tails so heavy that it says nothing, half the central 68%."""
-        x, cumulative, _ = _tabulate(self)
-        sd = math.sqrt(np.cov((x[1:] + x[:-1]) / 2, aweights=np.diff(cumulative), ddof=0))
-        robust = float(self.quantile(0.8413) - self.quantile(0.1587)) / 2
-        return float(f"{sd if sd < 3 * robust else robust:.4g}")
+        return _scale(self)
 
     def to_pymc(self, name: str) -> Any:
         import pymc as pm
@@ -175,6 +172,15 @@ def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray, float]:
     density = np.exp(log_density - log_density.max())
     cumulative = np.concatenate([[0.0], np.cumsum(np.diff(x) * (density[1:] + density[:-1]))])
     return x, cumulative / cumulative[-1], float(np.log(cumulative[-1] / 2) + log_density.max())
+
+
+@functools.lru_cache(maxsize=512)
+def _scale(prior: Prior) -> float:
+    x, cumulative, _ = _tabulate(prior)
+    middle, mass = (x[1:] + x[:-1]) / 2, np.diff(cumulative)
+    sd = math.sqrt(np.average((middle - np.average(middle, weights=mass)) ** 2, weights=mass))
+    robust = float(prior.quantile(0.8413) - prior.quantile(0.1587)) / 2
+    return float(f"{sd if sd < 3 * robust else robust:.4g}")
 
 
 def as_prior(given: Any, name: str) -> Prior:

@@ -59,6 +59,13 @@ def probability(lead: Sequence[Expr], lapse: Expr) -> Expr:
     return lapse / (len(lead) + 1) + (1 - lapse) * attentive
 
 
+def all_probabilities(values: Sequence[Expr], lapse: Expr) -> list[Expr]:
+    """Of each arm, from one exponential an arm."""
+    _, first, others = _shifted(leads(values, ZERO))
+    share = (1 - lapse) / sum(others, first)
+    return [lapse / len(values) + each * share for each in (first, *others)]
+
+
 def log_probability(lead: Sequence[Expr], lapse: Expr) -> Expr:
     if lapse is not ZERO:
         return ex.log(probability(lead, lapse))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -109,11 +110,11 @@ def _filter(
     return total, paths
 
 
-def _lanes(player: Player, batch: Batch, every: int = 1) -> Iterator[tuple[float, float, tuple]]:
+def _lanes(player: Player, batch: Batch) -> Iterator[tuple[float, float, tuple]]:
     """For each lane: the approximate log-likelihood, the grid's spacing, and the arguments of `_filter`."""
     outputs = batch.run_whole(player.forward("grid", player.modes))
     others = range(player.shape.arms - 1)
-    for lane in range(0, batch.lanes, every):
+    for lane in range(batch.lanes):
         sequence = lane // batch.draws.count
         rows = batch.rows[batch.present[:, sequence], sequence]
         own = {name: each[: len(rows), lane] for name, each in outputs.items()}
@@ -139,8 +140,9 @@ def paths(player: Player, batch: Batch, rng: np.random.Generator) -> np.ndarray:
     """A filtered and a smoothed path of the walk for each lane, (2, steps, lanes)."""
     alike = all(value.shape[1] == 1 for value in batch.draws.at(batch.rows[0]).values())
     every = batch.draws.count if alike else 1
+    distinct = replace(batch, draws=replace(batch.draws, count=1)) if alike else batch
     result = np.zeros((2, len(batch.rows), batch.lanes))
-    for index, (_, spacing, arguments) in enumerate(_lanes(player, batch, every)):
+    for index, (_, spacing, arguments) in enumerate(_lanes(player, distinct)):
         steps = len(arguments[0])
         drawn = _filter(*arguments, rng.random((2, steps, every)))[1]
         result[:, :steps, index * every : (index + 1) * every] = spacing * drawn

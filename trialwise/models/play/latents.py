@@ -33,7 +33,9 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
     for batch in player.batches(draws, int(rng.integers(2**52)), sequences=everything.where(computed)):
         filtered, smoothed = walk_draws(player, batch, rng)
         if player.sampled:
-            early: Iterator[Paths] = ({name: filtered[name][window] for name in moving} for window in batch.windows())
+            early: Iterator[Paths] = (
+                {name: filtered[name][window] for name in moving} for window in batch.windows(forward)
+            )
         else:
             early = (outputs for _, outputs in batch.run(forward, filtered))
         for window, outputs in batch.run(forward, smoothed):

@@ -54,7 +54,7 @@ def run(
     Outputs are (steps, draws, particles). Weights have one more step: before each trial, and after the last.
     """
     state = None
-    for window in batch.windows(STEPS_BETWEEN_RESAMPLING):
+    for window in batch.windows(forward, STEPS_BETWEEN_RESAMPLING):
         steps = window.stop - window.start
         outputs, state = forward(batch.inputs(forward.inputs, window), steps, batch.lanes, state)
         outputs = {name: each.reshape(steps, -1, batch.copies) for name, each in outputs.items()}

@@ -137,8 +137,9 @@ class Batch:
     def lanes(self) -> int:
         return self.rows.shape[1] * self.draws.count * self.copies
 
-    def windows(self, steps: int | None = None) -> Iterator[slice]:
-        steps = steps or max(CHUNK // self.lanes, 16)
+    def windows(self, forward: Forward, steps: int | None = None) -> Iterator[slice]:
+        # Outputs that outgrow the cache are slow, and so is fresh memory from the system for each window.
+        steps = steps or max(CHUNK // self.lanes // max(len(forward.step.outputs) // 2, 1), 16)
         return (slice(first, min(first + steps, len(self.rows))) for first in range(0, len(self.rows), steps))
 
     def spread(self, array: np.ndarray) -> np.ndarray:
@@ -175,7 +176,7 @@ class Batch:
     ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
         """The outputs, window by window. `extra` inputs have shape (steps, lanes)."""
         state = None
-        for window in self.windows(steps):
+        for window in self.windows(forward, steps):
             inputs = self.inputs(forward.inputs, window) | {name: each[window] for name, each in (extra or {}).items()}
             outputs, state = forward(inputs, window.stop - window.start, self.lanes, state)
             yield window, outputs
@@ -209,7 +210,8 @@ def _weight(trial: Trial, *_: Any, labels: Any = ()) -> Moments:
 
 
 def _arms(trial: Trial, *_: Any, labels: Any) -> Moments:
-    return {f"arm {arm}": ex.exp(trial.score(ex.wrap(arm))[0]) for arm in range(trial.arms)}
+    averaged = (ex.exp(trial.score(ex.wrap(arm))[0]) for arm in range(trial.arms))
+    return {f"arm {arm}": each for arm, each in enumerate(averaged if trial.integrated else trial.arm_probabilities())}
 
 
 def _latents(trial: Trial, *_: Any, labels: Any) -> Moments:

@@ -31,7 +31,8 @@ def choice_probabilities(player: Player, draws: Draws) -> Chunks:
     forward = player.forward("arms", player.modes)
     for batch in player.batches(draws):
         for window, outputs in batch.run(forward):
-            yield batch.table_rows(window), np.stack([batch.by_row(each, window) for each in outputs.values()], axis=-1)
+            by_arm = np.stack([batch.by_row(each, window) for each in outputs.values()])
+            yield batch.table_rows(window), by_arm.transpose(1, 2, 0)
 
 
 def _by_particles(player: Player, draws: Draws, outputs: str) -> Chunks:

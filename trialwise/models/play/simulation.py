@@ -10,7 +10,7 @@ from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.parameters import Draws
 from trialwise.models.play.player import Player
-from trialwise.models.play.wiring import CHOICE, Trial
+from trialwise.models.play.wiring import CHOICE, REWARD, Trial
 from trialwise.models.tasks import Task
 from trialwise.recursion.forward import Forward
 
@@ -22,11 +22,14 @@ def play(
     design, agent, points = player.trials, player.agent, task.levels is None
     if points and agent.binary_rewards:
         raise InputError(f"{agent.name} needs two reward levels, but this task pays points. Use a task of chances.")
+    shown = ~np.isnan(agent.columns(design).get("outcomes", np.empty((len(design), 0))))
     paid_names = [f"paid {arm}" for arm in range(len(design.arms))]
+    reported = paid_names[: shown.shape[1]]
 
     def build(trial: Trial) -> Forward:
         step = trial.simulation(design.arms, task.baited, points)
-        return Forward(step if latents else step.keeping([CHOICE, *paid_names]))
+        names = [name for name in step.outputs if name not in paid_names] if latents else [CHOICE, REWARD]
+        return Forward(step.keeping([*names, *reported]))
 
     forward = player.built(
         ("simulation", design.arms, task.baited, points, latents), player.every_walk("random"), build
@@ -35,27 +38,21 @@ def play(
     low, high = (0, 1) if agent.binary_rewards or task.levels is None else np.divide(task.levels, scale)
     player.data |= {f"offer {arm}": offers for arm, offers in enumerate(task.offers.T)}
     player.data |= {"payoff noise": task.noise, "reward scale": scale, "low reward": low, "high reward": high}
+    player.data |= dict(zip(("low payout", "high payout"), task.levels or (), strict=False))
 
     shape = len(design), draws.count
-    result = {"choice": np.full(shape, -1, np.int8), "reward": np.full(shape, np.nan)}
-    shown = ~np.isnan(agent.columns(design).get("outcomes", np.empty((len(design), 0))))
+    result = {"choice": np.full(shape, -1, np.int8), "reward": np.empty(shape)}
     for batch in player.batches(draws, int(rng.integers(2**52))):
         for window, outputs in batch.run(forward):
-            rows, values = (
-                batch.table_rows(window),
-                {name: batch.by_row(each, window) for name, each in outputs.items()},
-            )
-            paid = np.stack([values.pop(name) for name in paid_names])
-            paid = paid if task.levels is None else np.where(paid, task.levels[1], task.levels[0])
-            values["choice"] = values.pop(CHOICE).astype(np.int8)
-            values["reward"] = np.take_along_axis(paid, values["choice"][None], axis=0)[0]
-            for arm, label in enumerate(design.arms[: shown.shape[1]]):
-                values[f"outcome_{label}"] = np.where(shown[rows, arm, None], paid[arm], np.nan)
+            rows, values = batch.table_rows(window), {n: batch.by_row(each, window) for n, each in outputs.items()}
+            values["choice"], values["reward"] = values.pop(CHOICE).astype(np.int8), values.pop(REWARD)
+            for arm, name in enumerate(reported):
+                values[f"outcome_{design.arms[arm]}"] = np.where(shown[rows, arm, None], values.pop(name), np.nan)
             for name, each in values.items():
                 if name not in result:
                     result[name] = np.full(shape, np.nan)
                 result[name][rows] = each
-    result["reward"][np.isnan(design.reward)] = np.nan
+    result["reward"][np.isnan(design.reward) | (design.choice < 0)] = np.nan
     return result
 
 

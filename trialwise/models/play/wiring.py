@@ -124,6 +124,11 @@ class Trial:
         each = [choice.probability(choice.leads(row, chosen), self.values["lapse"]) for row in self.logits]
         return np.array(each) * (1 if self.mixture is None else self.mixture)
 
+    def arm_probabilities(self) -> np.ndarray:
+        """Of each arm, with the walks at their values."""
+        each = np.array([choice.all_probabilities(row, self.values["lapse"]) for row in self.logits])
+        return each[0] if self.mixture is None else self.mixture @ each
+
     def score(self, chosen: Expr) -> tuple[Expr, dict[str, Expr]]:
         """The log probability of a choice, and the integrated walks' moments after it."""
         if self.mixture is not None:
@@ -172,8 +177,8 @@ class Trial:
             )
             named |= {name + suffix: each for suffix, each in zip(suffixes, value.flat, strict=True)}
         named |= {walk.parameter: self.values[walk.parameter] for walk in self.walks}
-        for arm in range(self.arms == 2, self.arms):
-            named[f"choice_probability_{labels[arm]}"] = self.probabilities(ex.wrap(arm)).sum()
+        for label, chance in list(zip(labels, self.arm_probabilities(), strict=True))[self.arms == 2 :]:
+            named[f"choice_probability_{label}"] = chance
         return named
 
     def simulation(self, labels: Sequence[str], baited: bool, points: bool) -> Step:
@@ -190,11 +195,13 @@ class Trial:
         if "outcomes" in self.columns:
             shown = zip(self.columns["outcomes"], seen, strict=True)
             self.columns["outcomes"] = np.array([ex.select(ex.equal(old, old), new, old) for old, new in shown])
-        cumulative = np.cumsum([self.probabilities(ex.wrap(arm)).sum() for arm in range(self.arms - 1)])
+        cumulative = np.cumsum(self.arm_probabilities()[:-1])
         free = sum((ex.less(each, walks.uniform(stream)) for each in cumulative), ZERO)
         chosen = ex.select(flag(SCORED), free, symbol(CHOICE))
         taken = np.array(choice.one_hot(chosen, self.arms))
-        outputs = {CHOICE: chosen, **{f"paid {arm}": each for arm, each in enumerate(paid)}, **self.latents(labels)}
+        payouts = paid if points else [ex.select(each, symbol("high payout"), symbol("low payout")) for each in paid]
+        outputs = {CHOICE: chosen, REWARD: taken @ payouts, **self.latents(labels)}
+        outputs |= {f"paid {arm}": each for arm, each in enumerate(payouts)}
         step = self.step(chosen, flag(TAUGHT) * (taken @ seen), lambda *_: outputs)
         left = {place.detail: (1 - taken[arm]) * paid[arm] for arm, place in enumerate(waiting) if baited}
         return Step({**step.start, **dict.fromkeys(left, ZERO)}, {**step.following, **left}, outputs)

@@ -47,6 +47,31 @@ def test_each_method_matches_quadrature(small, method, options):
     assert fit.log_evidence == (None if method == "nuts" else pytest.approx(evidence, abs=0.15))
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_pymcs_own_smc_runs_on_the_model_in_parallel(small):
+    import pymc as pm
+
+    table, mean, sd, _ = small
+    model = tw.model("q-learning", fixed=TWO_FREE).to_pymc(table)
+    trace = pm.sample_smc(800, model=model, chains=2, cores=2, random_seed=1, progressbar=False)
+    np.testing.assert_allclose(([trace.posterior[name].mean() for name in ("alpha", "beta")] - mean) / sd, 0, atol=0.12)
+
+
+def test_smc_gets_a_cohorts_evidence(small):
+    """With stickiness alone free, the evidence is an integral over its mean and sd of one over each subject's value."""
+    fixed = {"alpha": 0.3, "beta": 2.0, "forgetting": 0.1, "bias": 0.0}
+    model, values = tw.model("q-learning", fixed=fixed), np.linspace(-6, 6, 241)
+    table = model.simulate(tw.tasks.blocks(trials=40), 3, 1, stickiness=[[-1.0], [0.3], [1.2]]).assign(forced=False)
+    by_value = [model.log_likelihood(table, stickiness=each).reshape(3, -1).sum(axis=1) for each in values]
+    mean, sd = np.mgrid[-4:4:81j, 0.025:2.975:60j].reshape(2, -1)
+    spread = stats.norm.pdf(values, mean[:, None], sd[:, None])
+    joint = np.prod(spread / spread.sum(axis=1, keepdims=True) @ np.exp(by_value), axis=1)
+    joint *= stats.norm.pdf(mean) * stats.halfnorm.pdf(sd, scale=0.5) * 0.1 * 0.05
+    fit = tw.fit(model, table, "smc", seed=1)
+    assert fit.log_evidence == pytest.approx(np.log(joint.sum()), abs=0.1)
+    np.testing.assert_allclose(fit.summary()["mean"], np.average([mean, sd], axis=1, weights=joint), atol=0.03)
+
+
 def test_maximum_likelihood_matches_a_plain_optimiser_and_marks_bounds(small):
     stubborn = small[0].assign(subject=2, choice=lambda own: own["choice"].iloc[0], reward=1.0)
     estimates = tw.fit("q-learning", pd.concat([small[0], stubborn]), "mle", seed=1, fixed=TWO_FREE).estimates()

@@ -1,9 +1,13 @@
-"""How many cores this process may use."""
+"""The cores that this process may use, and the threads on them."""
 
 import functools
 import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _thread_pools = functools.cache(ThreadpoolController)
@@ -17,3 +21,19 @@ def available_cores() -> int:
 def one_blas_thread() -> Any:
     """A context. Our matrices are small, and idle BLAS threads spin on the cores that other work needs."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def run_chains[T](
+    chain: Callable[[int, np.random.Generator, threading.Event], T],
+    count: int,
+    cores: int | None,
+    rng: np.random.Generator,
+) -> list[T]:
+    """`chain(number, rng, stopped)` for each number, a thread a core. After Ctrl-C or an error, `stopped` is set."""
+    stopped = threading.Event()
+    with ThreadPoolExecutor(cores or available_cores()) as pool:
+        try:
+            running = [pool.submit(chain, number, own, stopped) for number, own in enumerate(rng.spawn(count))]
+            return [each.result() for each in running]
+        finally:
+            stopped.set()

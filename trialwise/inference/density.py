@@ -63,7 +63,7 @@ def compiled_priors(design: Design) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Density:
-    def __init__(self, objective: Objective, coordinates: Coordinates) -> None:
+    def __init__(self, objective: Objective, coordinates: Coordinates, prior_only: bool = False) -> None:
         design, likelihood = objective.design, objective.likelihood
         self.objective, self.size = objective, design.size
         priors, arguments = compiled_priors(design)
@@ -71,7 +71,12 @@ class Density:
         correlated = (
             [design.correlated[0].size, loadings[0], *(b.span.start for b in design.correlated)] if loadings else []
         )
-        header = likelihood.function, likelihood.arguments.address, len(likelihood.total_rows), likelihood.scratch
+        header = (
+            0 if prior_only else likelihood.function,
+            likelihood.arguments.address,
+            len(likelihood.total_rows),
+            likelihood.scratch,
+        )
         self.arguments = Arguments(
             np.array(header, np.int64),
             *(coordinates.order.astype(np.int64), coordinates.centre - coordinates.regression @ coordinates.centre),
@@ -96,6 +101,20 @@ class Density:
         x, effects = np.array(x, float).reshape(self.size), np.empty(self.size)
         _CALL(self.expand)(self.size, self.size, x.ctypes.data, effects.ctypes.data, self.arguments.address)
         return effects
+
+    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and the effects at each row of `points`."""
+        return _at_each(self.function, self.expand, self.arguments.address, np.ascontiguousarray(points))
+
+
+@jit
+def _at_each(density: int, expand: int, table: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size, values, effects = points.shape[1], np.empty(len(points)), np.empty_like(points)
+    for row in range(len(points)):
+        point, out = np.int64(points[row].ctypes.data), np.int64(effects[row].ctypes.data)
+        call(density, (size, point, out, np.int64(values[row:].ctypes.data), table))
+        call(expand, (size, size, point, out, table))
+    return values, effects
 
 
 def _parts(matrix: Any) -> Matrix:
@@ -230,7 +249,9 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
     priors, regression = integers(table, PRIOR), _matrix(table, REGRESSION)
     cells = _matrix(table, CELLS)
 
-    value = _effects(table, x, effects, kept) + _likelihood(table, effects, gradient)
+    value = _effects(table, x, effects, kept)
+    if integers(table, HEADER)[0]:
+        value += _likelihood(table, effects, gradient)
     for j in range(size):
         if priors[j]:
             at = np.int64(effects.ctypes.data) + 8 * j

@@ -5,13 +5,12 @@ stickiness. NUTS crosses between those once in hundreds of draws. This sampler t
 """
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from trialwise.inference.cores import available_cores
+from trialwise.inference.cores import run_chains
 from trialwise.inference.density import Density
 from trialwise.inference.laplace import Coordinates
 from trialwise.inference.objective import Objective
@@ -28,7 +27,6 @@ class _Sampler:
         self, objective: Objective, coordinates: Coordinates, draws: np.ndarray, rng: np.random.Generator
     ) -> None:
         self.objective, self.coordinates, self.density = objective, coordinates, Density(objective, coordinates)
-        self.stopped = threading.Event()
         self.jumps = Jumps(Modes(objective, draws, rng))
         points = np.array([self.position(each) for each in draws[:: -(-len(draws) // 400)]])
         slopes = np.array([self.density(each)[1] for each in points])
@@ -56,11 +54,16 @@ class _Sampler:
 
     @np.errstate(all="ignore")
     def chain(
-        self, effects: np.ndarray, settings: dict[str, Any], rng: np.random.Generator, progress: bool
+        self,
+        effects: np.ndarray,
+        settings: dict[str, Any],
+        rng: np.random.Generator,
+        stopped: threading.Event,
+        progress: bool,
     ) -> list[Any]:
         tune, size, kept = min(settings["tune"], MOST_TUNING), len(effects) ** -0.25, []
         for iteration in track(range(tune + settings["draws"]), "Sampling with jumps", progress):
-            if self.stopped.is_set():
+            if stopped.is_set():
                 break
             x, statistics = self.trajectory(self.position(effects), size, rng)
             effects, statistics["jumps"] = self.jumps(self.density.effects(x), rng)
@@ -84,15 +87,11 @@ def sample_with_jumps(
     """Carry on from the `earlier` effects, (chain, draw, size), whose states are labelled alike."""
     with np.errstate(all="ignore"):
         sampler = _Sampler(objective, coordinates, earlier.reshape(-1, earlier.shape[-1]), rng)
-    with ThreadPoolExecutor(settings["cores"] or available_cores()) as pool:
-        running = [
-            pool.submit(sampler.chain, start, settings, own, progress and number == len(earlier) - 1)
-            for number, (start, own) in enumerate(zip(earlier[:, -1], rng.spawn(len(earlier)), strict=True))
-        ]
-        try:
-            chains = [each.result() for each in running]
-        finally:
-            sampler.stopped.set()
+
+    def chain(number: int, own: np.random.Generator, stopped: threading.Event) -> list[Any]:
+        return sampler.chain(earlier[number, -1], settings, own, stopped, progress and number == len(earlier) - 1)
+
+    chains = run_chains(chain, len(earlier), settings["cores"], rng)
     statistics = {
         name: (("chain", "draw"), [[draw[1][name] for draw in each] for each in chains]) for name in chains[0][0][1]
     }

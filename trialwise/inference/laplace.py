@@ -43,6 +43,16 @@ class Coordinates:
     sd: np.ndarray
     warped: np.ndarray
 
+    @classmethod
+    def without_fit(cls, objective: Objective) -> "Coordinates":
+        """The effects themselves, but offsets centred only as far as their trials are likely to fix them."""
+        design = objective.design
+        known, typical, zeros = np.zeros((3, design.size))
+        for block in design.blocks.values():
+            known[block.span], typical[block.span] = block.centring, block.prior.centre if block.prior else 0
+        sd, regression = objective.cells(typical)[0][objective.scale_cell], sparse.csr_array((design.size, design.size))
+        return cls(np.arange(design.size), zeros, regression, zeros + 1, known, sd, zeros.astype(bool))
+
     def position(self, objective: Objective, effects: np.ndarray) -> np.ndarray:
         """The x that gives these effects."""
         cell = objective.scale_cell

@@ -26,7 +26,7 @@ from trialwise.inference.subject_modes import Modes, independent_subjects
 from trialwise.models.design import Design
 
 MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
-MOST_GROWTH = 4  # a repair takes at most this many times the draws first asked for
+MOST_GROWTH, MOST_GROWTH_WITH_JUMPS = 4, 12  # a repair takes at most this many times the draws first asked for
 DRAWS, TUNE, LARGE_TABLE = 1000, 400, 40_000
 NEARLY_MIXED = 1.04  # R-hat
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
@@ -49,7 +49,7 @@ def fit_nuts(
     repairs: int = 3,
     training: np.ndarray | None = None,
 ) -> Fit:
-    most_draws = min(MOST_GROWTH * (draws or DRAWS), MOST_STORED // (design.size * chains))
+    asked, storable = draws or DRAWS, MOST_STORED // (design.size * chains)
     # On a large table draws are dear and nearly independent, so the first run is half as long.
     halves = 2 if len(design.trials) >= LARGE_TABLE else 1
     draws, tune = draws or DRAWS // halves, tune or TUNE // halves
@@ -107,7 +107,7 @@ def fit_nuts(
         earlier = effects if jumped or stuck else None
         if len(poor):
             growth = 2 if stuck and not jumped else np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)
-            draws = min(int(draws * growth), most_draws)
+            draws = min(int(draws * growth), asked * (MOST_GROWTH_WITH_JUMPS if jumped else MOST_GROWTH), storable)
         if not worst > 1.1 or (has_labels and earlier is not None):
             coordinates = laplace.around((effects if has_labels else found).reshape(-1, design.size))
         nearly = not divergences and jumped == (earlier is not None) and worst < NEARLY_MIXED and draws > found.shape[1]

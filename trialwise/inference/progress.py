@@ -1,7 +1,7 @@
 """Progress bars."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 
 def watched() -> bool:
@@ -9,7 +9,7 @@ def watched() -> bool:
     return sys.stderr.isatty() or "ipykernel" in sys.modules
 
 
-def track[T](items: Sequence[T], description: str, shown: bool) -> Iterable[T]:
+def track[T](items: Iterable[T], description: str, shown: bool) -> Iterable[T]:
     if not shown:
         return items
     from rich.console import Console

@@ -18,6 +18,7 @@ from trialwise.models.parameters import Draws, Parameter, family_of, setting_for
 from trialwise.models.priors import POSITIVE, REAL, Link, Prior
 from trialwise.models.wavelets import haar_basis
 
+TRIALS_TO_HALF_CENTRE = 50  # an offset that bears on this many trials is about as well known as its group's sd
 UNITS = ("subject", "session", "all")
 LKJ_SHAPE = 2.0
 
@@ -40,6 +41,11 @@ class Block:
     @property
     def link(self) -> Link:
         return self.prior.link if self.prior else REAL
+
+    @property
+    def centring(self) -> Any:
+        """A guess at how far the data fix each effect, from 0 to 1, before any fit."""
+        return self.trials_each / (self.trials_each + TRIALS_TO_HALF_CENTRE) if self.kind == "group" else 0.0
 
     @property
     def size(self) -> int:

@@ -12,11 +12,9 @@ from pytensor.tensor.random.op import RandomVariable
 
 from trialwise.data import Trials, read_trials
 from trialwise.models.base import Model
-from trialwise.models.design import Block, Design, Predictor
+from trialwise.models.design import Design, Predictor
 from trialwise.models.parameters import Draws
 from trialwise.recursion.op import Pointwise, Total
-
-TRIALS_TO_HALF_CENTRE = 50  # an offset that bears on this many trials is about as well known as its group's sd
 
 
 class PartlyCentred(Transform):
@@ -118,15 +116,11 @@ def _variables(design: Design) -> Any:
                 loadings = parts[f"{block.parameter}:loadings"]
                 own = 1 / pt.sqrt(1 + (loadings**2).sum())
                 mean = sd * own * (loadings @ pt.stack(standard))
-            transform = PartlyCentred(_power(block))
+            transform = PartlyCentred(np.ones(block.size) - block.centring)
             parts[block.name] = pm.Normal(block.name, mean, sd * own, dims=block.dimension, default_transform=transform)
             if block in design.correlated:
                 standard.append((parts[block.name] - mean) / (sd * own))
     return pt.concatenate(list(parts.values()))
-
-
-def _power(block: Block) -> np.ndarray:
-    return 1 / (1 + block.trials_each / TRIALS_TO_HALF_CENTRE) if block.kind == "group" else np.ones(block.size)
 
 
 def build(model: Model, table: Any) -> Any:

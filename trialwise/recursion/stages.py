@@ -1,9 +1,9 @@
 """The loops that give a step's summed output and its gradient, as expressions.
 
 Where few parameters move the state, its derivatives are carried forwards beside it; otherwise adjoints run backwards.
-Fused, that takes one loop, or two: forwards for the state, and backwards for the rest. Split, only what is truly sequential stands
-in such loops; all else goes into loops over many steps at once, which fill the lanes even for a single sequence.
-Either way a tape carries the state, and what is dear to compute, from one loop to the next.
+Fused, that takes one loop or two. Split, only what is truly sequential stands in such loops; all else goes into loops
+over many steps at once, which fill the lanes even for a single sequence. A tape carries the state, and what is dear to
+compute, from one loop to the next.
 """
 
 from collections.abc import Mapping, Sequence

@@ -104,10 +104,24 @@ class StateSpace(Scoring):
         assert result is not None
         return result
 
+    def _draws_in_lanes(self, batch: Batch, arrays: Arrays) -> tuple[Batch, Arrays]:
+        """Where a few short sequences would leave lanes idle: copies of them, which take the draws in turn."""
+        count, lengths = draw_count(arrays), batch.sequences.lengths
+        copies = 1 if batch.plan.has_cuts else min(batch.width // len(lengths), count)
+        if copies < 2:
+            return batch, arrays
+        padded, dealt = np.arange(-(-count // copies) * copies), {}
+        for name, array in arrays.items():
+            array = np.repeat(array, len(lengths) if array.shape[1] == 1 else 1, axis=1).take(
+                padded, axis=0, mode="clip"
+            )
+            dealt[name] = array.reshape(-1, copies * array.shape[1], *array.shape[2:])
+        return self._batch(np.tile(batch.values, (copies, 1)), in_order(np.tile(lengths, copies))), dealt
+
     def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         def compute(model: Self, batch: Batch, arrays: Arrays) -> Results:
-            program = model._scoring(batch, arrays)
-            values = program.output(POINTWISE, 1)[..., 0]
+            program = model._scoring(*model._draws_in_lanes(batch, arrays))
+            values = program.output(POINTWISE, 1).reshape(-1, len(batch))[: draw_count(arrays)]
             program.run()
             values[np.isnan(values)], values[:, batch.unscored] = -np.inf, 0.0
             return {0: values}

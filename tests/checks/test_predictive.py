@@ -125,3 +125,11 @@ def test_sensitivity_is_arvizs_and_finds_a_parameter_that_the_data_ignore(sticky
     )
     theirs = az.psense_summary(tree).loc[found.index, ["prior", "likelihood"]]
     np.testing.assert_allclose(found[["prior", "likelihood"]], theirs, atol=0.01)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("model", [tw.model("lds"), tw.model("hmm", emission="autoregressive")], ids=["lds", "hmm"])
+def test_priors_that_allow_explosive_dynamics_can_be_checked_on_a_long_series(model):
+    table = pd.DataFrame({"y": np.random.default_rng(0).normal(size=4000)})
+    spread = tw.prior_checks(model, table, runs=100).table().query("check == 'distribution of y' and point == 99")
+    assert spread["lower"].item() < spread["observed"].item() < 1e6 < spread["upper"].item() < np.inf

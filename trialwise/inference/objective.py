@@ -39,7 +39,7 @@ class Objective:
 
     def cells(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's natural value, and its derivative by the linear predictor."""
-        return _naturals(self.matrix @ effects, self.lower, self.upper)
+        return naturals(self.matrix @ effects, self.lower, self.upper)
 
     def by_slot(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sequence's log-likelihood, and the gradient by each slot's linear predictor."""
@@ -64,7 +64,7 @@ def natural(x: float, lower: float, upper: float) -> tuple[float, float]:
 
 
 @jit
-def _naturals(linear: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def naturals(linear: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, slopes = np.empty(len(linear)), np.empty(len(linear))
     for cell in range(len(linear)):
         values[cell], slopes[cell] = natural(linear[cell], lower[cell], upper[cell])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Trials
+from trialwise.inference.objective import naturals
 from trialwise.models.base import Model
 from trialwise.models.parameters import Parameter
 
@@ -42,20 +43,22 @@ class Units:
             slots = self.likelihood.slots[each.name]
             self.place[slots.positions] = index * self.count + unit[slots.rows]
         self.scale = np.array([each.prior.scale for each in self.parameters])
+        self.ranges = np.repeat(
+            [[each.link.lower, each.link.upper] for each in self.parameters], self.count, axis=0
+        ).T.astype(float, order="C")
         self.low, self.high = np.transpose([bounds(each) for each in self.parameters])
 
     def natural(self, x: np.ndarray) -> dict[str, np.ndarray]:
         return {each.name: each.link.inverse(column) for each, column in zip(self.parameters, x.T, strict=True)}
 
     def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        totals, by_slot = self.likelihood(np.concatenate(list(self.natural(x).values()))[self.place])
+        values, slopes = naturals(x.T.ravel(), *self.ranges)
+        totals, by_slot = self.likelihood(values[self.place])
         value = np.bincount(self.total_unit, totals, self.count)
-        gradient = np.bincount(self.place, by_slot, x.size).reshape(-1, self.count).T
-        for index, each in enumerate(self.parameters):
-            gradient[:, index] *= np.exp(each.link.log_slope(x[:, index]))
-            if self.with_prior:
-                low, middle, high = each.prior.log_density(x[:, index] + 1e-3 * np.arange(-1, 2)[:, None])
-                value, gradient[:, index] = value + middle, gradient[:, index] + (high - low) / 2e-3
+        gradient = (np.bincount(self.place, by_slot, x.size) * slopes).reshape(-1, self.count).T
+        for index, each in enumerate(self.parameters if self.with_prior else ()):
+            low, middle, high = each.prior.log_density(x[:, index] + 1e-3 * np.arange(-1, 2)[:, None])
+            value, gradient[:, index] = value + middle, gradient[:, index] + (high - low) / 2e-3
         broken = ~(np.isfinite(value) & np.isfinite(gradient).all(axis=1))
         value[broken], gradient[broken] = -np.inf, 0
         return value, gradient

@@ -78,9 +78,8 @@ class _Tempering:
         if design.paths:  # `pointwise` would integrate them out
             likelihood = np.array([self.objective.by_slot(each)[0].sum() for each in effects])
         else:
-            likelihood = sum(
-                each.sum(axis=0) for _, each in design.model.pointwise(design.trials, design.draws(effects))
-            )
+            chunks = design.model.pointwise(design.trials, design.draws(effects))
+            likelihood = np.sum([each.sum(axis=0) for _, each in chunks], axis=0)
         both = np.array([prior, likelihood])
         return np.where(np.isfinite(both), both, -np.inf)
 

@@ -76,8 +76,8 @@ def _family_sums(weights: np.ndarray, walk: np.ndarray, family: np.ndarray, sums
         total, moment, square = total + weights[i], moment + term, square + term * walk[i]
         sums[0, own], sums[1, own] = total, moment
     for row in sums:
-        for own in range(len(row) - 1, 0, -1):
-            row[own] -= row[own - 1]
+        for j in range(len(row) - 1, 0, -1):
+            row[j] -= row[j - 1]
     return square
 
 

@@ -58,14 +58,14 @@ class Jumps:
             weights[:, index] += subjects.likelihood(effects, points[:, index])[0]
         population, sweeps = effects[self.population], -(-SWEEPS // len(points))
         shifted = points + (population[0] - subjects.centring @ effects)
-        noise = rng.random((sweeps, len(points))), rng.normal(size=(sweeps, *population.shape))
-        noise += (rng.exponential(size=noise[1].shape),)
+        shape = sweeps, *population.shape
+        noise = rng.random((sweeps, len(points))), rng.normal(size=shape), rng.exponential(size=shape)
         held = _sweep(
             shifted, np.where(np.isnan(weights), -np.inf, weights), population, self.sd_range, self.priors, noise
         )
         effects = effects.copy()
         effects[self.population] = population
-        return subjects.placed(effects, points[np.arange(len(held)), held]), np.count_nonzero(held)
+        return subjects.placed(effects, points[np.arange(len(held)), held]), int(np.count_nonzero(held))
 
 
 def _chances(log_appeal: np.ndarray, count: int) -> np.ndarray:

@@ -74,6 +74,7 @@ def latents(fit: "Fit", count: int | None = None) -> pd.DataFrame:
         # Work stays near 8e7 values a latent, and one sequence's paths near 2e7.
         affordable = min(8e7 / len(trials), 2e7 / fit.model.sequences(trials).lengths.max())
         count = int(np.clip(affordable, 128, 400 if fit.by_particles else 1008)) // 16 * 16
+        count = count if fit.model.draws_latents(trials) else min(count, max(fit.draw_count, 2))
     if count < 2:
         raise InputError("latents need at least 2 draws.")
     columns: dict[str, np.ndarray] = {}

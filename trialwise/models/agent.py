@@ -142,10 +142,11 @@ class Agent(Model):
             walks += [Walk(name, sd, reversion if reversion in parameters else None) for name in names]
         return walks
 
+    def draws_latents(self, trials: Trials) -> bool:
+        return bool(self.walks(self.parameters(trials)))
+
     def sampled_paths(self, trials: Trials) -> dict[str, str]:
-        return (
-            {walk.steps: walk.sd for walk in self.player(trials).sampled} if self.walks(self.parameters(trials)) else {}
-        )
+        return {walk.steps: walk.sd for walk in self.player(trials).sampled} if self.draws_latents(trials) else {}
 
     def _given(self, trials: Trials, given: Mapping[str, Any]) -> tuple[dict[str, Parameter], dict[str, np.ndarray]]:
         """The parameters when these values override the settings, and the values of those left free."""

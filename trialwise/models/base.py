@@ -185,6 +185,10 @@ class Model(ABC):
     def degrees_of_freedom(self, trials: Trials) -> int:
         return len(self.free_parameters(trials))
 
+    def draws_latents(self, trials: Trials) -> bool:
+        """Whether `latent_draws` adds randomness of its own to that of the parameters."""
+        return True
+
     def sampled_paths(self, trials: Trials) -> dict[str, str]:
         """Extra per-trial slots of the likelihood that hold the steps of a walk, each with its sd's parameter."""
         return {}

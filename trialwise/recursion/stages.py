@@ -90,7 +90,7 @@ class Plan:
 
 def _with_tangents(
     score: Expr, start: dict[Expr, Expr], following: dict[Expr, Expr], moved: Mapping[Expr, list[Expr]]
-) -> dict[Expr, Expr]:
+) -> Mapping[Expr, Expr]:
     """The score's slopes, once the derivatives of the state that each parameter has `moved` are added to the state."""
     slopes = dict(pull_back([(score, ONE)], [*moved, *start]))
     for source, states in moved.items():

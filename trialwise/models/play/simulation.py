@@ -41,7 +41,7 @@ def play(
     player.data |= dict(zip(("low payout", "high payout"), task.levels or (), strict=False))
 
     shape = len(design), draws.count
-    result = {"choice": np.full(shape, -1, np.int8), "reward": np.empty(shape)}
+    result: dict[str, np.ndarray] = {"choice": np.full(shape, -1, np.int8), "reward": np.empty(shape)}
     for batch in player.batches(draws, int(rng.integers(2**52))):
         for window, outputs in batch.run(forward):
             rows, values = batch.table_rows(window), {n: batch.by_row(each, window) for n, each in outputs.items()}

@@ -20,6 +20,7 @@ from trialwise.models.statespace.scoring import Scoring, squeezed
 from trialwise.recursion.passes import POINTWISE
 
 CELLS = 2**22  # rows times draws that are worked on at once
+EXPLODED = 1e100  # where a replicate with unstable dynamics stops growing, so that its statistics stay finite
 Results = dict[Any, np.ndarray]  # each of shape (draws, rows, ...)
 
 
@@ -89,8 +90,13 @@ class StateSpace(Scoring):
     def _in_slices(self, batch: Batch, draws: Draws, rows: np.ndarray, compute: Callable[..., Results]) -> Results:
         arrays = self._draw_arrays(draws, rows, batch.sequences)
         size = self._draws_at_once(batch)
-        parts = [compute(self, batch, arrays(slice(at, at + size))) for at in range(0, draws.count, size)]
-        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        results: Results = {}
+        for some in (slice(at, at + size) for at in range(0, draws.count, size)):
+            for key, part in compute(self, batch, arrays(some)).items():
+                if key not in results:  # a row's draws lie together, as every summary wants them
+                    results[key] = np.empty((part.shape[1], draws.count, *part.shape[2:]), part.dtype).swapaxes(0, 1)
+                results[key][some] = part
+        return results
 
     def _gathered(
         self, trials: Trials, draws: Draws, compute: Callable[[Self, Batch, Arrays], np.ndarray]
@@ -141,7 +147,9 @@ class StateSpace(Scoring):
     def replicate(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Trials]:
         def generate(model: Self, batch: Batch, arrays: Arrays) -> np.ndarray:
             singles = ({name: a[at : at + 1] for name, a in arrays.items()} for at in range(draw_count(arrays)))
-            return np.array([model._generate(batch, each, rng)[0] for each in singles])
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = np.array([model._generate(batch, each, rng)[0] for each in singles])
+            return np.nan_to_num(values, nan=EXPLODED).clip(-EXPLODED, EXPLODED)
 
         columns = self._bind(trials)[0]._columns()
         for values in self._gathered(trials, draws, generate).swapaxes(0, 1):

@@ -238,6 +238,9 @@ class DiscreteStates(StateSpace):
             **columns, viterbi=np.array(model._state_labels())[self.viterbi(trials, **parameters)]
         )
 
+    def draws_latents(self, trials: Trials) -> bool:
+        return False
+
     def _hidden_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Results:
         program, both = self._posteriors(batch, arrays, "smoothed", "filtered")
         program.run()

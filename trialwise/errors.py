@@ -1,7 +1,9 @@
 """The error for input that the user can correct."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -15,3 +17,10 @@ def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return InputError(f"{where + ': ' if where else ''}unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}.")
+
+
+def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        allowed = f"from {least} to {most:,.0f}" if most < math.inf else f"of at least {least}"
+        raise InputError(f"{name} must be a whole number {allowed}, not {value!r}.")
+    return int(value)

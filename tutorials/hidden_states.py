@@ -89,8 +89,9 @@ state_plots.plot_trellis(fits["GLM-HMM, 3 state(s)"], sequence=0, steps=60)
 # ## The hierarchical GLM-HMM
 #
 # Pooling hides differences between mice, and fitting each alone gives states that cannot be compared. By default NUTS
-# gives each mouse its own weights and transitions around the population's, so state 2 means the same in all of them.
-# On the full table this takes many minutes, and may not converge: the posterior has several modes.
+# gives each mouse its own weights around the population's, and all of them the same transitions. A mouse's states can
+# often be matched to the population's in more than one way, and the sampler visits each in proportion to its
+# probability. On the full table this takes about two minutes on two cores.
 
 # %%
 model = tw.model("hmm", states=3, emission="logistic", observed="choice", covariates=covariates)
@@ -119,5 +120,5 @@ print(fit.forecast(steps=3, covariates=coming).head(3))
 
 # %% [markdown]
 # To ask whether the laser also moves mice between states, give the transitions a formula. `laser` is signed by
-# hemisphere, so take its size: `model.with_settings(formulas=["transition ~ abs(laser) + (1|subject)"])`. An effect
+# hemisphere, so take its size: `model.with_settings(formulas=["transition ~ abs(laser)"])`. An effect
 # such as `transition[2,0]:abs(laser)` is then the change in the log odds of moving from 2 to 0, against staying.

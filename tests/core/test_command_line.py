@@ -115,7 +115,7 @@ def test_bad_input_gets_one_line_and_no_output(tmp_path, monkeypatch, capsys, co
 WATCHED = """
 import sys, time
 from trialwise.cli import main
-from trialwise.inference import nuts, storage
+from trialwise.inference import nutpie_run, storage
 def announcing(module, name, delay):
     original = getattr(module, name)
     def announced(*arguments):
@@ -123,7 +123,7 @@ def announcing(module, name, delay):
         time.sleep(delay)
         return original(*arguments)
     setattr(module, name, announced)
-announcing(*{"sampling": (nuts, "_wait", 0), "saving": (storage, "write_csv", 60)}[sys.argv[1]])
+announcing(*{"sampling": (nutpie_run, "_wait", 0), "saving": (storage, "write_csv", 60)}[sys.argv[1]])
 sys.exit(main(sys.argv[2:]))
 """
 

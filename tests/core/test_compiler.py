@@ -12,8 +12,9 @@ from scipy import special, stats
 
 from trialwise.data import Sequences
 from trialwise.recursion import expression as ex
-from trialwise.recursion import gradient
+from trialwise.recursion import gradient, stages
 from trialwise.recursion.derivatives import push_forward
+from trialwise.recursion.families import Families
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.step import Step
 
@@ -72,15 +73,19 @@ def two_recursions(a, b, c, y):
     return total
 
 
+@pytest.mark.parametrize("per_trial", [{"c"}, set()], ids=["adjoints", "tangents"])
 @pytest.mark.parametrize("width", [1, 8, 16])
 @given(lengths=st.lists(st.integers(1, 40), min_size=1, max_size=20), seed=st.integers(0, 99))
-def test_every_layout_gives_the_loop_and_its_complex_step_gradient(width, lengths, seed):
+def test_every_layout_gives_the_loop_and_its_complex_step_gradient(per_trial, width, lengths, seed):
     rng, size = np.random.default_rng(seed), sum(lengths)
     sequences = Sequences(rng.permutation(size), np.r_[0, np.cumsum(lengths)])
     (a, b, c, y), (da, db, dc) = rng.normal(size=(4, size)), rng.normal(size=(3, size))
+    if not per_trial:
+        c, dc = (sequences.by_row(each[sequences.numbers]) for each in (c, dc))
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "MOST_TANGENTS", 3)
         patch.setattr(gradient, "COSTS", {width: 1.0})
-        likelihood = gradient.Gradient(TWO_RECURSIONS).bind(sequences, {"y": y}, ["a", "b", "c"], {"c"})
+        likelihood = gradient.Gradient(TWO_RECURSIONS).bind(sequences, {"y": y}, ["a", "b", "c"], per_trial)
     totals, slopes = likelihood(likelihood.pack({"a": a, "b": b, "c": c}))
     a, b, c = a + 1e-30j * da, b + 1e-30j * db, c + 1e-30j * dc
     expected = np.array([two_recursions(a[rows[0]], b[rows[0]], c[rows], y[rows]) for rows in sequences])
@@ -91,6 +96,22 @@ def test_every_layout_gives_the_loop_and_its_complex_step_gradient(width, length
     assert along == pytest.approx(expected.imag.sum() * 1e30, abs=1e-10)
 
 
+@given(sizes=st.lists(st.integers(1, 40), min_size=1, max_size=40), seed=st.integers(0, 99))
+def test_families_of_lanes_give_what_each_lane_would_alone(sizes, seed):
+    """`s` follows from what a family shares, and `u` also from each member's own `c`."""
+    rng, family = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    family, count = np.pad(family, (0, -len(family) % 16), "edge"), -(-len(sizes) // 16) * 16
+    (a, b), c, y = rng.normal(size=(2, count)), rng.normal(size=len(family)), rng.normal(size=(5, 1))
+    common, own = np.zeros((1, count)), np.zeros((1, len(family)))
+    families = Families(TWO_RECURSIONS, own=["c"], inherited=["a", "b"])
+    found = families({"a": a, "b": b, "c": c, "y": y}, len(y), family, common, own)["score"]
+    s = u = 0.0
+    for score, y_t in zip(found, y, strict=True):
+        np.testing.assert_allclose(score, u * b[family] - np.log1p(np.exp(s * c)), atol=1e-12)
+        s, u = special.expit(a[family] * s + y_t), 0.5 * u + np.exp(-s * s) * c / (2 + u * u)
+    np.testing.assert_allclose([common[0, family], own[0]], [s, u], atol=1e-12)
+
+
 SCRIPT = """
 import trialwise as tw
 from trialwise.models.play.particles import systematic
@@ -99,7 +120,8 @@ table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=50), subjects=9, 
 likelihood = tw.model("recu").likelihood(tw.read_trials(table))
 totals, slopes = likelihood(likelihood.pack(dict.fromkeys(likelihood.slots, 0.5)))
 systematic(np.arange(4.0), 0.5, picked := np.empty(6, np.int64))
-print(totals.sum(), slopes.sum(), picked.sum())
+evidence = tw.fit("recu-2023", table[:30], "particle", seed=1, particles=2000, draws=10).log_evidence
+print(totals.sum(), slopes.sum(), picked.sum(), evidence)
 """
 
 
@@ -117,7 +139,7 @@ def numbers(process):
 def test_a_shared_damaged_or_unwritable_store_and_another_cpu_change_nothing(tmp_path):
     first, second = start(tmp_path), start(tmp_path)
     expected = numbers(first).expected
-    assert len(expected) == 3
+    assert len(expected) == 4
     assert numbers(second) == expected
     stored = sorted((tmp_path / "compiled").iterdir())
     assert len(stored) >= 3

@@ -8,7 +8,6 @@ from scipy import optimize, stats
 from scipy.special import expit, logsumexp
 
 import trialwise as tw
-from trialwise.inference import nuts
 from trialwise.inference.fitting import ConvergenceWarning
 
 Q = {"alpha": 0.3, "forgetting": 0.1, "beta": 3.0}
@@ -57,6 +56,28 @@ def test_pymcs_own_smc_runs_on_the_model_in_parallel(small):
     np.testing.assert_allclose(([trace.posterior[name].mean() for name in ("alpha", "beta")] - mean) / sd, 0, atol=0.12)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        tw.model("q-learning", fixed={"alpha": 0.3, "forgetting": 0.1, "stickiness": 0.4, "bias": 0}),
+        tw.model("biased-coin", drifting=["bias"], fixed={"drift_bias": 0.2}),
+    ],
+    ids=["no walk", "a walk and no other state"],
+)
+def test_the_filter_starts_each_session_afresh_and_keeps_the_parameters(model, monkeypatch):
+    """Rejuvenation is made frequent, so that it too must restart the state at each session."""
+    monkeypatch.setattr("trialwise.inference.swarm.REPLAY_BELOW", 0.5)
+    monkeypatch.setattr("trialwise.inference.swarm.EVIDENCE_GAP", (np.inf, np.inf))
+    table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=13, sessions=9), seed=2, **Q)
+    ((name, parameter),) = model.free_parameters(tw.read_trials(table)).items()
+    values = parameter.link.inverse(parameter.prior.quantile(np.arange(0.5, 200) / 200))
+    levels = np.array([model.log_likelihood(table, **{name: each}).sum() for each in values])
+    fit = tw.fit(model, table, "particle", seed=1, particles=20_000)
+    assert fit.log_evidence == pytest.approx(logsumexp(levels) - np.log(len(values)), abs=0.15)
+    mean = np.average(values, weights=np.exp(levels - levels.max()))
+    assert fit.summary()["mean"].item() == pytest.approx(mean, abs=0.15 * fit.summary()["sd"].item())
+
+
 def test_smc_gets_a_cohorts_evidence(small):
     """With stickiness alone free, the evidence is an integral over its mean and sd of one over each subject's value."""
     fixed = {"alpha": 0.3, "beta": 2.0, "forgetting": 0.1, "bias": 0.0}
@@ -94,7 +115,7 @@ def test_the_same_seed_gives_the_same_numbers_on_any_number_of_cores(small):
 
 
 def test_threads_within_a_chain_change_no_draw(monkeypatch):
-    monkeypatch.setattr(nuts, "SHARE", 1e-9)
+    monkeypatch.setattr("trialwise.inference.nutpie_run.SHARE", 1e-9)
     table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=20, sessions=12), 4, 1, **Q)
     with pytest.warns(ConvergenceWarning):
         fits = [tw.fit("q-learning", table, seed=1, chains=1, tune=20, draws=20, repairs=0, cores=n) for n in (1, 3)]

@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -14,41 +12,8 @@ from trialwise.data.choices import identity, schedule_columns
 from trialwise.data.ordering import dense, nested, sorting
 from trialwise.data.origin import Origin
 from trialwise.data.roles import find_column, how_to_map, match_column
+from trialwise.data.sequences import Sequences
 from trialwise.errors import InputError
-
-
-@dataclass(frozen=True, eq=False)
-class Sequences:
-    """Runs of trials that an agent lives through in one go: sequence i is rows[starts[i]:starts[i + 1]]."""
-
-    rows: np.ndarray
-    starts: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self.rows[start:stop] for start, stop in pairwise(self.starts))
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
-
-    @property
-    def first_rows(self) -> np.ndarray:
-        return self.rows[self.starts[:-1]]
-
-    def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows of random sequences, each from its start, to about this many in all."""
-        order = rng.permutation(len(self))
-        order = order[: np.searchsorted(np.cumsum(self.lengths[order]), size) + 1]
-        return np.sort(np.concatenate([self.rows[self.starts[each] : self.starts[each + 1]][:size] for each in order]))
-
-    def where(self, mask_by_row: np.ndarray) -> "Sequences":
-        """Only the rows where the mask holds, and only the sequences that still have one."""
-        kept = np.asarray(mask_by_row, bool)[self.rows]
-        kept_before = np.concatenate([[0], np.cumsum(kept)])
-        return Sequences(self.rows[kept], np.unique(kept_before[self.starts]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import numbers
 import os
 import uuid
 import warnings
@@ -15,18 +14,13 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.inference import fitting
 from trialwise.inference.progress import track, watched
 from trialwise.inference.result import Fit
 
 MANIFEST = "batch.json"
 Job = Callable[[int, np.random.Generator], Any]
-
-
-def require_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 @contextlib.contextmanager
@@ -58,8 +52,8 @@ def run_batch(
     With `folder`, each result (which must suit JSON) is kept as it arrives, and is not computed again. `settings`
     says what the batch is, so that a folder is never continued with another.
     """
-    require_count("runs", count, 1)
-    require_count("seed", seed, 0)
+    whole_number("runs", count, 1)
+    whole_number("seed", seed, 0)
     if executor is not None and not isinstance(executor, Executor):
         raise InputError("executor must be a concurrent.futures.Executor. For Dask, pass client.get_executor().")
     place = None if folder is None else Path(folder)

@@ -28,7 +28,7 @@ class Play:
     def __init__(self, trials: Trials) -> None:
         sequences = trials.sequences().where(trials.choice >= 0)
         self.rows, self.arms = sequences.rows, len(trials.arms)
-        self.step = np.arange(len(self.rows)) - np.repeat(sequences.starts[:-1], sequences.lengths)
+        self.step = sequences.steps
         self.length, self.free = np.repeat(sequences.lengths, sequences.lengths), ~trials.forced[self.rows]
         reward = trials.reward[self.rows]
         self.known = ~np.isnan(reward)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from trialwise.diagnostics.batches import quiet_fit, require_count
+from trialwise.diagnostics.batches import quiet_fit
 from trialwise.diagnostics.recovery import labelled_like
 from trialwise.diagnostics.studies import Source, run_study
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.inference import posterior
 from trialwise.inference.result import Fit
 
@@ -58,7 +58,7 @@ def calibrate(model: Any, design: Any, runs: int = 200, simulator: Any = None, *
     With `simulator`, the data come from that model instead, and the parameters that both have are ranked.
     Runs that did not converge stay in, since leaving them out would itself skew the ranks.
     """
-    require_count("runs", runs, FEWEST_RUNS)
+    whole_number("runs", runs, FEWEST_RUNS)
     if isinstance(model, Fit) or isinstance(simulator, Fit):
         raise InputError("calibration draws from the priors. Pass fit.model and fit.trials.")
     fitted, source = Source(model, design), Source(model if simulator is None else simulator, design)

@@ -11,11 +11,10 @@ import pandas as pd
 from trialwise.data import Trials
 from trialwise.data.cells import Labels
 from trialwise.diagnostics import scores
-from trialwise.diagnostics.batches import require_count
 from trialwise.diagnostics.group_selection import select_models
 from trialwise.diagnostics.held_out import folds_of, held_out
 from trialwise.diagnostics.scores import Score, scored_rows
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 from trialwise.inference.fitting import ConvergenceWarning
 from trialwise.inference.result import Fit
 
@@ -110,9 +109,9 @@ def score_fits(
 ) -> dict[str, Score]:
     if method not in METHODS:
         raise unknown("method of comparison", method, METHODS)
-    require_count("folds", folds, 1 if method == "future" else 2)
-    require_count("draws", scores.FEWEST_DRAWS if draws is None else draws, scores.FEWEST_DRAWS)
-    require_count("seed", seed, 0)
+    whole_number("folds", folds, 1 if method == "future" else 2)
+    whole_number("draws", scores.FEWEST_DRAWS if draws is None else draws, scores.FEWEST_DRAWS)
+    whole_number("seed", seed, 0)
     require_comparable(fits)
     for name, fit in fits.items():
         if fit.method == "mle" and method not in ("aic", "bic"):

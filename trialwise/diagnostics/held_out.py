@@ -104,8 +104,8 @@ def _score_fold(fit: Fit, folds: list[Fold], number: int, rng: np.random.Generat
 class _History:
     def __init__(self, fit: Fit) -> None:
         self.sequences = sequences = fit.model.sequences(fit.trials)
-        self.position = np.argsort(sequences.rows)
-        self.sequence = np.repeat(np.arange(len(sequences)), sequences.lengths)[self.position]
+        self.position = sequences.by_row(np.arange(len(sequences.rows)))
+        self.sequence = sequences.by_row(sequences.numbers)
 
     def leading_to(self, rows: np.ndarray) -> np.ndarray:
         """These rows, and all that come before them in their sequences."""

@@ -8,10 +8,9 @@ import pandas as pd
 
 from trialwise.data import read_trials
 from trialwise.diagnostics import behaviour
-from trialwise.diagnostics.batches import require_count
 from trialwise.diagnostics.curves import FREE_RUNNING, Curve
 from trialwise.diagnostics.series import series_curves
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.inference.cores import one_blas_thread
 from trialwise.inference.result import Fit
 from trialwise.models import registry, tasks
@@ -57,14 +56,14 @@ def predictive_checks(fit: Fit, task: tasks.Task | None = None, runs: int = 200,
 
     Agents play the table's own schedule, or `task`. With neither, only their one-step predictions are checked.
     """
-    require_count("runs", runs, FEWEST_RUNS)
+    whole_number("runs", runs, FEWEST_RUNS)
     with one_blas_thread():
         return _checks(fit.design, fit.effects(runs), task, np.random.default_rng(seed), fitted=True)
 
 
 def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: int = 200, seed: int = 0) -> Checks:
     """The same against draws from the priors, with no fit. A miss means that the priors rule out the data."""
-    require_count("runs", runs, FEWEST_RUNS)
+    whole_number("runs", runs, FEWEST_RUNS)
     trials, rng = read_trials(trials), np.random.default_rng(seed)
     design = Design(registry.model(model).for_table(trials), trials)
     with one_blas_thread():

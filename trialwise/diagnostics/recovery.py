@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from trialwise.diagnostics.batches import quiet_fit, require_count
+from trialwise.diagnostics.batches import quiet_fit
 from trialwise.diagnostics.comparison import score_fits
 from trialwise.diagnostics.studies import Source, run_study
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 from trialwise.inference import posterior
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
@@ -151,7 +151,7 @@ def recover_models(
 
     `truth` has an entry for any model, as in `recover_parameters`. `criterion` is a method of `compare`.
     """
-    require_count("runs", runs, 1)
+    whole_number("runs", runs, 1)
     given = list(models.values() if isinstance(models, Mapping) else [models] if isinstance(models, str) else models)
     own = (each if isinstance(each, str) else getattr(getattr(each, "model", each), "name", "") for each in given)
     names = [str(each) for each in (models if isinstance(models, Mapping) else own)]

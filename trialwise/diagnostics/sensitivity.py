@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from trialwise.diagnostics.batches import require_count
 from trialwise.diagnostics.scores import PARTICLE_DRAWS
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.inference import posterior
 from trialwise.inference.result import Fit
 
@@ -23,7 +22,7 @@ def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
     if fit.draw_count < FEWEST_DRAWS:
         raise InputError(f"prior sensitivity needs a posterior of {FEWEST_DRAWS} draws or more. Fit by 'nuts'.")
     draws = (PARTICLE_DRAWS if fit.by_particles else 4000) if draws is None else draws
-    require_count("draws", draws, FEWEST_DRAWS)
+    whole_number("draws", draws, FEWEST_DRAWS)
     design, effects = fit.design, fit.effects(min(fit.draw_count, 4000))
     priors = [each.prior.log_density(effects[:, each.span]) for each in design.blocks.values() if each.prior]
     table = pd.DataFrame({"prior": _sensitivity(fit, effects, np.hstack(priors).sum(axis=1))})

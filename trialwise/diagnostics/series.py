@@ -22,7 +22,7 @@ class Series:
         self.name, self.rows = name, sequences.rows
         self.levels = [str(each) for each in (design.model.options.get("levels") or {}).get(name, ())]
         self.present = (design.scored & ~np.isnan(observed))[self.rows]
-        step = np.arange(len(self.rows)) - np.repeat(sequences.starts[:-1], sequences.lengths)
+        step = sequences.steps
         self.pairs = [self.present[lag:] & self.present[:-lag] & (step[lag:] >= lag) for lag in LAGS]
         self.observed = observed
 

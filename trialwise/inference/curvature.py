@@ -22,8 +22,7 @@ class Curvature:
     def __init__(self, objective: Objective, included: np.ndarray) -> None:
         self.objective, self.included = objective, included
         sequences = objective.design.model.sequences(objective.trials)
-        sequence = np.empty(len(objective.trials), np.int64)
-        sequence[sequences.rows] = np.repeat(np.arange(len(sequences)), sequences.lengths)
+        sequence = sequences.by_row(sequences.numbers)
         by_slot = objective.matrix[:, included][objective.slot_cell].tocoo()
         owner = sequence[objective.slot_row[by_slot.row]]
         touches = sparse.csr_array((np.ones(len(owner)), (owner, by_slot.col)), shape=(len(sequences), len(included)))

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import numbers
 import secrets
 import time
 import warnings
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import read_trials
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 from trialwise.inference.cores import one_blas_thread
 from trialwise.inference.progress import watched
 from trialwise.inference.result import Fit
@@ -19,7 +18,7 @@ from trialwise.models import registry
 from trialwise.models.design import Design
 
 METHODS = ("nuts", "smc", "particle", "mle")
-SMALLEST = {"draws": 4, "tune": 1, "chains": 1, "cores": 1, "starts": 1, "particles": 16, "repairs": 0}
+SMALLEST = {"draws": 4, "tune": 1, "chains": 1, "cores": 1, "starts": 1, "particles": 16, "repairs": 0, "seed": 0}
 
 
 class ConvergenceWarning(UserWarning):
@@ -49,9 +48,8 @@ def fit(
     model = registry.model(model, **{name: value for name, value in options.items() if name not in own})
     options = {name: value for name, value in options.items() if name in own and value is not None}
     for name, value in [*options.items(), ("seed", seed or 0)]:
-        smallest = SMALLEST.get(name, 0 if name == "seed" else None)
-        if smallest is not None and not (isinstance(value, numbers.Integral) and int(value) >= smallest):
-            raise InputError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
+        if name in SMALLEST:
+            whole_number(name, value, SMALLEST[name])
     if not (isinstance(accept := options.get("target_accept", 0.8), float) and 0 < accept < 1):
         raise InputError(f"target_accept must lie between 0 and 1, not {accept!r}.")
     if "starts" in options and "starts" in model.options:

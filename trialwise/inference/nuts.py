@@ -1,24 +1,17 @@
 """NUTS by nutpie, in coordinates taken from the data, repairing itself where a run falls short."""
 
-import contextlib
-import copy
-import timeit
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from trialwise.errors import InputError
 from trialwise.inference import posterior
-from trialwise.inference.cores import available_cores
 from trialwise.inference.correction import correct
 from trialwise.inference.density import Density
 from trialwise.inference.jumping import sample_with_jumps
 from trialwise.inference.laplace import Laplace
+from trialwise.inference.nutpie_run import FEW_UNKNOWNS, sample, spare_cores
 from trialwise.inference.objective import Objective
 from trialwise.inference.result import Fit
 from trialwise.inference.start import starting_effects
@@ -31,9 +24,6 @@ DRAWS, TUNE, LARGE_TABLE = 1000, 400, 40_000
 NEARLY_MIXED = 1.04  # R-hat
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
 RIVAL_WITHIN = 6.0  # nats of a subject's best mode
-FEW_UNKNOWNS = 30
-SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
-STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
 
 
 def fit_nuts(
@@ -75,8 +65,8 @@ def fit_nuts(
         fresh = draws - (0 if sound is None else sound[0].shape[1])
         settings = {"draws": fresh, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
         if earlier is None:
-            with _spare_cores(objective, start, chains, cores) as shared:
-                effects, statistics = _sample(Density(shared, coordinates), rng, progress, settings)
+            with spare_cores(objective, start, chains, cores) as shared:
+                effects, statistics = sample(Density(shared, coordinates), rng, progress, settings)
         else:
             effects, statistics = sample_with_jumps(objective, coordinates, earlier, rng, progress, settings)
         if sound is not None:
@@ -115,63 +105,6 @@ def fit_nuts(
         del effects, found, dataset
     details = {"attempts": attempts} | ({"grid_check": check} if check else {})
     return Fit.of(design, "nuts", {"posterior": dataset, "sample_stats": statistics}, problems, details)
-
-
-@contextlib.contextmanager
-def _spare_cores(objective: Objective, effects: np.ndarray, chains: int, cores: int | None) -> Iterator[Objective]:
-    """Where cores outnumber chains, each chain's likelihood is shared out among threads. The draws do not change."""
-    threads, values = (cores or available_cores()) // chains, objective.cells(effects)[0][objective.slot_cell]
-    if (
-        threads < 2
-        or (seconds := min(timeit.repeat(lambda: objective.likelihood(values), number=1, repeat=2))) < 2 * SHARE
-    ):
-        yield objective
-        return
-    threads, shared = min(threads, int(seconds / SHARE)), copy.copy(objective)
-    with ThreadPoolExecutor(chains * (threads - 1)) as pool:
-        shared.likelihood = objective.likelihood.threaded(threads, pool)
-        yield shared
-
-
-def _sample(
-    density: Density, rng: np.random.Generator, progress: bool, settings: dict[str, Any]
-) -> tuple[np.ndarray, xr.Dataset]:
-    import nutpie
-    from nutpie.compile_pymc import CompiledPyMCModel
-
-    size = density.size
-    # Chains start further apart than the posterior is wide, where that is affordable, so that R-hat can see modes.
-    width = 1.5 if size <= FEW_UNKNOWNS else 0.7
-    compiled = CompiledPyMCModel(
-        dims={"effects": ("effect",)},
-        compiled_logp_func=SimpleNamespace(address=density.function),
-        compiled_expand_func=SimpleNamespace(address=density.expand),
-        initial_point_func=lambda seed: width * np.random.default_rng(seed).normal(size=size),
-        shared_data={},
-        shared_var_keys={},
-        user_data=density.arguments.table,
-        n_expanded=size,
-        shape_info=(["effects"], [slice(size)], [(size,)]),
-        logp_func=density,  # kept alive for as long as any thread samples
-        expand_func=None,
-        _n_dim=size,
-        _shapes={"effects": (size,)},
-        _coords={"effect": pd.Index(np.arange(size))},
-    )
-    # The blocking call swallows Ctrl-C and returns half-filled chains.
-    sampler = nutpie.sample(
-        compiled, seed=int(rng.integers(2**63)), save_warmup=False, progress_bar=progress, blocking=False, **settings
-    )
-    trace = _wait(sampler)
-    return trace.posterior["effects"].to_numpy(), trace.sample_stats.to_dataset()[list(STATISTICS)].drop_attrs()
-
-
-def _wait(sampler: Any) -> xr.DataTree:
-    try:
-        return sampler.wait()
-    except KeyboardInterrupt:
-        sampler.cancel()
-        raise
 
 
 def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarray) -> list[str]:

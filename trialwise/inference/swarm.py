@@ -113,7 +113,7 @@ class Swarm:
         statics, state = replay.move(self.statics[:, self.family[::COPIES]], self.rng)
         self.family, padded, _ = _renumbered(np.arange(self.count) // COPIES, np.arange(self.count), WIDTH)
         state[TOTAL][:], self.statics = 0, statics.take(padded, axis=1)
-        self.common = np.array([state[name][padded] for name in self.step.common.step.start])
+        self.common = np.reshape([state[name][padded] for name in self.step.common.step.start], (-1, len(padded)))
         walks = replay.walks(state, self.family, self.rng)
         for row, name in zip(self.own, self.step.own.step.start, strict=True):
             row[:] = walks[name] if name in walks else state[name][self.family]

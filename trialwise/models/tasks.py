@@ -137,11 +137,10 @@ def on_table(task: Task | None, trials: Trials) -> Task:
         raise InputError(f"the task has {task.offers.shape[1]} arms and {trials.source} has {len(trials.arms)}.")
     if len(task) == len(trials):
         return replace(task, design=trials)
-    sequences, position = trials.sequences(), np.empty(len(trials), int)
+    sequences = trials.sequences()
     if sequences.lengths.max() > len(task):
         raise InputError(f"the task has {len(task)} trials; {trials.source} needs {sequences.lengths.max()}.")
-    position[sequences.rows] = np.arange(len(trials)) - np.repeat(sequences.starts[:-1], sequences.lengths)
-    return replace(task, design=trials, offers=task.offers[position])
+    return replace(task, design=trials, offers=task.offers[sequences.by_row(sequences.steps)])
 
 
 def _looks_baited(task: Task) -> bool:

@@ -35,8 +35,8 @@ class Families:
         ready = {n for n in ex.reached(everything, set(map(ex.symbol, shared))) - apart if not ex.is_comparison(n)}
         roots = [*(step.following[name] for name in personal), *step.outputs.values()]
         handed = {f"handed {i}": n for i, n in enumerate(n for n in ex.in_order(roots, ready) if n in ready)}
-        self.common = Forward(Step(_only(step.start, shared), _only(step.following, shared), handed))
-        rest = Step(_only(step.start, personal), _only(step.following, personal), step.outputs)
+        self.common = Forward(_part(step, shared, handed))
+        rest = _part(step, personal, step.outputs)
         self.own = Forward(
             rest.replacing({node: ex.symbol(name) for name, node in handed.items()}), {*inherited, *handed}
         )
@@ -52,5 +52,6 @@ class Families:
         return self.own({**inputs, **handed}, steps, len(family), own, family)[0] if len(own) else {}
 
 
-def _only(values: Mapping[str, ex.Expr], names: list[str]) -> dict[str, ex.Expr]:
-    return {name: values[name] for name in names}
+def _part(step: Step, state: list[str], outputs: Mapping[str, ex.Expr]) -> Step:
+    """It needs no start, since its state is always given."""
+    return Step(dict.fromkeys(state, ex.ZERO), {name: step.following[name] for name in state}, outputs)

@@ -7,8 +7,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from trialwise.data import Trials
+from trialwise.errors import whole_number
 from trialwise.models.agent import Agent
-from trialwise.models.agents.options import whole_number
 from trialwise.models.parameters import Parameter, Rate, Real
 from trialwise.models.play.state import State, Values
 
@@ -78,7 +78,7 @@ class LaggedRegression(Agent):
     stickiness = replace(Agent.stickiness, fixed=0.0)
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
-        lags = range(1, whole_number(self, "lags", 1, 50) + 1)
+        lags = range(1, whole_number(f"{self.name}: lags", self.options["lags"], 1, 50) + 1)
         return {
             **{f"choice_weight[{k}]": Real(f"pull toward the arm chosen at lag {k}") for k in lags},
             **{f"reward_weight[{k}]": Real(f"further pull for its reward at lag {k}", "Normal(0, 2)") for k in lags},

@@ -9,11 +9,11 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from trialwise.data import Trials
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.models.agent import CHOICE_RULE, Agent
 from trialwise.models.agents import mixture_states
 from trialwise.models.agents.baselines import BiasedCoin
-from trialwise.models.agents.options import listed, whole_number
+from trialwise.models.agents.options import listed
 from trialwise.models.agents.outcomes import SeesOutcomes
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws, Parameter, Positive, Real, family_of
@@ -57,7 +57,7 @@ class AgentMixture(SeesOutcomes):
 
     @property
     def states(self) -> range:
-        return range(1, whole_number(self, "states", 1, 6) + 1)
+        return range(1, whole_number(f"{self.name}: states", self.options["states"], 1, 6) + 1)
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         own: dict[str, Parameter] = {}

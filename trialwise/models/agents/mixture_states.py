@@ -19,8 +19,7 @@ from trialwise.recursion.forward import Forward
 def with_states(chunks: Iterator[Latents], player: Player, draws: Draws, states: range) -> Iterator[Latents]:
     """Add each state's probability, given the whole sequence and given the trials up to and including this one."""
     everything, made = player.agent.sequences(player.trials), player.trials.choice >= 0
-    sequence = np.empty(len(made), int)
-    sequence[everything.rows] = np.repeat(np.arange(len(everything)), everything.lengths)
+    sequence = everything.by_row(everything.numbers)
     place, covered = np.full(len(made), -1), np.zeros(len(everything), bool)
     for chunk in chunks:
         if not covered[sequence[chunk.rows]].all():

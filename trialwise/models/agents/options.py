@@ -1,17 +1,9 @@
 """Checks of an agent's options."""
 
 from collections.abc import Collection
-from numbers import Integral
 
-from trialwise.errors import InputError, unknown
+from trialwise.errors import unknown
 from trialwise.models.base import Model
-
-
-def whole_number(model: Model, option: str, least: int, most: int) -> int:
-    value = model.options[option]
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{model.name}: {option} must be a whole number from {least} to {most}, not {value!r}.")
-    return int(value)
 
 
 def one_of(model: Model, option: str, allowed: Collection[str]) -> str:

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from trialwise.models.parameters import Draws
-from trialwise.models.play.player import Batch, Player
+from trialwise.models.play.batch import Batch
+from trialwise.models.play.player import Player
 from trialwise.models.play.wiring import LOG_LIKELIHOOD, SCORED
 from trialwise.recursion.native import jit
 

@@ -10,7 +10,8 @@ import pandas as pd
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws
 from trialwise.models.play import grid, particles
-from trialwise.models.play.player import Batch, Player
+from trialwise.models.play.batch import Batch
+from trialwise.models.play.player import Player
 from trialwise.models.play.walks import Walk, smooth
 from trialwise.recursion.forward import Forward
 

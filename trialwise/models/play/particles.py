@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trialwise.models.play.player import Batch, Player
+from trialwise.models.play.batch import Batch
+from trialwise.models.play.player import Player
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.native import jit
 

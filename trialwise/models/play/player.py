@@ -1,8 +1,7 @@
-"""An agent set to one table: its compiled steps, and the table cut into batches of lanes."""
+"""An agent set to one table: its data, its compiled steps, and its batches."""
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,20 +9,18 @@ import numpy as np
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError
 from trialwise.models.parameters import Draws, Parameter
-from trialwise.models.play import choice
+from trialwise.models.play.batch import CHUNK, Batch
+from trialwise.models.play.outputs import OUTPUTS, step_with
 from trialwise.models.play.walks import Mode, Walk
-from trialwise.models.play.wiring import CHOICE, LOG_LIKELIHOOD, REWARD, SCORED, TAUGHT, Shape, Trial, flag
-from trialwise.recursion import expression as ex
+from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, TAUGHT, Shape, Trial
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.gradient import Gradient
 from trialwise.recursion.likelihood import Likelihood
 from trialwise.recursion.mistakes import explained
-from trialwise.recursion.step import Step
 
 if TYPE_CHECKING:
     from trialwise.models.agent import Agent
 
-CHUNK = 2**19  # rows × lanes computed at a time
 MOST_LANES = 2**24  # of one sequence; it spaces the rows' random numbers
 _built: dict[Any, Any] = {}
 
@@ -93,13 +90,15 @@ class Player:
     def likelihood(self, per_trial: Collection[str]) -> Likelihood:
         steps = [walk.steps for walk in self.sampled]
         free = [name for name, each in self.parameters.items() if each.fixed is None and not each.follows]
-        gradient = self.built("gradient", self.modes, lambda trial: Gradient(_step(trial, _log_likelihood)))
+        gradient = self.built(
+            "gradient", self.modes, lambda trial: Gradient(step_with(trial, OUTPUTS["log likelihood"]))
+        )
         return gradient.bind(self.sequences, self.data, [*free, *steps], {*per_trial, *steps})
 
     def forward(self, outputs: str, modes: Mapping[str, Mode]) -> Forward:
         """The compiled loop for one of `OUTPUTS`."""
         build = functools.partial(OUTPUTS[outputs], labels=self.trials.arms)
-        return self.built((outputs, self.trials.arms), modes, lambda trial: Forward(_step(trial, build)))
+        return self.built((outputs, self.trials.arms), modes, lambda trial: Forward(step_with(trial, build)))
 
     def batches(
         self, draws: Draws, seed: int = 0, copies: int = 1, sequences: Sequences | None = None
@@ -121,135 +120,3 @@ class Player:
             rows = sequences.rows[sequences.starts[members] + np.minimum(time, lengths[members] - 1)]
             yield Batch(rows, time < lengths[members], data, draws, copies)
             first += len(members)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Lanes run over sequences, then draws, then copies of a draw. Past its end a sequence repeats a row, unscored."""
-
-    rows: np.ndarray  # (steps, sequences)
-    present: np.ndarray
-    data: Mapping[str, Any]
-    draws: Draws
-    copies: int
-
-    @property
-    def lanes(self) -> int:
-        return self.rows.shape[1] * self.draws.count * self.copies
-
-    def windows(self, forward: Forward, steps: int | None = None) -> Iterator[slice]:
-        # Outputs that outgrow the cache are slow, and so is fresh memory from the system for each window.
-        steps = steps or max(CHUNK // self.lanes // max(len(forward.step.outputs) // 2, 1), 16)
-        return (slice(first, min(first + steps, len(self.rows))) for first in range(0, len(self.rows), steps))
-
-    def spread(self, array: np.ndarray) -> np.ndarray:
-        """From (steps or 1, sequences or 1, draws or 1) to (steps or 1, lanes or 1)."""
-        if array.shape[1:] == (1, 1):
-            return array[:, 0]
-        shape = len(array), self.rows.shape[1], self.draws.count, self.copies
-        return np.broadcast_to(array[..., None], shape).reshape(len(array), -1)
-
-    @functools.cached_property
-    def _steady(self) -> dict[str, np.ndarray]:
-        values = {name: self.spread(value[None])[0] for name, value in self.draws.at(self.rows[0]).items()}
-        numbers = np.arange(self.draws.count * self.copies, dtype=float)
-        return values | {"lane number": np.tile(numbers, self.rows.shape[1])}
-
-    def inputs(self, names: Collection[str], window: slice) -> dict[str, Any]:
-        rows, values = self.rows[window], dict(self._steady)
-        if self.draws.per_trial & {*names}:
-            for name, value in self.draws.at(rows.ravel()).items():
-                if name in self.draws.per_trial:
-                    values[name] = self.spread(value.reshape(*rows.shape, -1) if len(value) > 1 else value[None])
-        for name in names:
-            if name not in values and name in self.data:
-                value = self.data[name]
-                if np.ndim(value):
-                    value = self.spread(
-                        (value[rows] & self.present[window] if name == SCORED else value[rows])[..., None]
-                    )
-                values[name] = value
-        return values
-
-    def run(
-        self, forward: Forward, extra: Mapping[str, np.ndarray] | None = None, steps: int | None = None
-    ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        """The outputs, window by window. `extra` inputs have shape (steps, lanes)."""
-        state = None
-        for window in self.windows(forward, steps):
-            inputs = self.inputs(forward.inputs, window) | {name: each[window] for name, each in (extra or {}).items()}
-            outputs, state = forward(inputs, window.stop - window.start, self.lanes, state)
-            yield window, outputs
-
-    def run_whole(self, forward: Forward, extra: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
-        return next(self.run(forward, extra, len(self.rows)))[1]
-
-    def table_rows(self, window: slice) -> np.ndarray:
-        return self.rows[window][self.present[window]]
-
-    def by_row(self, array: np.ndarray, window: slice) -> np.ndarray:
-        """From (window's steps, lanes) to (table rows, lanes of one sequence)."""
-        if self.rows.shape[1] == 1:
-            return array
-        return array.reshape(len(array), self.rows.shape[1], -1)[self.present[window]]
-
-
-Moments = dict[str, ex.Expr]
-
-
-def _step(trial: Trial, outputs: Callable[..., Moments]) -> Step:
-    return trial.step(ex.symbol(CHOICE), ex.symbol(REWARD), functools.partial(outputs, trial))
-
-
-def _log_likelihood(trial: Trial, log_likelihood: ex.Expr, moments: Moments, labels: Any = ()) -> Moments:
-    return {LOG_LIKELIHOOD: log_likelihood}
-
-
-def _weight(trial: Trial, *_: Any, labels: Any = ()) -> Moments:
-    return {"weight": ex.select(flag(SCORED), trial.probabilities(ex.symbol(CHOICE)).sum(), 1)}
-
-
-def _arms(trial: Trial, *_: Any, labels: Any) -> Moments:
-    averaged = (ex.exp(trial.score(ex.wrap(arm))[0]) for arm in range(trial.arms))
-    return {f"arm {arm}": each for arm, each in enumerate(averaged if trial.integrated else trial.arm_probabilities())}
-
-
-def _latents(trial: Trial, *_: Any, labels: Any) -> Moments:
-    return trial.latents(labels)
-
-
-def _walks(trial: Trial, log_likelihood: ex.Expr, moments: Moments, labels: Any) -> Moments:
-    """Each walk's value, or for an integrated one its moments after the choice and how it moves on."""
-    outputs = {walk.value: ex.symbol(walk.value) for walk in trial.walks} | moments
-    for walk in trial.integrated:
-        outputs |= {f"keep {walk.value}": trial.keep(walk), f"sd {walk.value}": trial.values[walk.sd]}
-    return outputs
-
-
-def _grid(trial: Trial, log_likelihood: ex.Expr, moments: Moments, labels: Any) -> Moments:
-    """What the exact filter of one walk needs: the leads where the walk is zero, and their slopes."""
-    (walk,), chosen = trial.integrated, ex.symbol(CHOICE)
-    slopes = trial.slopes(chosen)[0]
-    leads = np.array(choice.leads(trial.logits[0], chosen)) - slopes * ex.symbol(walk.value)
-    outputs = {LOG_LIKELIHOOD: log_likelihood, "lapse": trial.values["lapse"], "sd": trial.values[walk.sd]}
-    outputs["variance"] = list(moments.values())[-1]
-    return (
-        outputs | {f"lead {i}": each for i, each in enumerate(leads)} | {f"slope {i}": s for i, s in enumerate(slopes)}
-    )
-
-
-def _with_weight(outputs: Callable[..., Moments]) -> Callable[..., Moments]:
-    return lambda trial, *rest, labels: _weight(trial) | outputs(trial, *rest, labels=labels)
-
-
-OUTPUTS: dict[str, Callable[..., Moments]] = {
-    "log likelihood": _log_likelihood,
-    "arms": _arms,
-    "latents": _latents,
-    "walks": _walks,
-    "grid": _grid,
-    "weight": _weight,
-    "weight and arms": _with_weight(_arms),
-    "weight and latents": _with_weight(_latents),
-    "weight and walks": _with_weight(_walks),
-}

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import Sequences, Trials
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws
 from trialwise.models.statespace import forecasts
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.models.statespace.batch import Batch, draw_count, in_order
-from trialwise.models.statespace.columns import whole_number, with_observed
+from trialwise.models.statespace.batch import Batch, draw_count
+from trialwise.models.statespace.columns import with_observed
 from trialwise.models.statespace.designs import design_of
 from trialwise.models.statespace.scoring import Scoring, squeezed
 from trialwise.recursion.passes import POINTWISE
@@ -74,7 +74,7 @@ class StateSpace(Scoring):
         """Chunks of whole sequences, in order of time, with what `compute` gives for all the draws."""
         model, whole = self._bind(trials)
         for chunk in _chunks(whole.sequences, draws):
-            batch = model._batch(whole.values[chunk.rows], in_order(chunk.lengths))
+            batch = model._batch(whole.values[chunk.rows], Sequences.of_lengths(chunk.lengths))
             yield chunk.rows, model._in_slices(batch, draws, chunk.rows, compute)
 
     def _draws_at_once(self, batch: Batch) -> int:
@@ -122,7 +122,7 @@ class StateSpace(Scoring):
                 padded, axis=0, mode="clip"
             )
             dealt[name] = array.reshape(-1, copies * array.shape[1], *array.shape[2:])
-        return self._batch(np.tile(batch.values, (copies, 1)), in_order(np.tile(lengths, copies))), dealt
+        return self._batch(np.tile(batch.values, (copies, 1)), Sequences.of_lengths(np.tile(lengths, copies))), dealt
 
     def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         def compute(model: Self, batch: Batch, arrays: Arrays) -> Results:
@@ -237,7 +237,7 @@ class StateSpace(Scoring):
         real = [each.read(design) if design.has(each.name) else np.full(len(design), np.nan) for each in columns]
         values = np.column_stack([*real, *model._covariates(design, np.ones(len(design), bool))])[order]
         observed, hidden = model._generate(
-            model._batch(values, in_order(sequences.lengths)), arrays, np.random.default_rng(seed)
+            model._batch(values, Sequences.of_lengths(sequences.lengths)), arrays, np.random.default_rng(seed)
         )
         back = np.argsort(order)
         names = [design.column(each.name).name if design.has(each.name) else each.name for each in columns]

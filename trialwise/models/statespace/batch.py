@@ -10,7 +10,8 @@ import numpy as np
 
 from trialwise.data import Sequences, Trials
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.recursion.passes import Plan, Program
+from trialwise.recursion.passes import Program
+from trialwise.recursion.plan import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +45,11 @@ class Batch:
 
     @cached_property
     def step(self) -> np.ndarray:
-        return steps_of(self.sequences)
+        return self.sequences.by_row(self.sequences.steps)
 
     @cached_property
     def sequence(self) -> np.ndarray:
-        numbers = np.empty(len(self), np.int64)
-        numbers[self.sequences.rows] = np.repeat(np.arange(len(self.sequences)), self.sequences.lengths)
-        return numbers
+        return self.sequences.by_row(self.sequences.numbers)
 
     def place(self, array: np.ndarray) -> np.ndarray:
         """Each row's position on the second axis of a parameter."""
@@ -73,17 +72,6 @@ class Batch:
 
 def draw_count(arrays: Arrays) -> int:
     return max(map(len, arrays.values()))
-
-
-def steps_of(sequences: Sequences) -> np.ndarray:
-    """Each row's position in its sequence."""
-    steps = np.empty(len(sequences.rows), np.int64)
-    steps[sequences.rows] = np.arange(len(steps)) - np.repeat(sequences.starts[:-1], sequences.lengths)
-    return steps
-
-
-def in_order(lengths: np.ndarray) -> Sequences:
-    return Sequences(np.arange(lengths.sum()), np.concatenate([[0], np.cumsum(lengths)]))
 
 
 _prepared: weakref.WeakKeyDictionary[Trials, tuple[Hashable, dict[str, Any], Any]] = weakref.WeakKeyDictionary()

@@ -26,12 +26,6 @@ def names_of(option: str, given: Any) -> list[str]:
     return names
 
 
-def whole_number(option: str, value: Any, least: int, most: float) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise InputError(f"{option} must be a whole number from {least} to {most:,.0f}, not {value!r}.")
-    return int(value)
-
-
 def default_observed(trials: Trials, model: str, covariates: Sequence[str]) -> str:
     others = [name for name in trials.table.columns if name not in {*trials.roles.values(), trials.block, *covariates}]
     if "choice" not in trials.roles and len(others) != 1:

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialwise.data import Trials, read_trials
+from trialwise.data import Sequences, Trials, read_trials
 from trialwise.data.limits import check_shape
-from trialwise.models.statespace.batch import in_order, steps_of
-from trialwise.models.statespace.columns import whole_number
+from trialwise.errors import whole_number
 from trialwise.models.tasks import Task
 
 
@@ -19,8 +18,8 @@ def design_of(task: Any, subjects: int) -> Trials:
     ):
         lengths = np.array([whole_number("a sequence's length", each, 1, 1e9) for each in np.atleast_1d(task).tolist()])
         check_shape("the simulation", int(lengths.sum()) * subjects, 3)
-        table = pd.DataFrame({"session": np.repeat(np.arange(len(lengths)) + 1, lengths)})
-        table["trial"] = steps_of(in_order(lengths)) + 1
+        sequences = Sequences.of_lengths(lengths)
+        table = pd.DataFrame({"session": sequences.numbers + 1, "trial": sequences.steps + 1})
     else:
         trials = task.design if isinstance(task, Task) else read_trials(task)
         if subjects == 1 and all(role == column for role, column in trials.roles.items()):

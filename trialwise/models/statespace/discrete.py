@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import Trials
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models.parameters import Draws, family_of
 from trialwise.models.statespace.arrays import Arrays, Axes, Block, Probabilities
 from trialwise.models.statespace.base import Results, StateSpace
 from trialwise.models.statespace.batch import Batch
-from trialwise.models.statespace.columns import find_levels, names_of, whole_number
+from trialwise.models.statespace.columns import find_levels, names_of
 from trialwise.recursion.chain_walk import walk
-from trialwise.recursion.constraints import add_stationary, stationary
 from trialwise.recursion.passes import Program
+from trialwise.recursion.stationary import add_stationary, stationary
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -14,7 +14,6 @@ from scipy.special import ndtr, ndtri, pdtr
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError
 from trialwise.models.statespace.arrays import fitted_to, numbers
-from trialwise.models.statespace.batch import in_order, steps_of
 from trialwise.models.statespace.columns import Column
 
 MAX_ROWS = 1_000_000
@@ -27,10 +26,10 @@ def components(weight: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarr
 
 def extended(sequences: Sequences, steps: int) -> tuple[np.ndarray, Sequences, np.ndarray]:
     """Sequences that run on, repeating their last row: their table rows, themselves, and where the new steps are."""
-    longer = in_order(sequences.lengths + steps)
+    longer = Sequences.of_lengths(sequences.lengths + steps)
     first, last = (np.repeat(each, longer.lengths) for each in (sequences.starts[:-1], sequences.starts[1:] - 1))
     return (
-        sequences.rows[np.minimum(first + steps_of(longer), last)],
+        sequences.rows[np.minimum(first + longer.steps, last)],
         longer,
         longer.starts[1:, None] + np.arange(-steps, 0),
     )

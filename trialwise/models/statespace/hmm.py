@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Sequences, Trials
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models.statespace import em, forecasts, labels
 from trialwise.models.statespace.arrays import Arrays, Block, numbers
+from trialwise.models.statespace.autoregression import Autoregressive
 from trialwise.models.statespace.base import Results
 from trialwise.models.statespace.batch import Batch, draw_count
-from trialwise.models.statespace.columns import Column, is_choice, names_of, whole_number
+from trialwise.models.statespace.columns import Column, is_choice, names_of
 from trialwise.models.statespace.discrete import MAX_STATES, DiscreteStates, drawn
 from trialwise.models.statespace.emissions import Categorical, Emission, Logistic, Poisson
-from trialwise.models.statespace.normal_emissions import Autoregressive, Gaussian, Mixture
+from trialwise.models.statespace.normal_emissions import Gaussian, Mixture
 from trialwise.recursion.chain import Chain
 from trialwise.recursion.chain_paths import best_path, drawn_path
 from trialwise.recursion.passes import Program

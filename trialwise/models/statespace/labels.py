@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from trialwise.models.parameters import family_of, setting_for
-from trialwise.models.statespace.arrays import Arrays, Block, Covariance, Probabilities
+from trialwise.models.statespace.arrays import Arrays, Block, Probabilities
 from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.covariance import Covariance
 
 if TYPE_CHECKING:
     from trialwise.models.statespace.hmm import HiddenMarkov

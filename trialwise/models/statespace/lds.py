@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import Sequences, Trials
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models.parameters import Draws
-from trialwise.models.statespace import em, lds_arrays
-from trialwise.models.statespace.arrays import Arrays, Block, correlations
+from trialwise.models.statespace import em, lds_arrays, m_step
+from trialwise.models.statespace.arrays import Arrays, Block
 from trialwise.models.statespace.base import Results, StateSpace
 from trialwise.models.statespace.batch import Batch, draw_count
-from trialwise.models.statespace.columns import Column, names_of, whole_number
+from trialwise.models.statespace.columns import Column, names_of
+from trialwise.models.statespace.covariance import correlations
 from trialwise.models.statespace.forecasts import components
 from trialwise.recursion.kalman_passes import Kalman
 from trialwise.recursion.passes import POINTWISE, Program
@@ -159,7 +160,7 @@ class LinearDynamical(StateSpace):
         """One noise may well vanish. It has collapsed only if the other leaves an observation no spread either."""
         loadings, names = arrays["emission"], COVARIANCES[1:]
         spread = loadings @ arrays["transition_covariance"] @ loadings.T + arrays["emission_covariance"]
-        if not em.has_collapsed(spread, self._smallest["emission_covariance"]):
+        if not m_step.has_collapsed(spread, self._smallest["emission_covariance"]):
             return None
         more = {name: self.blocks[name].free * np.diag(np.exp(2 * self.blocks[name].prior[1])) for name in names}
         return arrays | {name: arrays[name] + more[name] for name in names} if any(map(np.any, more.values())) else None
@@ -200,13 +201,13 @@ class LinearDynamical(StateSpace):
             own = np.arange(block.inner).reshape(count, side)
             square = own[:, :, None], own[:, None, :]
             noise = arrays[block.name].copy()
-            change, noise[square] = em.regress(
+            change, noise[square] = m_step.regress(
                 slope[own], slopes[block.name][square], noise[square], totals, totals[:, -1, -1], free[own]
             )
             together = old + change.reshape(old.shape)
             new |= dict(zip(parts[::-1], (together[:, -1], together[:, :-1]), strict=False))
-            flattest = FLATTEST_START if name == "initial" else em.MOST_CORRELATED
-            new[block.name] = em.admissible(block, noise, arrays[block.name], self._smallest[block.name], flattest)
+            flattest = FLATTEST_START if name == "initial" else m_step.MOST_CORRELATED
+            new[block.name] = m_step.admissible(block, noise, arrays[block.name], self._smallest[block.name], flattest)
         return level, new
 
     # Posteriors.

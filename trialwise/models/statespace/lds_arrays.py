@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trialwise.models.parameters import family_of
-from trialwise.models.statespace import em
-from trialwise.models.statespace.arrays import Arrays, Axes, Block, Covariance
+from trialwise.models.statespace import m_step
+from trialwise.models.statespace.arrays import Arrays, Axes, Block
 from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.covariance import Covariance
 
 if TYPE_CHECKING:
     from trialwise.models.statespace.lds import LinearDynamical
@@ -134,5 +135,5 @@ def guess(model: "LinearDynamical", batch: Batch, attempt: int, rng: np.random.G
     for name, variance in variances.items():
         block = blocks[f"{name}_covariance"]
         assert isinstance(block, Covariance)
-        arrays[block.name] = em.first_covariance(block, variance)
+        arrays[block.name] = m_step.first_covariance(block, variance)
     return arrays

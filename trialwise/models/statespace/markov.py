@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Sequences, Trials
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.models.statespace import em
 from trialwise.models.statespace.arrays import Arrays, Block, numbers
 from trialwise.models.statespace.base import Results
 from trialwise.models.statespace.batch import Batch, draw_count
-from trialwise.models.statespace.columns import Column, whole_number
+from trialwise.models.statespace.columns import Column
 from trialwise.models.statespace.discrete import DiscreteStates, drawn
 from trialwise.recursion.chain_history import Histories, Trellis
 from trialwise.recursion.passes import Program

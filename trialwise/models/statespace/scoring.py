@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from trialwise.data import Sequences, Trials, read_trials
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Maximum
 from trialwise.models.statespace.arrays import Arrays
 from trialwise.models.statespace.batch import Batch, remembered
-from trialwise.models.statespace.columns import whole_number
 from trialwise.models.statespace.em import Climb, climb, search
 from trialwise.models.statespace.settings import ArrayModel
 from trialwise.recursion.constraints import FreeValues

@@ -59,7 +59,7 @@ ranking = tw.compare(mice_fits)
 print(ranking.to_string())
 
 # %% [markdown]
-# On the real mice it is Q-learning that leads, by 975 ± 484 nats over 189,199 trials. The mice differ so much that
+# On the real mice it is Q-learning that leads, by 974 ± 484 nats over 189,199 trials. The mice differ so much that
 # this is only two standard errors: about 13 of the 16 follow Q-learning, and the protected exceedance probability is
 # 0.93. These data give no reason to prefer ReCU.
 #

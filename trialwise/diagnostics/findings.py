@@ -19,7 +19,7 @@ NEGLIGIBLE = 4.0  # nats; below this a difference's standard error is itself unr
 MOST_LISTED = 8
 FITTED_BY = {
     "nuts": "the No-U-Turn sampler (nutpie)",
-    "smc": "sequential Monte Carlo (PyMC)",
+    "smc": "sequential Monte Carlo with tempering",
     "particle": "a self-organising particle filter, each subject apart",
     "mle": "maximum likelihood",
 }

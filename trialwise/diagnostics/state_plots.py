@@ -14,7 +14,7 @@ from trialwise.inference.result import Fit
 from trialwise.models.statespace import LinearDynamical
 
 MOST_NODES, MOST_PANELS, MOST_STEPS = 10, 4, 1500
-FAINTEST = 0.005  # a less likely move gets no arrow
+FAINTEST = 0.005  # a less likely move gets no arrow; a tenth of this, where the state is seldom left at all
 
 
 def _transition(fit: Fit) -> tuple[np.ndarray, list[str], list[str]]:
@@ -62,7 +62,7 @@ def _draw_diagram(axes: Any, matrix: np.ndarray, before: list[str], after: list[
     for j, place in enumerate(places):
         axes.add_patch(Circle(place, radius, color=colour(j), alpha=0.35, linewidth=0))
         axes.text(*place, before[j], ha="center", va="center", fontsize=min(11, max(7, 60 / len(before[j]))))
-        for choice in np.flatnonzero(matrix[j] >= FAINTEST):
+        for choice in np.flatnonzero(matrix[j] >= FAINTEST * (0.1 if matrix[j].max() > 0.95 else 1)):
             k, chance = (j * choices + choice) % count, matrix[j, choice]
             if k == j:
                 ends = [place + radius * np.array([np.cos(a), np.sin(a)]) for a in angle[j] + np.array([0.5, -0.5])]

@@ -1,5 +1,6 @@
 """Whole commands by the clock, on all cores, against a NumPyro script."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,7 +10,9 @@ from pathlib import Path
 
 from common import SHARED, show
 
-SIMULATED, RAT = SHARED / "data" / "simulated_q.csv", SHARED / "data" / "rat.csv"
+SIMULATED, RAT, MICE, QUAKES = (
+    SHARED / "data" / name for name in ("simulated_q.csv", "rat.csv", "mice.csv.gz", "earthquakes.csv")
+)
 PEER = f"""
 import sys, numpyro
 numpyro.set_host_device_count(4)
@@ -32,25 +35,41 @@ def seconds(*arguments, **environment):
 
 
 def run():
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as name:
+        folder, times = Path(name), {}
 
-        def command(*arguments):
-            return seconds("-m", "trialwise", *arguments, TRIALWISE_CACHE=folder)
+        def command(*arguments, repeats=2, cache="cache"):
+            call = functools.partial(seconds, "-m", "trialwise", *arguments, TRIALWISE_CACHE=str(folder / cache))
+            return min(call() for _ in range(repeats))
 
-        def fit(file, model, *rest):
+        def fit(file, model, out, *rest, **how):
             return command(
-                "fit", file, "--model", model, "--out", Path(folder) / "out", "--overwrite", "--seed", 1, *rest
+                "fit", file, "--model", model, "--out", folder / out, "--overwrite", "--seed", 1, *rest, **how
             )
 
-        same_model = SIMULATED, "q-learning", "--fix", "forgetting=0", "--fix", "value0=0.5"
-        times = {"fit rat.csv, recu, nothing compiled": fit(RAT, "recu")}
-        times["fit rat.csv, recu"] = min(fit(RAT, "recu") for _ in range(2))
-        times["fit simulated_q.csv, q-learning"] = min(fit(*same_model) for _ in range(3))
+        times["fit rat.csv, recu, nothing compiled"] = fit(RAT, "recu", "rat", repeats=1)
+        times["fit rat.csv, recu"] = fit(RAT, "recu", "rat")
+        for method in ("smc", "particle", "mle"):
+            times[f"fit rat.csv, recu, {method}"] = fit(RAT, "recu", method, "--method", method)
+        counts = QUAKES, "hmm", "quakes", "--option", "emission=poisson", "--option", "observed=count"
+        times["fit earthquakes.csv, hmm, nothing compiled"] = fit(*counts, repeats=1, cache="empty")
+        times["fit earthquakes.csv, hmm"] = fit(*counts, cache="empty")
+        same_model = SIMULATED, "q-learning", "simulated", "--fix", "forgetting=0", "--fix", "value0=0.5"
+        times["fit simulated_q.csv, q-learning"] = fit(*same_model, repeats=3)
         times["the same fit as a NumPyro script"] = min(seconds("-c", PEER) for _ in range(2))
-        times |= {
-            " ".join(each[:1]): min(command(*each) for _ in range(2))
-            for each in (["--help"], ["models"], ["inspect", RAT])
-        }
+        times["fit mice.csv.gz, q-learning"] = fit(MICE, "q-learning", "mice")
+        fit(MICE, "rescorla-wagner", "other", repeats=1)
+        for label, fits, table in (("rat", ("rat", "smc"), RAT), ("mice", ("mice", "other"), MICE)):
+            fits = [folder / each for each in fits]
+            times[f"compare, two fits of the {label}"] = command("compare", *fits)
+            times[f"report, the same ({label})"] = command("report", *fits, "--out", folder / "report.html")
+            times[f"inspect {table.name}"] = command("inspect", table)
+        times["null-test, rat"] = command("null-test", folder / "rat", "--overwrite")
+        for subjects in (1, 200):
+            settings = "--model", "recu", "--subjects", subjects, "--out", folder / "simulated.csv", "--overwrite"
+            times[f"simulate, {subjects} × 1,000"] = command("simulate", *settings)
+        times["demo"] = command("demo", "--out", folder / "demo", "--overwrite")
+        times |= {each: command(each) for each in ("models", "--help")}
     show("Commands", [{"command": name, "seconds": value} for name, value in times.items()])
 
 

@@ -9,8 +9,7 @@ from common import SHARED, one_core, show
 from scipy.special import entr, expit, log_expit
 
 import trialwise as tw
-from trialwise.inference import particle
-from trialwise.models.design import Design
+from trialwise.inference import swarm
 
 COUNT = 100_000
 
@@ -63,15 +62,17 @@ def run():
 
     def filter_alone():
         """What the peer does: no rejuvenation, and no moments for the smoother."""
-        design = Design(tw.model("recu-2023"), rat, "subject")
-        with mock.patch.object(particle, "REPLAY_BELOW", 0):
-            swarm = particle.Swarm(design.model.player(rat), design, COUNT, np.random.default_rng(1), None)
-            swarm.run(np.arange(len(rat)))
-        return swarm.log_evidence
+        model, rng = tw.model("recu-2023"), np.random.default_rng(1)
+        with mock.patch.object(swarm, "REPLAY_BELOW", 0):
+            own = swarm.Swarm(
+                model.player(rat), [*model.free_parameters(rat).values()], np.arange(len(rat)), COUNT, rng
+            )
+            own.run(None)
+        return own.log_evidence
 
     with one_core():
         peer(100), tw.null_test(ours(), 10, seed=1, progress=False)
-        runs = [[timed(each) for each in (peer, filter_alone, ours)] for _ in range(3)]
+        runs = [[timed(each) for each in (peer, filter_alone, ours)] for _ in range(5)]
         (other, alone, whole), (evidence, own, fit) = (
             np.min([[t for _, t in run] for run in runs], axis=0),
             (r for r, _ in runs[0]),

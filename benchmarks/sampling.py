@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -77,10 +78,20 @@ def our_rate(model, trials):
     return fit.summary()["ess_bulk"].min() / (time.process_time() - began)
 
 
+def spare_cores(trials):
+    """One chain of `recu` by the clock, on one core and on all."""
+    fits = [tw.fit("recu", trials, seed=1, chains=1, tune=60, draws=40, repairs=0, cores=each) for each in (1, None)]
+    alone, shared = (each.info["seconds"] for each in fits)
+    show("Threads within a chain", [{"one core, s": alone, "all cores, s": shared, "ratio": alone / shared}])
+
+
 def run(iterations=150):
     """The peer runs one chain, of `iterations` warm-up and as many draws on the mice; we run our defaults."""
     simulated, mice = (tw.read_trials(SHARED / "data" / name) for name in ("simulated_q.csv", "mice.csv.gz"))
     peer, data, buckets = numpyro_peer(), by_subject(simulated), list(bucketed(mice))
+    with warnings.catch_warnings(action="ignore"):  # the runs are too short to converge
+        tw.fit("recu", simulated, seed=1, chains=1, tune=10, draws=10, repairs=0)
+        spare_cores(mice)
     with one_core():
         small = our_rate(tw.model("q-learning", fixed={"forgetting": 0, "value0": 0.5}), simulated)
         large = our_rate("q-learning", mice)

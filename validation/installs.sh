@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Install the committed code outside the checkout in every supported way, and run the demo in each.
+# Python 3.12 and 3.13 must be on the PATH, or uv must be able to download them.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 outside=$(mktemp -d)

@@ -3,16 +3,13 @@
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from trialwise.models.parameters import Draws
 from trialwise.models.play.wiring import SCORED
 from trialwise.recursion.forward import Forward
-
-if TYPE_CHECKING:
-    pass
 
 CHUNK = 2**19  # rows × lanes computed at a time
 

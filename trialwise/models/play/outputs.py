@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from trialwise.models.play import choice
 from trialwise.models.play.wiring import CHOICE, LOG_LIKELIHOOD, REWARD, SCORED, Trial, flag
 from trialwise.recursion import expression as ex
 from trialwise.recursion.step import Step
-
-if TYPE_CHECKING:
-    pass
 
 Moments = dict[str, ex.Expr]
 

@@ -1,13 +1,10 @@
 """EM's step for Gaussian parts: regressions from the gradient, and covariances that stay valid."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from trialwise.models.statespace.covariance import Covariance, correlations
-
-if TYPE_CHECKING:
-    pass
 
 MOST_CORRELATED = 1e-9  # the smallest eigenvalue of a fitted correlation matrix
 

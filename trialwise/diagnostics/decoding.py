@@ -4,13 +4,12 @@ Each subject's parameters are taken at their posterior mode, and its walk is smo
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
-from trialwise.inference.cores import available_cores
+from trialwise.inference.cores import in_threads
 from trialwise.inference.optimise import Units, stacked
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
@@ -65,9 +64,5 @@ def against_simulated(
         played = players.model.play(trials, players.design.draws(part), own, task)
         return statistic(*decode(model, trials, played["choice"], played["reward"]))
 
-    pool = ThreadPoolExecutor(min(available_cores(), 8))
-    try:
-        jobs = [pool.submit(simulated, *each) for each in zip(parts, rng.spawn(len(parts)), strict=True)]
-        return observed, np.concatenate([job.result() for job in track(jobs, "Decoding simulated agents", progress)])
-    finally:
-        pool.shutdown(cancel_futures=True)
+    results = in_threads(simulated, zip(parts, rng.spawn(len(parts)), strict=True))
+    return observed, np.concatenate([next(results) for _ in track(parts, "Decoding simulated agents", progress)])

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trialwise.errors import InputError
+from trialwise.inference.cores import in_threads
 from trialwise.inference.result import Fit
 
 PARTICLE_DRAWS = 256  # where each draw costs a particle filter
@@ -53,17 +54,19 @@ def _chunks(fit: Fit, draws: int | None) -> Iterator[tuple[np.ndarray, np.ndarra
     for rows, values in chunks:
         size = max(VALUES_AT_ONCE // values.shape[1], 1)
         for first in range(0, len(rows), size):
-            yield rows[first : first + size], np.ascontiguousarray(values[first : first + size])
+            yield rows[first : first + size], values[first : first + size].copy()  # threads outlive the source's buffer
 
 
 def loo(fit: Fit, draws: int | None = None) -> Score:
-    values, shapes = np.full((2, len(fit.trials)), np.nan)
-    within, limit = 0.0, 0.7
-    for rows, chunk in _chunks(fit, draws):
-        values[rows], shapes[rows] = smoothed_loo(chunk)
-        within, limit = within + log_mean_exp(chunk).sum(), min(1 - 1 / np.log10(chunk.shape[1]), 0.7)
+    values, shapes, within = np.full((3, len(fit.trials)), np.nan)
+
+    def score(rows: np.ndarray, chunk: np.ndarray) -> int:
+        (values[rows], shapes[rows]), within[rows] = smoothed_loo(chunk), log_mean_exp(chunk)
+        return chunk.shape[1]
+
+    limit = min(1 - 1 / np.log10(max(in_threads(score, _chunks(fit, draws)))), 0.7)
     high = int((shapes > limit).sum())
-    columns = {"p": within - np.nansum(values), "pareto_k": np.fmax.reduce(shapes), "high_k": high}
+    columns = {"p": np.nansum(within) - np.nansum(values), "pareto_k": np.fmax.reduce(shapes), "high_k": high}
     doubt = f"Pareto k is over {limit:.2g} on {high:,} trial(s), so LOO may flatter it; 'sessions' or 'future' refit."
     return Score(values, columns=columns, pareto_k=shapes, doubts=[doubt] * bool(high))
 

@@ -3,13 +3,15 @@
 import functools
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+MOST_THREADS = 8  # for work that holds Python's lock part of the time
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -21,6 +23,20 @@ def available_cores() -> int:
 def one_blas_thread() -> Any:
     """A context. Our matrices are small, and idle BLAS threads spin on the cores that other work needs."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def in_threads[T](function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+    """`function(*each)`, in order. Unlike Executor.map it reads only a little ahead, so memory stays bounded."""
+    threads = min(available_cores(), MOST_THREADS)
+    pool, jobs = ThreadPoolExecutor(threads), deque[Future[T]]()
+    try:
+        for each in arguments:
+            jobs.append(pool.submit(function, *each))
+            if len(jobs) > 4 * threads:
+                yield jobs.popleft().result()
+        yield from (job.result() for job in jobs)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_chains[T](

@@ -1,30 +1,23 @@
 """Hidden Markov models against hmmlearn and dynamax, and the Kalman recursions against statsmodels.
 
-Times are nanoseconds of CPU a step, the best of several, on one core and in float64. trialwise is timed through
+Times are nanoseconds a step, the best of interleaved calls, on one core and in float64. trialwise is timed through
 its public methods, on a table that is already read. Each answer is checked against a peer's before it is timed.
 """
 
-import os
-import time
 import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from common import best_times, one_core
 
 import trialwise as tw
 
 STEPS = 100_000
 
 
-def nanoseconds(function, seconds=0.6):
-    function()
-    times = []
-    while len(times) < 3 or sum(times) < seconds:
-        began = time.process_time()
-        function()
-        times.append(time.process_time() - began)
-    return 1e9 * min(times) / STEPS
+def nanoseconds(**functions):
+    return {name: 1e9 * best / STEPS for name, best in zip(functions, best_times(*functions.values()), strict=True)}
 
 
 def hmmlearn_tasks(values, p):
@@ -103,13 +96,8 @@ def hmm_rows(states, sequences):
     for task, function in ours.items():
         if task in peers["hmmlearn"]:
             np.testing.assert_allclose(function(), peers["hmmlearn"][task](), rtol=1e-9, atol=1e-9)
-        times = {name: nanoseconds(own[task]) for name, own in peers.items() if task in own}
-        yield {
-            "case": f"HMM, {states} states, {sequences} x {STEPS // sequences}",
-            "task": task,
-            "trialwise": nanoseconds(function),
-            **times,
-        }
+        times = nanoseconds(trialwise=function, **{name: own[task] for name, own in peers.items() if task in own})
+        yield {"case": f"HMM, {states} states, {sequences} x {STEPS // sequences}", "task": task, **times}
 
 
 def kalman_rows(states, columns, missing):
@@ -143,13 +131,11 @@ def kalman_rows(states, columns, missing):
     ):
         np.testing.assert_allclose(ours(), theirs(), rtol=1e-7, atol=1e-7)
         case = f"Kalman, {states} states, {columns} columns, {missing:.0%} missing"
-        yield {"case": case, "task": task, "trialwise": nanoseconds(ours), "statsmodels": nanoseconds(theirs)}
+        yield {"case": case, "task": task, **nanoseconds(trialwise=ours, statsmodels=theirs)}
 
 
 def run():
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with warnings.catch_warnings(action="ignore"):
+    with one_core(), warnings.catch_warnings(action="ignore"):
         rows = [row for states in (4, 16) for sequences in (1, 200) for row in hmm_rows(states, sequences)]
         rows += [
             row for size in ((1, 1), (4, 2), (4, 4)) for missing in (0, 0.1) for row in kalman_rows(*size, missing)

@@ -143,6 +143,7 @@ def test_draws_are_scored_one_by_one_with_each_subjects_own_values(monkeypatch):
         np.testing.assert_allclose(
             found[:, draw], model.log_likelihood(trials, **{n: v[:, draw] for n, v in values.items()})
         )
+    np.testing.assert_allclose(model.total_log_likelihoods(trials, Draws.of(values, 5)), found.sum(axis=0))
     first = {name: each[:, :1] for name, each in values.items()}
     pd.testing.assert_frame_equal(
         model.forecast_draws(trials, Draws.of({n: np.tile(v, 5) for n, v in first.items()}, 5), 2, rng),

@@ -91,8 +91,7 @@ def _ranks(fitted: Source, source: Source, number: int, rng: np.random.Generator
     scalars = posterior.population(fit.design, posterior.as_dataset(fit.design, effects[None]))
     if shared == fit.design.blocks.keys():
         # It depends on the data, so it also catches a fit that merely returns the prior (Modrák et al. 2023).
-        chunks = fit.model.pointwise(trials, fit.design.draws(effects))
-        scalars[LIKELIHOOD] = np.sum([values.sum(axis=0) for _, values in chunks], axis=0)[None]
+        scalars[LIKELIHOOD] = fit.model.total_log_likelihoods(trials, fit.design.draws(effects))[None]
     else:
         scalars = {name: each for name, each in scalars.items() if name in shared}
     rows = []

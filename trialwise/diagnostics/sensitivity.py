@@ -27,7 +27,7 @@ def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
     priors = [each.prior.log_density(effects[:, each.span]) for each in design.blocks.values() if each.prior]
     table = pd.DataFrame({"prior": _sensitivity(fit, effects, np.hstack(priors).sum(axis=1))})
     count = min(draws, fit.draw_count)
-    totals = np.sum([chunk.sum(axis=0) for _, chunk in fit.pointwise(count)], axis=0)
+    totals = fit.model.total_log_likelihoods(fit.trials, fit.draws(count))
     table["likelihood"] = _sensitivity(fit, fit.effects(count), totals)
     leaning = table["prior"] >= SENSITIVE
     table["diagnosis"] = np.select(

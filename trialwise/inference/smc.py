@@ -75,11 +75,10 @@ class _Tempering:
 
     def _assess(self, x: np.ndarray) -> np.ndarray:
         design, (prior, effects) = self.design, self.prior.at_each(x.T)
-        if design.paths:  # `pointwise` would integrate them out
+        if design.paths:  # the model's totals would integrate them out
             likelihood = np.array([self.objective.by_slot(each)[0].sum() for each in effects])
         else:
-            chunks = design.model.pointwise(design.trials, design.draws(effects))
-            likelihood = np.sum([each.sum(axis=0) for _, each in chunks], axis=0)
+            likelihood = design.model.total_log_likelihoods(design.trials, design.draws(effects))
         both = np.array([prior, likelihood])
         return np.where(np.isfinite(both), both, -np.inf)
 

@@ -122,6 +122,10 @@ class Model(ABC):
     def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Chunks of rows with their one-step-ahead log-likelihood, (rows, draws). Unscored rows are 0 or left out."""
 
+    def total_log_likelihoods(self, trials: Trials, draws: Draws) -> np.ndarray:
+        """The sum of `pointwise` for each draw."""
+        return np.sum([chunk.sum(axis=0) for _, chunk in self.pointwise(trials, draws)], axis=0)
+
     @abstractmethod
     def predict(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> np.ndarray:
         """One-step-ahead draws of what is observed, given the real history: (rows, draws[, columns])."""

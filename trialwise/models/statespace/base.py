@@ -124,15 +124,21 @@ class StateSpace(Scoring):
             dealt[name] = array.reshape(-1, copies * array.shape[1], *array.shape[2:])
         return self._batch(np.tile(batch.values, (copies, 1)), Sequences.of_lengths(np.tile(lengths, copies))), dealt
 
-    def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        def compute(model: Self, batch: Batch, arrays: Arrays) -> Results:
-            program = model._scoring(*model._draws_in_lanes(batch, arrays))
-            values = program.output(POINTWISE, 1).reshape(-1, len(batch))[: draw_count(arrays)]
-            program.run()
-            values[np.isnan(values)], values[:, batch.unscored] = -np.inf, 0.0
-            return {0: values}
+    def _scores(self, batch: Batch, arrays: Arrays) -> np.ndarray:
+        program = self._scoring(*self._draws_in_lanes(batch, arrays))
+        values = program.output(POINTWISE, 1).reshape(-1, len(batch))[: draw_count(arrays)]
+        program.run()
+        values[np.isnan(values)], values[:, batch.unscored] = -np.inf, 0.0
+        return values
 
-        return ((rows, results[0].T) for rows, results in self._over_draws(trials, draws, compute))
+    def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        chunks = self._over_draws(trials, draws, lambda model, *given: {0: model._scores(*given)})
+        return ((rows, results[0].T) for rows, results in chunks)
+
+    def total_log_likelihoods(self, trials: Trials, draws: Draws) -> np.ndarray:
+        # Summing each slice at once spares turning it into (rows, draws), which costs half as much as the recursion.
+        chunks = self._over_draws(trials, draws, lambda model, *given: {0: model._scores(*given).sum(1, keepdims=True)})
+        return np.sum([results[0][:, 0] for _, results in chunks], axis=0)
 
     def predict(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> np.ndarray:
         return squeezed(self._gathered(trials, draws, lambda model, *given: model._next_draws(*given, rng)))

@@ -14,6 +14,7 @@ from trialwise.models.play.player import Player
 from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, Trial
 from trialwise.recursion import expression as ex
 from trialwise.recursion.forward import Forward
+from trialwise.recursion.native import jit
 
 
 def with_states(chunks: Iterator[Latents], player: Player, draws: Draws, states: range) -> Iterator[Latents]:
@@ -57,11 +58,23 @@ def _forward_backward(player: Player, draws: Draws, states: range, sequences: Se
         back = filtered[..., None] * odds / odds.sum(axis=-1, keepdims=True)
         back /= np.maximum(back.sum(axis=-2, keepdims=True), 1e-300)
         smoothed = filtered.copy()
-        for step in range(len(smoothed) - 2, -1, -1):
-            smoothed[step] = np.einsum("lzj,lj->lz", back[step], smoothed[step + 1])
+        _carry_back(back, smoothed)
         both = np.stack([filtered, smoothed]).reshape(2, *batch.rows.shape, draws.count, -1)
         result[:, place[batch.rows[batch.present]]] = both[:, batch.present]
     return result
+
+
+@jit
+def _carry_back(back: np.ndarray, smoothed: np.ndarray) -> None:
+    """Fill `smoothed`, (steps, lanes, states), from its last step."""
+    steps, lanes, states = smoothed.shape
+    for step in range(steps - 2, -1, -1):
+        for lane in range(lanes):
+            for now in range(states):
+                total = 0.0
+                for later in range(states):
+                    total += back[step, lane, now, later] * smoothed[step + 1, lane, later]
+                smoothed[step, lane, now] = total
 
 
 def relabelling(centres: Mapping[str, np.ndarray], by_state: Mapping[str, int], states: range) -> np.ndarray:

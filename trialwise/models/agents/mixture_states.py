@@ -1,6 +1,5 @@
 """The hidden states of a mixture after the fact: which one held on each trial, and which label each draw gives it."""
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,11 +9,12 @@ import numpy as np
 from trialwise.data import Sequences
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws, family_of
+from trialwise.models.play import choice
 from trialwise.models.play.player import Player
 from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, Trial
 from trialwise.recursion import expression as ex
+from trialwise.recursion.chain_given import posteriors
 from trialwise.recursion.forward import Forward
-from trialwise.recursion.native import jit
 
 
 def with_states(chunks: Iterator[Latents], player: Player, draws: Draws, states: range) -> Iterator[Latents]:
@@ -40,41 +40,25 @@ def _forward_backward(player: Player, draws: Draws, states: range, sequences: Se
     """Filtered and smoothed probabilities, each (the sequences' rows, draws, states)."""
 
     def build(trial: Trial) -> Forward:
-        joint = trial.probabilities(ex.symbol(CHOICE))
-        outputs = {
-            f"filtered {z}": ex.select(ex.symbol(SCORED), joint[z - 1] / joint.sum(), prior)
-            for z, prior in zip(states, np.asarray(trial.mixture), strict=True)
-        }
-        for z, j in itertools.product(states, states):
-            outputs[f"odds {z} {j}"] = ex.ONE if z == j else trial.values[f"switch_odds[{z},{j}]"]
+        outputs = {}
+        for z, logits, prior in zip(states, trial.logits, np.asarray(trial.mixture), strict=True):
+            evidence = choice.log_probability(choice.leads(logits, ex.symbol(CHOICE)), trial.values["lapse"])
+            outputs[f"evidence {z}"] = ex.select(ex.symbol(SCORED), evidence, ex.ZERO)
+            outputs[f"predicted {z}"] = prior
+            for j in states:
+                outputs[f"odds {z} {j}"] = ex.ONE if z == j else trial.values[f"switch_odds[{z},{j}]"]
         return Forward(trial.step(ex.symbol(CHOICE), ex.symbol(REWARD), lambda *_: outputs))
 
     result = np.empty((2, len(sequences.rows), draws.count, len(states)))
     for batch in player.batches(draws, sequences=sequences):
         outputs = np.stack(list(batch.run_whole(player.built("states", {}, build)).values()), axis=-1)
-        filtered, odds = outputs[..., : len(states)], outputs[..., len(states) :]
-        odds = odds.reshape(*filtered.shape, -1)
-        # P(state now | state next, the trials so far)
-        back = filtered[..., None] * odds / odds.sum(axis=-1, keepdims=True)
-        back /= np.maximum(back.sum(axis=-2, keepdims=True), 1e-300)
-        smoothed = filtered.copy()
-        _carry_back(back, smoothed)
-        both = np.stack([filtered, smoothed]).reshape(2, *batch.rows.shape, draws.count, -1)
+        by_state = outputs.reshape(len(outputs), batch.lanes, len(states), -1).swapaxes(0, 1)
+        # A trial's odds govern the move out of it, and a chain's transition the move into it.
+        odds = np.roll(by_state[..., 2:], 1, axis=1)
+        both = posteriors(by_state[..., 0], by_state[:, 0, :, 1], odds / odds.sum(axis=-1, keepdims=True))
+        both = both.swapaxes(1, 2).reshape(2, *batch.rows.shape, draws.count, -1)
         result[:, place[batch.rows[batch.present]]] = both[:, batch.present]
     return result
-
-
-@jit
-def _carry_back(back: np.ndarray, smoothed: np.ndarray) -> None:
-    """Fill `smoothed`, (steps, lanes, states), from its last step."""
-    steps, lanes, states = smoothed.shape
-    for step in range(steps - 2, -1, -1):
-        for lane in range(lanes):
-            for now in range(states):
-                total = 0.0
-                for later in range(states):
-                    total += back[step, lane, now, later] * smoothed[step + 1, lane, later]
-                smoothed[step, lane, now] = total
 
 
 def relabelling(centres: Mapping[str, np.ndarray], by_state: Mapping[str, int], states: range) -> np.ndarray:

@@ -59,7 +59,7 @@ def command(
         options.new_file(out, overwrite)
     from trialwise.data.writing import write_csv
     from trialwise.diagnostics.comparison import compare, usual_method
-    from trialwise.diagnostics.findings import best_model
+    from trialwise.diagnostics.verdicts import best_model
     from trialwise.inference.fitting import ConvergenceWarning
 
     fits = load(folders, own)

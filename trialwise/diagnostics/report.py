@@ -15,15 +15,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trialwise.diagnostics import comparison, findings
+from trialwise.diagnostics import comparison, findings, verdicts
 from trialwise.diagnostics.batches import write_whole
 from trialwise.diagnostics.check_plots import plot_comparison
-from trialwise.diagnostics.findings import Finding
 from trialwise.diagnostics.forest_plot import plot_forest
 from trialwise.diagnostics.predictive import FEWEST_RUNS, MISSED_AT, predictive_checks
 from trialwise.diagnostics.scores import PARTICLE_DRAWS, Score
 from trialwise.diagnostics.sensitivity import prior_sensitivity
 from trialwise.diagnostics.session_plot import plot_session
+from trialwise.diagnostics.wording import Finding
 from trialwise.errors import InputError
 from trialwise.inference.result import Fit
 
@@ -70,7 +70,7 @@ def write_report(
     parts = [_part(str(name), fits[name], dict(pictures or {}) if len(fits) == 1 else {}) for name in order]
     opening = [findings.convergence(part.name, part.fit) for part in parts]
     if compared is not None:
-        opening += findings.best_model(compared)
+        opening += verdicts.best_model(compared)
     opening += [Finding("Best model", each, True) for each in left_out]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
@@ -83,7 +83,7 @@ def write_report(
         compared=compared,
         comparison_picture=compared is not None and compared["converged"].sum() > 1 and png(plot_comparison(compared)),
         methods=findings.methods,
-        comparison_methods=findings.comparison_methods,
+        comparison_methods=verdicts.comparison_methods,
         dedent=inspect.cleandoc,
         most_rows=MOST_ROWS,
         missed_at=MISSED_AT,
@@ -152,7 +152,7 @@ def _part(name: str, fit: Fit, pictures: dict[str, bytes]) -> Part:
         part.tables["checks"], part.skipped = checks.summary(), part.skipped | checks.skipped
         if checks.curves:
             pictures["checks"] = png(checks.plot())
-            part.findings += findings.misses(checks) if fit.converged else ()
+            part.findings += verdicts.misses(checks) if fit.converged else ()
     if "checks" not in part.tables:
         part.findings.append(Finding("Checks", f"None was run: {part.skipped['predictive checks']}", True))
     return part

@@ -13,6 +13,7 @@ from trialwise.inference.jumping import sample_with_jumps
 from trialwise.inference.laplace import Laplace
 from trialwise.inference.nutpie_run import FEW_UNKNOWNS, sample, spare_cores
 from trialwise.inference.objective import Objective
+from trialwise.inference.relabelling import relabel
 from trialwise.inference.result import Fit
 from trialwise.inference.start import starting_effects
 from trialwise.inference.subject_modes import Modes, independent_subjects
@@ -72,7 +73,7 @@ def fit_nuts(
         if sound is not None:
             effects = np.concatenate([sound[0], effects], axis=1)
             statistics = xr.concat([sound[1], statistics], "draw").assign_coords(draw=np.arange(draws))
-        found, effects = effects, posterior.relabel(design, effects)
+        found, effects = effects, relabel(design, effects)
         has_labels = effects is not found
         kept, check = correct(design, effects, rng) if training is None else (None, {})
         effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
-from trialwise.inference import tables
+from trialwise.inference import apart, latent_table, tables
 from trialwise.models.base import Model
 from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
@@ -137,12 +137,12 @@ class Fit:
 
     def summary(self) -> pd.DataFrame:
         """One row a population parameter: centres on their natural scale, effects and sds on the link scale."""
-        return self._table("summary", lambda: tables.summary(self))
+        return self._table("summary", lambda: (apart if self.info["per"] else tables).summary(self))
 
     def estimates(self, per: str | None = None) -> pd.DataFrame:
         """One row a subject or session, one column a parameter, with its sd and 95% interval beside it."""
         per = per or self.info["per"] or "subject"
-        return self._table(f"estimates per {per}", lambda: tables.estimates(self, per))
+        return self._table(f"estimates per {per}", lambda: (apart if self.info["per"] else tables).estimates(self, per))
 
     def contrasts(self) -> pd.DataFrame:
         """Differences between conditions on the natural scale, with the probability of their direction."""
@@ -152,7 +152,9 @@ class Fit:
 
     def latents(self, draws: int | None = None) -> pd.DataFrame:
         """One row a trial: each latent's mean, sd and 95% band over parameters and paths, smoothed and filtered."""
-        return tables.latents(self, draws) if draws else self._table("latents", lambda: tables.latents(self))
+        return (
+            latent_table.latents(self, draws) if draws else self._table("latents", lambda: latent_table.latents(self))
+        )
 
     def _state_space(self, method: str, purpose: str) -> Any:
         if not hasattr(self.model, method):

@@ -19,6 +19,7 @@ from trialwise.inference.laplace import Coordinates
 from trialwise.inference.metropolis import moves
 from trialwise.inference.objective import Objective
 from trialwise.inference.progress import track
+from trialwise.inference.relabelling import relabel
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
 from trialwise.models.play.particles import systematic
@@ -49,7 +50,7 @@ def fit_smc(
         rng,
     )
     effects, evidence = map(np.array, zip(*results, strict=True))
-    effects = posterior.relabel(design, effects)
+    effects = relabel(design, effects)
     kept, check = correct(design, effects, rng)
     effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
     dataset = posterior.as_dataset(design, effects)

@@ -16,10 +16,9 @@ from trialwise.data import Trials
 from trialwise.data.writing import write_csv
 from trialwise.errors import InputError
 from trialwise.inference.folders import MANIFEST, staged
+from trialwise.inference.migration import migrate
 from trialwise.inference.result import Fit
 from trialwise.models import registry
-from trialwise.models.formulas import parse_formula
-from trialwise.models.parameters import family_of
 
 FORMAT_VERSION = 2
 LARGEST_SAVED_POINTWISE = 4_000_000  # data points × draws; a larger log_likelihood group is computed when asked for
@@ -120,8 +119,7 @@ def load_fit(folder: str | os.PathLike[str], model: Any = None) -> Fit:
             Trials.load(folder / "trials.parquet"),
             xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"),
         )
-        if found == 1:
-            _from_format_1(record, tree)
+        migrate(found, record, tree)
         stamp = (folder / "latents.csv").stat().st_mtime_ns
     except InputError:
         raise
@@ -134,19 +132,6 @@ def load_fit(folder: str | os.PathLike[str], model: Any = None) -> Fit:
         "latents": functools.partial(_saved_latents, folder.resolve() / "latents.csv", stamp, trials)
     }
     return fit
-
-
-def _from_format_1(record: dict[str, Any], tree: xr.DataTree) -> None:
-    """A GLM-HMM's transitions then varied by subject without a formula that said so."""
-    settings, ending = record["settings"], ":offset(subject)"
-    if record["name"] == "hmm" and "logistic" in str(settings["emission"]):
-        given = {parse_formula(text).parameter for text in settings["formulas"]}
-        varying = [str(name).removesuffix(ending) for name in tree["posterior"].data_vars if str(name).endswith(ending)]
-        settings["formulas"] += [
-            f"{name} ~ (1|subject)"
-            for name in varying
-            if family_of(name) == "transition" and not given & {name, "transition"}
-        ]
 
 
 def _saved_latents(path: Path, stamp: int, trials: Trials) -> pd.DataFrame | None:

@@ -1,4 +1,4 @@
-"""A fit's summary, estimates and latents as tables."""
+"""A fit's summary and estimates as tables."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from trialwise.errors import InputError, unknown
+from trialwise.errors import unknown
 from trialwise.inference import posterior
 from trialwise.models.design import UNITS, unit_keys
 from trialwise.models.parameters import family_of
@@ -66,30 +66,3 @@ def estimates(fit: "Fit", per: str) -> pd.DataFrame:
     if "maxima" in fit.tree and per == design.per:
         extra = {str(name): each.to_numpy() for name, each in fit.tree["maxima"].data_vars.items()}
     return pd.concat([unit_keys(trials, unit, per), pd.DataFrame(columns | extra)], axis=1)
-
-
-def latents(fit: "Fit", count: int | None = None) -> pd.DataFrame:
-    trials = fit.trials
-    if count is None:
-        # Work stays near 8e7 values a latent, and one sequence's paths near 2e7.
-        affordable = min(8e7 / len(trials), 2e7 / fit.model.sequences(trials).lengths.max())
-        count = int(np.clip(affordable, 128, 400 if fit.by_particles else 1008)) // 16 * 16
-        count = count if fit.model.draws_latents(trials) else min(count, max(fit.draw_count, 2))
-    if count < 2:
-        raise InputError("latents need at least 2 draws.")
-    columns: dict[str, np.ndarray] = {}
-    names: dict[str, bool] = {}
-    for chunk in fit.model.latent_draws(trials, fit.draws(count), np.random.default_rng(fit.info["seed"])):
-        names = {name: name in chunk.filtered for name in chunk.smoothed}
-        for name, draws in (chunk.smoothed | {f"{n}_filtered": each for n, each in chunk.filtered.items()}).items():
-            for part, values in posterior.describe(draws).items():
-                if f"{name}_{part}" not in columns:
-                    columns[f"{name}_{part}"] = np.full(len(trials), np.nan)
-                columns[f"{name}_{part}"][chunk.rows] = values
-    ordered = {
-        f"{name}{kind}_{part}": columns[f"{name}{kind if own else ''}_{part}"]
-        for name, own in names.items()
-        for kind in ("", "_filtered")
-        for part in ("mean", "sd", "lower", "upper")
-    }
-    return pd.concat([trials.keys(), pd.DataFrame(ordered)], axis=1)

@@ -193,6 +193,10 @@ class Model(ABC):
         """Whether `latent_draws` adds randomness of its own to that of the parameters."""
         return True
 
+    def walk_sds(self, trials: Trials | None) -> Collection[str]:
+        """The parameters that are the sds of walks' steps."""
+        return ()
+
     def sampled_paths(self, trials: Trials) -> dict[str, str]:
         """Extra per-trial slots of the likelihood that hold the steps of a walk, each with its sd's parameter."""
         return {}

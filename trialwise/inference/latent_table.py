@@ -1,0 +1,39 @@
+"""A fit's latents as a table."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from trialwise.errors import InputError
+from trialwise.inference import posterior
+
+if TYPE_CHECKING:
+    from trialwise.inference.result import Fit
+
+
+def latents(fit: "Fit", count: int | None = None) -> pd.DataFrame:
+    trials = fit.trials
+    if count is None:
+        # Work stays near 8e7 values a latent, and one sequence's paths near 2e7.
+        affordable = min(8e7 / len(trials), 2e7 / fit.model.sequences(trials).lengths.max())
+        count = int(np.clip(affordable, 128, 400 if fit.by_particles else 1008)) // 16 * 16
+        count = count if fit.model.draws_latents(trials) else min(count, max(fit.draw_count, 2))
+    if count < 2:
+        raise InputError("latents need at least 2 draws.")
+    columns: dict[str, np.ndarray] = {}
+    names: dict[str, bool] = {}
+    for chunk in fit.model.latent_draws(trials, fit.draws(count), np.random.default_rng(fit.info["seed"])):
+        names = {name: name in chunk.filtered for name in chunk.smoothed}
+        for name, draws in (chunk.smoothed | {f"{n}_filtered": each for n, each in chunk.filtered.items()}).items():
+            for part, values in posterior.describe(draws).items():
+                if f"{name}_{part}" not in columns:
+                    columns[f"{name}_{part}"] = np.full(len(trials), np.nan)
+                columns[f"{name}_{part}"][chunk.rows] = values
+    ordered = {
+        f"{name}{kind}_{part}": columns[f"{name}{kind if own else ''}_{part}"]
+        for name, own in names.items()
+        for kind in ("", "_filtered")
+        for part in ("mean", "sd", "lower", "upper")
+    }
+    return pd.concat([trials.keys(), pd.DataFrame(ordered)], axis=1)

@@ -20,7 +20,7 @@ from trialwise.inference.migration import migrate
 from trialwise.inference.result import Fit
 from trialwise.models import registry
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LARGEST_SAVED_POINTWISE = 4_000_000  # data points × draws; a larger log_likelihood group is computed when asked for
 LIBRARIES = ("trialwise", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy")
 

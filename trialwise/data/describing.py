@@ -6,11 +6,11 @@ import numpy as np
 
 from trialwise.data.cells import listed, parse_numbers, shortened, squeezed
 from trialwise.data.roles import BLOCK_NAMES, how_to_map
-from trialwise.data.trials import Trials
+from trialwise.data.table import TrialTable
 from trialwise.errors import InputError
 
 
-def describe(trials: Trials) -> str:
+def describe(trials: TrialTable) -> str:
     counts = [_counted(len(trials), "trial"), _counted(len(trials.subjects), "subject")]
     counts.append(_counted(int(trials.session.max(initial=-1)) + 1, "session"))
     if "context" in trials.roles:
@@ -35,7 +35,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _rewards(trials: Trials) -> str:
+def _rewards(trials: TrialTable) -> str:
     known = ~np.isnan(trials.reward)
     levels, counts = np.unique(trials.reward[known], return_counts=True)
     if len(levels) > 6:
@@ -46,7 +46,7 @@ def _rewards(trials: Trials) -> str:
     return text + (f"; {empty:,} empty" if empty else "")
 
 
-def _oddities(trials: Trials) -> Iterator[str]:
+def _oddities(trials: TrialTable) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
     for subject in trials.subjects:
         alike.setdefault(subject.casefold().lstrip("0"), []).append(subject)
@@ -77,7 +77,7 @@ def _oddities(trials: Trials) -> Iterator[str]:
         yield str(error)
 
 
-def _odd_choices(trials: Trials) -> Iterator[str]:
+def _odd_choices(trials: TrialTable) -> Iterator[str]:
     def by_arm(group: np.ndarray) -> np.ndarray:
         """Free choices of each arm in each group."""
         free, arms = (trials.choice >= 0) & ~trials.forced, len(trials.arms)
@@ -106,7 +106,7 @@ def _odd_choices(trials: Trials) -> Iterator[str]:
         yield f"Arm {listed(never)} was never chosen."
 
 
-def _odd_rewards(trials: Trials) -> Iterator[str]:
+def _odd_rewards(trials: TrialTable) -> Iterator[str]:
     known = ~np.isnan(trials.reward)
     if not known.any():
         return

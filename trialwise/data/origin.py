@@ -52,3 +52,4 @@ class RawTable:
     source: str
     origin: Origin
     notes: tuple[str, ...] = ()
+    index: pd.Index | None = None  # the rows' labels in the user's own DataFrame; None for 0, 1, 2, ...

@@ -141,6 +141,7 @@ def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed
         block=order.block,
         unknown_session_order=order.unknown_session_order,
         notes=tuple(notes),
+        index=raw.index,
     )
 
 

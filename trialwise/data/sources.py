@@ -23,7 +23,7 @@ from trialwise.errors import InputError
 def gather(source: Any, request: Request, pattern: str | None = None, leave_out: Any = None) -> RawTable:
     """The cells of `source`. `leave_out` is a file that is no table of trials, though it may lie among them."""
     if isinstance(source, pd.DataFrame):
-        raw = from_frame(source, "the table")
+        raw = replace(from_frame(source, "the table"), index=source.index)
     elif isinstance(source, np.ndarray) and source.ndim == 2:
         raw = counted_from_one(pd.DataFrame(source, columns=range(1, source.shape[1] + 1)), "the table")
     elif isinstance(source, Mapping):
@@ -31,7 +31,7 @@ def gather(source: Any, request: Request, pattern: str | None = None, leave_out:
             frame = pd.DataFrame(source)
         except ValueError as error:
             raise InputError(f"the table: give each column one value a trial ({error}).") from None
-        raw = from_frame(frame, "the table")
+        raw = replace(from_frame(frame, "the table"), index=frame.index)
     else:
         raw = _from_files(source if isinstance(source, list | tuple) else [source], request, pattern, leave_out)
     if raw.frame.empty:

@@ -88,6 +88,7 @@ def from_grid(
     repeated = rows_equal_to(header, body) if len(columns) > 1 and number(header[0]) is None else empty[:0]
     if len(repeated):
         notes.append(f"The header is repeated {len(repeated)} time(s), first at {origin.where(repeated[0])}.")
+    index = None
     if len(empty) or len(repeated):
         kept = np.ones(len(body[0]), bool)
         kept[empty] = kept[repeated] = False
@@ -97,6 +98,7 @@ def from_grid(
             kept[gaps] = True
             notes.append(f"{len(gaps):,} empty row(s) count as trials with no data, first at {origin.where(gaps[0])}.")
         columns, origin = {name: only_rows(column, kept) for name, column in columns.items()}, origin.select(kept)
+        index = pd.Index(np.flatnonzero(kept))  # pandas.read_csv counts these rows too.
     texts = with_plain_numbers({name: column.dictionary for name, column in columns.items()}, decimal, source, notes)
     frame = pd.DataFrame(
         {
@@ -107,7 +109,7 @@ def from_grid(
     )
     _refuse_summary_row(frame, origin)
     _refuse_units_row(frame, origin)
-    return RawTable(frame, source, origin, tuple(notes))
+    return RawTable(frame, source, origin, tuple(notes), index)
 
 
 def with_texts(codes: np.ndarray | pa.Array, texts: pa.Array) -> pa.DictionaryArray:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trialwise.data import limits
+from trialwise.data.files import replacing
 from trialwise.data.origin import Origin
 from trialwise.data.trials import Trials
 from trialwise.errors import InputError
@@ -33,7 +34,7 @@ def save(trials: Trials, path: str | os.PathLike[str]) -> None:
     facts |= {"format_version": FORMAT_VERSION, "prefix": prefix, "places": trials.origin.prefixes}
     facts["categories"] = {name: [each.categories.tolist(), each.ordered] for name, each in categorical.items()}
     table = table.replace_schema_metadata(table.schema.metadata | {b"trialwise": json.dumps(facts).encode()})
-    with open(path, "wb") as file:
+    with replacing(path) as partial, partial.open("wb") as file:
         pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from trialwise.data.cells import NUMBER
+from trialwise.data.files import replacing
 
 _STARTS_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
@@ -18,6 +20,11 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write the columns, not the index. NaN is an empty cell; text that would run as a formula gets a leading "'"."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        stream_csv(frame, file)
+
+
+def stream_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(_as_text(name) for name in frame.columns)
     arrays, quoting = [], "none"
@@ -31,9 +38,8 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
             quoting = "needed"  # Arrow then quotes every text cell, so ask only when one needs it.
         arrays.append(pa.array(texts, pa.string()).take(pa.array(codes, mask=np.less(codes, 0))))
     table = pa.table(arrays, names=[str(position) for position in range(len(arrays))])
-    with open(path, "wb") as file:
-        file.write(header.getvalue().encode())
-        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting))
+    file.write(header.getvalue().encode())
+    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting))
 
 
 def _as_text(value: object) -> str:

@@ -3,10 +3,9 @@
 import contextlib
 import json
 import os
-import uuid
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,10 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from trialwise.data.files import contents, write_whole
 from trialwise.errors import InputError, whole_number
 from trialwise.inference import fitting
+from trialwise.inference.cores import as_finished
 from trialwise.inference.progress import track, watched
 from trialwise.inference.result import Fit
 
@@ -76,7 +77,7 @@ def _finished(job: Job, numbers: list[int], seed: int, executor: Executor | None
     packed = cloudpickle.dumps(job)
     futures = [executor.submit(_run_packed, packed, number, seed) for number in numbers]
     try:
-        yield from (future.result() for future in as_completed(futures))
+        yield from (future.result() for future in as_finished(futures))
     finally:
         for future in futures:
             future.cancel()
@@ -96,16 +97,6 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else str(each))
 
 
-def write_whole(path: Path, text: str) -> None:
-    """The file appears complete, or stays as it was."""
-    partial = path.with_name(f".{path.name}.partial-{uuid.uuid4().hex}")
-    try:
-        partial.write_text(text, "utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _write(path: Path, value: Any) -> None:
     try:
         write_whole(path, _as_json(value))
@@ -116,7 +107,7 @@ def _write(path: Path, value: Any) -> None:
 def _resume(folder: Path, identity: Any, count: int) -> dict[int, Any]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        present = {each.name for each in folder.iterdir() if not each.name.startswith(".")}
+        present = {name for name in contents(folder) if not name.startswith(".")}
         if not present:
             _write(folder / MANIFEST, identity)
         elif MANIFEST not in present:

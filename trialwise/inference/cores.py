@@ -1,7 +1,9 @@
 """The cores that this process may use, and the threads on them."""
 
+import contextlib
 import functools
 import os
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +14,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 MOST_THREADS = 8  # for work that holds Python's lock part of the time
+WAKE_EVERY = 0.2  # seconds; on Windows, a wait with no timeout ignores Ctrl-C
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -25,6 +28,23 @@ def one_blas_thread() -> Any:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
+def as_finished[T](futures: list[Future[T]]) -> Iterator[Future[T]]:
+    """Like `as_completed`, but Ctrl-C ends the wait on every system."""
+    finished = queue.SimpleQueue[Future[T]]()
+    for future in futures:
+        future.add_done_callback(finished.put)
+    for _ in futures:
+        found = None
+        while found is None:
+            with contextlib.suppress(queue.Empty):
+                found = finished.get(timeout=WAKE_EVERY)
+        yield found
+
+
+def _result[T](future: Future[T]) -> T:
+    return next(as_finished([future])).result()
+
+
 def in_threads[T](function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
     """`function(*each)`, in order. Unlike Executor.map it reads only a little ahead, so memory stays bounded."""
     threads = min(available_cores(), MOST_THREADS)
@@ -33,8 +53,8 @@ def in_threads[T](function: Callable[..., T], arguments: Iterable[tuple[Any, ...
         for each in arguments:
             jobs.append(pool.submit(function, *each))
             if len(jobs) > 4 * threads:
-                yield jobs.popleft().result()
-        yield from (job.result() for job in jobs)
+                yield _result(jobs.popleft())
+        yield from map(_result, jobs)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -50,6 +70,8 @@ def run_chains[T](
     with ThreadPoolExecutor(cores or available_cores()) as pool:
         try:
             running = [pool.submit(chain, number, own, stopped) for number, own in enumerate(rng.spawn(count))]
+            for each in as_finished(running):
+                each.result()  # the first error stops the other chains
             return [each.result() for each in running]
         finally:
             stopped.set()

@@ -18,6 +18,11 @@ NO_NUMBER = EMPTY | {"none", "-", "--", "–", "—", ".", "?", "missing", "unde
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\ufeff\u200b]")
+_MISS_WORDS = re.compile(
+    r"miss(ed|es)?(trial|response)?|no(response|resp|choice|answer|press|lick|key)|omi(t|tted|ssion)|"
+    r"timed?out|too(slow|late)|abort(ed)?|ignored?|skip(ped)?|invalid"
+)
+_SIDES = {"left": "l", "right": "r"}
 
 
 def tidy(text: str) -> str:
@@ -45,6 +50,22 @@ def number(text: str) -> float | None:
 def squeezed(text: str) -> str:
     """Without case, spaces and punctuation: "Subj. ID" and "subj_id" agree."""
     return re.sub(r"[\W_]+", "", text).casefold()
+
+
+def identity(value: object) -> str:
+    """What the spellings of one code share: "Left", "left" and "L" agree, as do "01" and 1."""
+    text = label(unicodedata.normalize("NFKC", label(value))).casefold()
+    text = text.rstrip(".") or text
+    as_number = number(text)
+    return _SIDES.get(text, text) if as_number is None else label(as_number)
+
+
+def several(values: object) -> list[object]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def is_miss(text: str) -> bool:
+    return text.casefold() in NO_NUMBER or bool(_MISS_WORDS.fullmatch(squeezed(text)))
 
 
 def natural(text: str) -> tuple[object, ...]:

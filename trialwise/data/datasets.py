@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialwise.data.reading import read_trials
+from trialwise.data.reading.read import read_trials
 from trialwise.data.trials import Trials
 from trialwise.errors import InputError, unknown
 

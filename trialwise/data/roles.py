@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from trialwise.data.cells import Labels, parse_numbers, squeezed
+from trialwise.data.cells import Labels, identity, parse_numbers, squeezed
 from trialwise.errors import InputError, unknown
 
 
@@ -126,3 +126,8 @@ def _could_be(role: str, column: pd.Series) -> bool:
     if role == "choice" and name != "choice":  # A response of 0.73 is a measurement.
         return not (np.modf(parse_numbers(column)[0][:1000])[0] % 1 > 0).any()
     return True
+
+
+def schedule_columns(columns: Iterable[str]) -> dict[str, str]:
+    """Columns such as p_left, by the identity of the arm that they would name."""
+    return {identity(column[2:]): column for column in columns if re.match(r"[pP][_ ].", column)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +61,32 @@ class Sequences:
         kept = np.asarray(mask_by_row, bool)[self.rows]
         kept_before = np.concatenate([[0], np.cumsum(kept)])
         return Sequences(self.rows[kept], np.unique(kept_before[self.starts]))
+
+
+def dense(codes: np.ndarray) -> np.ndarray:
+    """Renumber as 0, 1, 2, ... in the same order."""
+    if len(codes) and codes.max() < 4 * len(codes):
+        present = np.zeros(codes.max() + 1, bool)
+        present[codes] = True
+        return codes if present.all() else (np.cumsum(present) - 1).take(codes)
+    return pd.factorize(codes, sort=True)[0]
+
+
+def nested(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """One code that sorts as the pair (outer, inner) does."""
+    size = int(inner.max(initial=0)) + 1
+    if size == 1:
+        return outer
+    codes = outer * size
+    codes += inner
+    return codes
+
+
+def sorting(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort. Sorting keys with their positions packed in is several times quicker, where they fit."""
+    positions, bits = np.arange(len(keys)), len(keys).bit_length()
+    if (keys[1:] >= keys[:-1]).all():
+        return positions
+    if keys.max() >= 2 ** (63 - bits):
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << bits | positions) & (2**bits - 1)

@@ -8,12 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from trialwise.data.cells import Labels, listed, parse_numbers
-from trialwise.data.choices import identity, schedule_columns
-from trialwise.data.ordering import dense, nested, sorting
+from trialwise.data.cells import Labels, identity, listed, parse_numbers
 from trialwise.data.origin import Origin
-from trialwise.data.roles import find_column, how_to_map, match_column
-from trialwise.data.sequences import Sequences
+from trialwise.data.roles import find_column, how_to_map, match_column, schedule_columns
+from trialwise.data.sequences import Sequences, dense, nested, sorting
 from trialwise.errors import InputError
 
 

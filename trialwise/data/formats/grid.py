@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trialwise.data import limits
-from trialwise.data.cells import NO_NUMBER, label, number, parse_numbers
-from trialwise.data.choices import is_miss
+from trialwise.data.cells import NO_NUMBER, is_miss, label, number, parse_numbers
 from trialwise.data.formats.decimals import with_plain_numbers
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request, usual_role

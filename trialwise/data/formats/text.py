@@ -21,9 +21,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from trialwise.data import limits
-from trialwise.data.formats import split_name
 from trialwise.data.formats.frames import from_frame
 from trialwise.data.formats.grid import HEAD_ROWS, find_header, from_grid, only_rows, rows_equal_to, with_texts
+from trialwise.data.formats.names import split_name
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request
 from trialwise.errors import InputError

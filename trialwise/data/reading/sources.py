@@ -13,8 +13,9 @@ import pandas as pd
 
 from trialwise.data import limits
 from trialwise.data.cells import Labels, listed, natural
-from trialwise.data.formats import is_table, read_file, split_name
+from trialwise.data.formats.dispatch import is_table, read_file
 from trialwise.data.formats.frames import counted_from_one, from_frame
+from trialwise.data.formats.names import split_name
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import USUAL_NAMES, Request, find_roles, match_column
 from trialwise.errors import InputError

@@ -11,6 +11,7 @@ from dateutil.parser import parse
 from trialwise.data.cells import EMPTY, Labels, listed, natural, number, parse_numbers, squeezed
 from trialwise.data.origin import RawTable
 from trialwise.data.roles import BLOCK_NAMES, how_to_map
+from trialwise.data.sequences import dense, nested
 from trialwise.errors import InputError
 
 _LOOKS_LIKE_A_DATE = re.compile(
@@ -31,35 +32,6 @@ class Order:
     block: str | None
     unknown_session_order: str | None
     notes: list[str]
-
-
-def dense(codes: np.ndarray) -> np.ndarray:
-    """Renumber as 0, 1, 2, ... in the same order."""
-    if len(codes) and codes.max() < 4 * len(codes):
-        present = np.zeros(codes.max() + 1, bool)
-        present[codes] = True
-        return codes if present.all() else (np.cumsum(present) - 1).take(codes)
-    return pd.factorize(codes, sort=True)[0]
-
-
-def nested(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """One code that sorts as the pair (outer, inner) does."""
-    size = int(inner.max(initial=0)) + 1
-    if size == 1:
-        return outer
-    codes = outer * size
-    codes += inner
-    return codes
-
-
-def sorting(keys: np.ndarray) -> np.ndarray:
-    """A stable argsort. Sorting keys with their positions packed in is several times quicker, where they fit."""
-    positions, bits = np.arange(len(keys)), len(keys).bit_length()
-    if (keys[1:] >= keys[:-1]).all():
-        return positions
-    if keys.max() >= 2 ** (63 - bits):
-        return np.argsort(keys, kind="stable")
-    return np.sort(keys << bits | positions) & (2**bits - 1)
 
 
 def find_order(raw: RawTable, roles: dict[str, str], block_may_be_session: bool, played: np.ndarray) -> Order:

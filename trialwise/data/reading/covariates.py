@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data.cells import Labels, listed, typed
+from trialwise.data.reading.sources import gather
 from trialwise.data.roles import USUAL_NAMES, Request, find_roles, match_column
-from trialwise.data.sources import gather
 from trialwise.data.trials import Trials
 from trialwise.errors import InputError
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialwise.data import rewards
 from trialwise.data.cells import listed, typed
-from trialwise.data.choices import Choices, miss_or_arm, read_choices
-from trialwise.data.covariates import add_covariates
-from trialwise.data.ordering import find_order
 from trialwise.data.origin import RawTable
+from trialwise.data.reading import rewards
+from trialwise.data.reading.choices import Choices, miss_or_arm, read_choices
+from trialwise.data.reading.covariates import add_covariates
+from trialwise.data.reading.ordering import find_order
+from trialwise.data.reading.sources import gather, pattern_roles
 from trialwise.data.roles import USUAL_NAMES, Request, find_roles, how_to_map
-from trialwise.data.sources import gather, pattern_roles
 from trialwise.data.trials import Trials
 from trialwise.errors import InputError
 

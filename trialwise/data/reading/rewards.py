@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from trialwise.data.cells import EMPTY, NO_NUMBER, Labels, listed, number, parse_numbers, squeezed
-from trialwise.data.choices import Choices, identity, several
+from trialwise.data.cells import EMPTY, NO_NUMBER, Labels, identity, listed, number, parse_numbers, several, squeezed
 from trialwise.data.origin import RawTable
+from trialwise.data.reading.choices import Choices
 from trialwise.data.roles import find_column, match_column
 from trialwise.errors import InputError, unknown
 

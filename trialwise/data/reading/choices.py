@@ -1,7 +1,5 @@
 """From a column of choices to arms and misses. A miss is never taken for an arm: in doubt, the user is asked."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,15 +7,11 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import limits
-from trialwise.data.cells import NO_NUMBER, Labels, label, listed, natural, number, squeezed
+from trialwise.data.cells import Labels, identity, is_miss, label, listed, natural, number, several
 from trialwise.data.origin import RawTable
+from trialwise.data.roles import schedule_columns
 from trialwise.errors import InputError
 
-_MISS_WORDS = re.compile(
-    r"miss(ed|es)?(trial|response)?|no(response|resp|choice|answer|press|lick|key)|omi(t|tted|ssion)|"
-    r"timed?out|too(slow|late)|abort(ed)?|ignored?|skip(ped)?|invalid"
-)
-_SIDES = {"left": "l", "right": "r"}
 _OTHER_PLACES = {"center", "centre", "middle", "mid", "c", "m", "up", "down", "top", "bottom", "u", "d", "forward"}
 _PAIRS = [
     *(("left", "right"), ("Left", "Right"), ("LEFT", "RIGHT"), ("l", "r"), ("L", "R")),
@@ -47,22 +41,6 @@ class Choices:
         numbers = np.array([*values, np.nan])
         whole = self.choice.min() >= 0 and (numbers[:-1] % 1 == 0).all()
         return (numbers[:-1].astype(np.int64) if whole else numbers).take(self.choice)
-
-
-def identity(value: object) -> str:
-    """What the spellings of one code share: "Left", "left" and "L" agree, as do "01" and 1."""
-    text = label(unicodedata.normalize("NFKC", label(value))).casefold()
-    text = text.rstrip(".") or text
-    as_number = number(text)
-    return _SIDES.get(text, text) if as_number is None else label(as_number)
-
-
-def several(values: object) -> list[object]:
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
-
-
-def is_miss(text: str) -> bool:
-    return text.casefold() in NO_NUMBER or bool(_MISS_WORDS.fullmatch(squeezed(text)))
 
 
 def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choices:
@@ -131,11 +109,6 @@ def _declared_arms(raw: RawTable, arms: object, misses: set[str]) -> tuple[list[
     if distinct & misses:
         raise InputError(f"{raw.source}: {listed(sorted(distinct & misses))} is both an arm and a miss. Keep one.")
     return names, codes
-
-
-def schedule_columns(columns: Iterable[str]) -> dict[str, str]:
-    """Columns such as p_left, by the identity of the arm that they would name."""
-    return {identity(column[2:]): column for column in columns if re.match(r"[pP][_ ].", column)}
 
 
 def _scheduled_arms(columns: Iterable[str], seen: dict[str, str]) -> dict[str, str]:

@@ -37,6 +37,7 @@ class Agent(Model):
     defaults = {"drifting": (), "mean_reverting": False, "carry_over": False, "reward_scale": None}
     observed_name = "choice"
     binary_rewards: bool = False  # the agent sees 1 for the larger of two reward levels, else 0
+    for_points: str = ""  # the model that does such an agent's job where rewards have any size
     two_arms: bool = False
     needs_rewards: bool = True
     drifts: tuple[str, ...] = ()  # parameters that drift whatever the options

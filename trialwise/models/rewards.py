@@ -28,8 +28,10 @@ def as_binary(trials: Trials, levels: list[float], agent: Any) -> np.ndarray:
         from trialwise.models.registry import suited
 
         row = int(other.argmax())
+        way_out = f"For points, fit {agent.for_points}; otherwise recode" if agent.for_points else "Recode"
         raise InputError(
             f"{trials.where(row)}, column {trials.roles['reward']!r}: {trials.reward[row]:g} is a third reward level "
-            f"beside {levels[0]:g} and {levels[1]:g}, and {agent.name} needs two. Recode the rewards. {suited(trials)}"
+            f"beside {levels[0]:g} and {levels[1]:g}, and {agent.name} needs two. {way_out} the rewards. "
+            + suited(trials)
         )
     return np.where(np.isnan(trials.reward), np.nan, trials.reward == levels[1])

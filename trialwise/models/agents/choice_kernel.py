@@ -8,6 +8,10 @@ from trialwise.models.parameters import Rate, Real
 from trialwise.models.play.state import State, Values
 
 
+def kernel_update(kernel: Any, rate: Any, chosen: Any) -> Any:
+    return kernel + rate * (chosen - kernel)
+
+
 class ChoiceKernel(Agent):
     """Habit alone: prefers the arms that it has chosen lately, whatever they paid."""
 
@@ -32,7 +36,7 @@ class ChoiceKernel(Agent):
         return p.kernel_weight * state.kernel
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        return State(kernel=state.kernel + p.kernel_rate * (chosen - state.kernel))
+        return State(kernel=kernel_update(state.kernel, p.kernel_rate, chosen))
 
 
 class QChoiceKernel(ChoiceKernel, QLearning):

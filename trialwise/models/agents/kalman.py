@@ -23,6 +23,12 @@ RULES = {
 }
 
 
+def kalman_update(belief: State, noise_variance: Any, chosen: Any, reward: Any) -> State:
+    """Each arm's `value` and `variance` once the chosen arm's payoff is seen."""
+    gain = chosen * belief.variance / ((chosen * belief.variance).sum() + noise_variance)
+    return State(value=belief.value + gain * (reward - belief.value), variance=(1 - gain) * belief.variance)
+
+
 class Kalman(Agent):
     """Tracks each arm's mean payoff and its own uncertainty, and may explore by that uncertainty."""
 
@@ -86,9 +92,8 @@ class Kalman(Agent):
         return pt.stack([0, pt.switch(lead < 0, -size, size)])
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        gain = chosen * state.variance / ((chosen * state.variance).sum() + p.noise_variance)
-        value, variance = state.value + gain * (reward - state.value), (1 - gain) * state.variance
+        seen = kalman_update(state, p.noise_variance, chosen, reward)
         return State(
-            value=value + p.decay * (p.decay_centre - value),
-            variance=(1 - p.decay) ** 2 * variance + p.diffusion_variance,
+            value=seen.value + p.decay * (p.decay_centre - seen.value),
+            variance=(1 - p.decay) ** 2 * seen.variance + p.diffusion_variance,
         )

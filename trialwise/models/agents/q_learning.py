@@ -5,6 +5,14 @@ from trialwise.models.parameters import Positive, Rate, Real
 from trialwise.models.play.state import State, Values
 
 
+def delta_update(
+    value: Any, rate_rewarded: Any, rate_unrewarded: Any, forgetting: Any, chosen: Any, reward: Any
+) -> Any:
+    rate = (reward > 0) * rate_rewarded + (reward <= 0) * rate_unrewarded
+    change = chosen * rate * (reward - value) - (1 - chosen) * forgetting * value
+    return value + change
+
+
 class QLearning(Agent):
     """Delta-rule values that fade while an arm goes unchosen."""
 
@@ -30,9 +38,7 @@ class QLearning(Agent):
         return p.beta * state.value
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        rate = (reward > 0) * p.alpha + (reward <= 0) * p.alpha_unrewarded
-        change = chosen * rate * (reward - state.value) - (1 - chosen) * p.forgetting * state.value
-        return State(value=state.value + change)
+        return State(value=delta_update(state.value, p.alpha, p.alpha_unrewarded, p.forgetting, chosen, reward))
 
 
 class QDrift(QLearning):

@@ -1,4 +1,5 @@
 import math
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,42 @@ from trialwise.recursion.lowering import Elementwise
 EXPECTATIONS = {"stable": Elementwise(information.exact, 2), "paper": Elementwise(information.second_order, 2)}
 
 
-class ReCU(Agent):
+class Curious(Agent):
+    """An agent that weighs each arm's expected reward by `beta`, and its expected information by `info_weight`."""
+
+    reports_curiosity = True
+    drifts: tuple[str, ...] = ("info_weight",)
+    drift_names = {"info_weight": "drift"}
+
+    @abstractmethod
+    def expectations(self, state: State, p: Values) -> Any:
+        """Each arm's expected reward, and its expected information."""
+
+    def preference(self, state: State, p: Values) -> Any:
+        reward, gain = self.expectations(state, p)
+        return p.beta * reward + p.info_weight * gain
+
+    def beliefs(self, state: State, p: Values) -> dict[str, Any]:
+        """Latents that restate the agent's state."""
+        return {}
+
+    def report(self, state: State, p: Values) -> dict[str, Any]:
+        reward, gain = self.expectations(state, p)
+        return {
+            **vars(state),
+            **self.beliefs(state, p),
+            "expected_reward": reward,
+            "expected_information": gain,
+            "info_weight": p.info_weight,
+            "curiosity": p.info_weight / p.beta,
+        }
+
+    def derived(self, trials: Trials, centres: dict[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = {name: each.fixed for name, each in self.parameters(trials).items()} | centres
+        return {"curiosity": values["info_weight"] / values["beta"]} if centres.keys() & {"info_weight", "beta"} else {}
+
+
+class ReCU(Curious):
     """Weighs reward against information, with a curiosity that drifts."""
 
     name = "recu"
@@ -33,8 +69,7 @@ class ReCU(Agent):
     )
     defaults = {"equations": "stable"}
     binary_rewards = True
-    drifts: tuple[str, ...] = ("info_weight",)
-    drift_names = {"info_weight": "drift"}
+    for_points = "recu-points"
 
     alpha = Positive("learning rate", f"LogNormal({math.log(0.5)}, 1.5)")
     volatility = Positive(
@@ -56,10 +91,6 @@ class ReCU(Agent):
     def expectations(self, state: State, p: Values) -> Any:
         return EXPECTATIONS[self.options["equations"]](state.mean, 1 / state.precision + p.volatility)
 
-    def preference(self, state: State, p: Values) -> Any:
-        reward, gain = self.expectations(state, p)
-        return p.beta * reward + p.info_weight * gain
-
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         variance = 1 / state.precision + p.volatility
         mean, step = (chosen * state.mean).sum(), p.alpha * (chosen * variance).sum()
@@ -69,21 +100,11 @@ class ReCU(Agent):
         belief = pt.sigmoid(mean + change)
         return State(mean=state.mean + chosen * change, precision=1 / variance + chosen * belief * (1 - belief))
 
-    def report(self, state: State, p: Values) -> dict[str, Any]:
-        reward, gain = self.expectations(state, p)
+    def beliefs(self, state: State, p: Values) -> dict[str, Any]:
         return {
-            **vars(state),
             "belief": pt.sigmoid(state.mean),
             "confidence": state.precision / (pt.sigmoid(state.mean) * pt.sigmoid(-state.mean)) ** 2,
-            "expected_reward": reward,
-            "expected_information": gain,
-            "info_weight": p.info_weight,
-            "curiosity": p.info_weight / p.beta,
         }
-
-    def derived(self, trials: Trials, centres: dict[str, Any]) -> dict[str, Any]:
-        values: dict[str, Any] = {name: each.fixed for name, each in self.parameters(trials).items()} | centres
-        return {"curiosity": values["info_weight"] / values["beta"]} if centres.keys() & {"info_weight", "beta"} else {}
 
 
 class ReCUConstant(ReCU):

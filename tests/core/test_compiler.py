@@ -52,7 +52,7 @@ def test_a_branch_not_taken_leaves_no_nan_in_the_gradient():
 
 
 def test_random_numbers_are_normal_and_independent():
-    drawn = evaluate(ex.normal(ex.wrap(12345), X), np.arange(200_000.0) * 512)
+    drawn = evaluate(ex.normal(ex.wrap(12345), X, 0), np.arange(200_000.0))
     assert stats.kstest(drawn, "norm").pvalue > 0.01
     assert abs(np.corrcoef(drawn[1:], drawn[:-1])[0, 1]) < 0.01
 

@@ -67,3 +67,9 @@ def test_the_same_seed_gives_the_same_table_and_subjects_may_differ():
     first, second = (tw.model("q-learning").simulate(tw.tasks.blocks(trials=40), 2, 5, **values) for _ in range(2))
     pd.testing.assert_frame_equal(first, second)
     assert list(first["choice"]) == ["left"] * 40 + ["right"] * 40
+
+
+def test_a_late_subject_is_paid_as_an_early_one():
+    played = tw.model("biased-coin").simulate(tw.tasks.constant([0.5, 0.5], 1000, sessions=1100), seed=1).tail(40_000)
+    assert (played["choice"] == "left").mean() == pytest.approx(0.5, abs=0.01)
+    assert played.groupby("choice")["reward"].mean().to_numpy() == pytest.approx(0.5, abs=0.015)

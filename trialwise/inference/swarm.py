@@ -9,7 +9,7 @@ from trialwise.inference.rejuvenation import MOST_MOVES, TOTAL, Replay, jitter, 
 from trialwise.inference.smoother import Record
 from trialwise.models.parameters import Parameter
 from trialwise.models.play.particles import systematic
-from trialwise.models.play.player import MOST_LANES, Player
+from trialwise.models.play.player import MOST_LANES, Player, check_lanes
 from trialwise.models.play.wiring import Trial
 from trialwise.recursion import expression as ex
 from trialwise.recursion.families import Families
@@ -46,6 +46,7 @@ class Swarm:
     def __init__(
         self, player: Player, parameters: Sequence[Parameter], rows: np.ndarray, count: int, rng: np.random.Generator
     ) -> None:
+        check_lanes(count)
         self.player, self.parameters, self.rng = player, parameters, rng
         self.rows, self.data, self.count = rows, trial_inputs(player, rows), -(-count // WIDTH) * WIDTH
         self.log_evidence, self.smallest, self.log_weights = 0.0, float(self.count), np.zeros(self.count)

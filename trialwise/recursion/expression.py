@@ -224,18 +224,24 @@ def logaddexp(a: Any, b: Any) -> Expr:
     return a + softplus(b - a)
 
 
-def uniform(seed: Expr, counter: Any) -> Expr:
-    """A random number in (0, 1), fixed by two whole numbers below 2**52."""
-    return apply("uniform", seed, counter)
+UNIFORM_STREAMS = 1024
 
 
-def normal(seed: Expr, counter: Any) -> Expr:
+def uniform(seed: Expr, counter: Any, stream: int) -> Expr:
+    """A random number in (0, 1), fixed by two whole numbers below 2**52 and a stream below UNIFORM_STREAMS.
+
+    The three are joined as integers, since a float would drop the stream's bits from a large counter.
+    """
+    return apply("uniform", seed, counter, stream)
+
+
+def normal(seed: Expr, counter: Any, stream: int) -> Expr:
     """A standard normal number by Box and Muller's method, with the sine's Taylor series (to 1e-11)."""
-    angle = np.pi * (uniform(seed, 2 * counter) - 0.5)
+    angle = np.pi * (uniform(seed, counter, 2 * stream) - 0.5)
     series = ONE
     for n in range(14, 0, -2):
         series = 1 - series * (angle * angle) / (n * (n + 1))
-    return sqrt(-2 * log(uniform(seed, 2 * counter + 1))) * angle * series
+    return sqrt(-2 * log(uniform(seed, counter, 2 * stream + 1))) * angle * series
 
 
 def operands(node: Expr) -> tuple[Expr, ...]:

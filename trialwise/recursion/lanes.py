@@ -221,11 +221,12 @@ class Lanes:
         edge = builder.select(self._compare("==", x, 0.0), self.constant(-math.inf), self.constant(math.nan))
         return builder.select(self._compare(">", x, 0.0), result, edge)
 
-    def _uniform(self, seed: Any, counter: Any) -> Any:
+    def _uniform(self, seed: Any, counter: Any, stream: Any) -> Any:
         """The output function of the SplitMix64 generator."""
         builder = self.builder
-        seed, counter = (builder.fptosi(each, self.integers) for each in (seed, counter))
-        bits = builder.add(seed, builder.mul(counter, self._whole(0x9E3779B97F4A7C15)))
+        seed, counter, stream = (builder.fptosi(each, self.integers) for each in (seed, counter, stream))
+        position = builder.add(builder.mul(counter, self._whole(ex.UNIFORM_STREAMS)), stream)
+        bits = builder.add(seed, builder.mul(position, self._whole(0x9E3779B97F4A7C15)))
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             bits = builder.mul(builder.xor(bits, builder.lshr(bits, self._whole(shift))), self._whole(factor))
         return self._multiply_add(builder.sitofp(builder.lshr(bits, self._whole(12)), self.floats), 2.0**-52, 2.0**-53)

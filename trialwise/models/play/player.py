@@ -25,6 +25,13 @@ MOST_LANES = 2**24  # of one sequence; it spaces the rows' random numbers
 _built: dict[Any, Any] = {}
 
 
+def check_lanes(lanes: int) -> None:
+    if lanes > MOST_LANES:
+        raise InputError(
+            f"{lanes:,} agents, draws or particles at once is past the limit of {MOST_LANES:,}. Use fewer."
+        )
+
+
 class Player:
     def __init__(self, agent: "Agent", trials: Trials, parameters: Mapping[str, Parameter] | None = None) -> None:
         self.agent, self.trials = agent, trials
@@ -106,6 +113,7 @@ class Player:
         """Sequences of like length side by side, as many as it takes to fill the lanes."""
         sequences = self.sequences if sequences is None else sequences
         lengths, lanes = sequences.lengths, draws.count * copies
+        check_lanes(lanes)
         numbers = np.zeros(len(self.trials))
         numbers[sequences.rows] = (np.cumsum(self.trials.choice[sequences.rows] >= 0) - 1) * float(MOST_LANES)
         numbers[self.trials.choice < 0] += MOST_LANES * 1.5

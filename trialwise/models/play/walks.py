@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 # integrated: summed out by assumed-density filtering. steps, values: given for each trial. random: drawn in the loop.
 Mode = Literal["integrated", "steps", "values", "random"]
 JITTER = 1e-12  # keeps square roots differentiable where a variance is zero, as on the first trial
-STREAMS = 512  # random numbers set aside for each row and lane
 
 
 @dataclass(frozen=True)
@@ -39,16 +38,16 @@ class Walk:
 
 
 def uniform(stream: int) -> Expr:
-    return ex.uniform(ex.symbol("random seed"), 2 * _counter(stream))
+    return ex.uniform(ex.symbol("random seed"), _counter(), 2 * stream)
 
 
 def normal(stream: int) -> Expr:
-    return ex.normal(ex.symbol("random seed"), _counter(stream))
+    return ex.normal(ex.symbol("random seed"), _counter(), stream)
 
 
-def _counter(stream: int) -> Expr:
+def _counter() -> Expr:
     """Numbers depend on the row and the lane alone, so results do not depend on how work is cut into batches."""
-    return (ex.symbol("row number") + ex.symbol("lane number")) * STREAMS + stream
+    return ex.symbol("row number") + ex.symbol("lane number")
 
 
 def covariance_name(a: Walk, b: Walk) -> str:

@@ -177,12 +177,17 @@ class Agent(Model):
 
     def for_table(self, trials: Trials) -> Any:
         self.scored(trials)
+        self._require_rewards(trials)
         if self.binary_rewards:
             fitted = self.with_settings(reward_levels=self.options["reward_levels"] or reward_levels(trials))
         else:
             fitted = self.with_settings(reward_scale=self.options["reward_scale"] or reward_scale(trials))
         fitted._instance = self._instance
         return fitted
+
+    def _require_rewards(self, trials: Trials) -> None:
+        if self.needs_rewards:
+            trials.require_rewards(by=self.name)
 
     def rewards(self, trials: Trials) -> np.ndarray:
         """As the agent sees them."""
@@ -261,6 +266,7 @@ class Agent(Model):
 
     def _at(self, trials: Any, given: Mapping[str, Any]) -> tuple["Player", Draws]:
         trials = read_trials(trials)
+        self._require_rewards(trials)
         parameters, values = self._given(trials, given)
         for name, value in values.items():
             if value.shape not in ((), (len(trials),)):

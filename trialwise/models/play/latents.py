@@ -127,4 +127,4 @@ def expected_latents(player: Player, draws: Draws) -> pd.DataFrame:
                 continue
             for label, values in ((name, smoothed), (f"{name}_filtered", chunk.filtered[name])):
                 columns[label][chunk.rows], columns[f"{label}_sd"][chunk.rows] = values.mean(axis=1), values.std(axis=1)
-    return pd.concat([player.trials.keys(), pd.DataFrame(columns)], axis=1)
+    return player.trials.keyed(columns)

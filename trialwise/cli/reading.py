@@ -1,7 +1,8 @@
 """The arguments that say which table to read and how, shared by every command that reads one."""
 
+import csv
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,10 +25,27 @@ _PARAMETERS = [
     click.option("--arms", metavar="A,B", help="The choices that are arms, or CODE=NAME,...; others are misses."),
     click.option("--missed", multiple=True, metavar="CODE,...", help="The choices that mean a missed trial."),
     click.option("--rewarded", multiple=True, metavar="CODE,...", help="The reward codes that mean a reward."),
+    click.option("--unknown-reward", multiple=True, metavar="CODE,...", help="The codes for an unrecorded reward."),
+    click.option(
+        "--keep",
+        multiple=True,
+        metavar="COLUMN=VALUE,...",
+        help="The rows that are trials. COLUMN alone keeps those in which it is filled. Repeat it to ask for more.",
+    ),
+    click.option(
+        "--later",
+        multiple=True,
+        metavar="COLUMN",
+        help="Take this column from the rows after each trial. COLUMN:OTHER=VALUE takes it from certain rows only.",
+    ),
+    click.option(
+        "--reward-event", multiple=True, metavar="COLUMN=VALUE,...", help="A trial is rewarded if such a row follows."
+    ),
     click.option("--pattern", help="Take columns from file names, as in '{subject}_day{session}.csv'."),
     click.option("--covariates", metavar="FILE", help="A table with one row a subject, whose columns are added."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the variable of a .mat or .npz file."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where 1,234 could be either."),
+    click.option("--encoding", metavar="NAME", help="Of text files that are not UTF-8, UTF-16 or Windows-1252."),
 ]
 
 
@@ -36,8 +54,10 @@ def reading_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def with_reader(*arguments: Any, files: tuple[str, ...], columns: tuple[str, ...], **others: Any) -> Any:
-        options = {name: others.pop(name) for name in ("pattern", "covariates", "sheet", "decimal")}
-        options |= {name: _split(",".join(others.pop(name))) for name in ("missed", "rewarded")}
+        options = {name: others.pop(name) for name in ("pattern", "covariates", "sheet", "decimal", "encoding")}
+        options |= {name: _codes(others.pop(name)) for name in ("missed", "rewarded", "unknown_reward")}
+        options |= {name: _conditions(others.pop(name)) for name in ("keep", "reward_event")}
+        options["later"] = _later(others.pop("later"))
         arms = others.pop("arms")
 
         def read() -> "Trials":
@@ -56,6 +76,28 @@ def reading_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _split(text: str | None) -> list[str] | None:
     return [part.strip() for part in text.split(",")] if text else None
+
+
+def _codes(texts: tuple[str, ...]) -> list[str] | None:
+    """An option that is given empty says that there are no such codes."""
+    return (_split(",".join(texts)) or []) if texts else None
+
+
+def _conditions(texts: Iterable[str]) -> dict[str, Any] | None:
+    values: dict[str, list[str]] = {}
+    for text in texts:
+        column, equals, listed = text.partition("=")
+        # As a line of CSV, so that a value in double quotes may hold a comma.
+        values.setdefault(column, []).extend((next(csv.reader([listed.replace("\n", " ")])) or [""]) if equals else [])
+    return {column: each or ... for column, each in values.items()} or None
+
+
+def _later(texts: tuple[str, ...]) -> dict[str, Any] | None:
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        column, _, condition = text.partition(":") if "=" in text else (text, "", "")
+        conditions.setdefault(column, []).extend([condition] if condition else [])
+    return {column: _conditions(each) for column, each in conditions.items()} or None
 
 
 def _arms(text: str | None) -> list[str] | dict[str, str] | None:

@@ -1,13 +1,18 @@
 """Say what was understood of a table, and what looks odd in it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
+import pandas as pd
 
-from trialwise.data.cells import listed, parse_numbers, shortened, squeezed
+from trialwise.data.cells import Labels, listed, parse_numbers, shortened, squeezed
 from trialwise.data.roles import BLOCK_NAMES, how_to_map
 from trialwise.data.table import TrialTable
 from trialwise.errors import InputError
+
+_PRACTICE = re.compile(r"(?<![a-z])prac", re.IGNORECASE)
 
 
 def describe(trials: TrialTable) -> str:
@@ -27,7 +32,7 @@ def describe(trials: TrialTable) -> str:
     if others:
         lines.append(("Covariates", listed(others, 15)))
     lines += [("Note", note) for note in trials.notes]
-    lines += [("Odd", oddity) for oddity in _oddities(trials)]
+    lines += [("Odd", oddity) for oddity in oddities(trials)]
     return "\n".join([f"{trials.source}: {', '.join(counts)}", *(f"  {head + ':':<12}{text}" for head, text in lines)])
 
 
@@ -46,7 +51,8 @@ def _rewards(trials: TrialTable) -> str:
     return text + (f"; {empty:,} empty" if empty else "")
 
 
-def _oddities(trials: TrialTable) -> Iterator[str]:
+def oddities(trials: TrialTable) -> Iterator[str]:
+    """What is worth a look before the table is fitted."""
     alike: dict[str, list[str]] = {}
     for subject in trials.subjects:
         alike.setdefault(subject.casefold().lstrip("0"), []).append(subject)
@@ -58,16 +64,7 @@ def _oddities(trials: TrialTable) -> Iterator[str]:
             if squeezed(name) in BLOCK_NAMES and 1 < trials.table[name].nunique() < len(trials):
                 way_out = how_to_map("session", name)
                 yield f"Learning runs on from one {name!r} to the next. To start each afresh: {way_out}."
-    for name in trials.table.columns:
-        column = trials.table[name]
-        if name in trials.roles.values():
-            continue
-        if column.isna().all():
-            yield f"Column {shortened(name)!r} is empty."
-        elif column.dtype.kind == "O":
-            values, wrong = parse_numbers(column)
-            if 0 < 4 * wrong.sum() < np.isfinite(values).sum():
-                yield str(trials.origin.bad_cell(int(np.argmax(wrong)), column, "is no number, so the column is text."))
+    yield from _odd_covariates(trials)
     if trials.arms:
         yield from _odd_choices(trials)
         yield from _odd_rewards(trials)
@@ -75,6 +72,40 @@ def _oddities(trials: TrialTable) -> Iterator[str]:
         trials.schedule()
     except InputError as error:
         yield str(error)
+
+
+def _odd_covariates(trials: TrialTable) -> Iterator[str]:
+    covariates = trials.table.drop(columns=list(trials.roles.values()))
+    empty = [name for name, column in covariates.items() if column.isna().all()]
+    if empty:
+        yield f"No value in {_counted(len(empty), 'column')}: {listed(empty)}."
+    practice = None
+    for _, column in covariates.drop(columns=empty).items():
+        practice = practice or _practice(column)
+        if column.dtype.kind == "O":
+            values, wrong = parse_numbers(column)
+            if 0 < 4 * wrong.sum() < np.isfinite(values).sum():
+                yield str(trials.origin.bad_cell(int(np.argmax(wrong)), column, "is no number, so the column is text."))
+    if practice:
+        yield practice
+
+
+def _practice(column: pd.Series) -> str | None:
+    """Practice is marked by a label, by a flag, or by the counter of its own loop."""
+    is_named_so = _PRACTICE.search(str(column.name))
+    if not is_named_so and column.dtype.kind != "O":
+        return None
+    labels = Labels.of(column)
+    if is_named_so:
+        is_flag = {text.casefold() for text in labels.texts} <= {"", "0", "1", "true", "false", "yes", "no"}
+        unmarked = ("", "0", "false", "no") if is_flag else ("",)
+        marked = labels.spread((text.casefold() not in unmarked for text in labels.texts), bool)
+    else:
+        marked = labels.spread((len(text) < 30 and bool(_PRACTICE.search(text)) for text in labels.texts), bool)
+    if marked.all() or not marked.any():
+        return None
+    name = shortened(str(column.name))
+    return f"By column {name!r}, {marked.sum():,} row(s) look like practice. keep= (--keep) leaves rows out."
 
 
 def _odd_choices(trials: TrialTable) -> Iterator[str]:
@@ -109,6 +140,7 @@ def _odd_choices(trials: TrialTable) -> Iterator[str]:
 def _odd_rewards(trials: TrialTable) -> Iterator[str]:
     known = ~np.isnan(trials.reward)
     if not known.any():
+        yield from filter(None, [trials.absent_rewards()])
         return
     rewards, choices = trials.reward[known], trials.choice[known]
     levels, counts = np.unique(rewards, return_counts=True)
@@ -116,7 +148,12 @@ def _odd_rewards(trials: TrialTable) -> Iterator[str]:
         blanks = " Empty cells are unknown rewards, not 0." if (~known & (trials.choice >= 0)).any() else ""
         yield f"Every reward is {levels[0]:g}.{blanks}"
         return
-    if len(levels) == 3 and counts.min() < 0.01 * counts.sum():
+    outlier = _outlier(trials)
+    by_subject = _mixed_coding(trials, trials.subject, lambda row: f"subject {trials.subjects[trials.subject[row]]}")
+    mixed = by_subject or _mixed_coding(trials, trials.session, lambda row: f"the session at {trials.where(row)}")
+    if outlier or mixed:
+        yield from filter(None, [outlier, mixed])
+    elif len(levels) == 3 and counts.min() < 0.01 * counts.sum():
         rare = levels[counts.argmin()]
         first = trials.where(int(np.argmax(trials.reward == rare)))
         yield f"The reward {rare:g} is rare and may be a code; the first is at {first}."
@@ -125,3 +162,44 @@ def _odd_rewards(trials: TrialTable) -> Iterator[str]:
     barren = np.array(trials.arms)[(tries >= 10) & (wins == 0)]
     if len(barren):
         yield f"Arm {listed(barren)} never paid. If it is the code for a miss, give missed= (--missed)."
+
+
+def _outlier(trials: TrialTable) -> str | None:
+    """Models divide rewards by the largest, so a few far ones shrink all the others."""
+    sizes = np.nan_to_num(np.abs(trials.reward))
+    nonzero = np.sort(sizes[sizes > 0])
+    if len(nonzero) < 5:
+        return None
+    usual = nonzero[-2 - max(len(nonzero) // 100, min(len(nonzero) // 15, 2))]
+    if nonzero[-1] <= 4 * usual:
+        return None
+    row = int(sizes.argmax())
+    return (
+        f"The reward {trials.reward[row]:g} at {trials.where(row)} is an outlier, {nonzero[-1] / usual:.3g} times the "
+        "usual largest. Rewards are divided by it, which rescales beta. If it is an error, give unknown_reward= "
+        "(--unknown-reward); if not, consider the model's reward_scale."
+    )
+
+
+def _mixed_coding(trials: TrialTable, group: np.ndarray, name_of_row: Callable[[int], str]) -> str | None:
+    """Whether some groups' rewards have other levels, or other units, than the rest's."""
+    rewards = pd.Series(trials.reward).dropna()
+    grouped = rewards.groupby(group[rewards.index])
+    spans = grouped.agg(["min", "max", "nunique", "size"]).assign(row=grouped.idxmax())
+    spans = spans[(spans["nunique"] > 1) & (spans["size"] >= 10)]
+    if len(spans) < 2:
+        return None
+    sizes = spans.loc[spans["size"] >= 20, ["min", "max"]].abs().max(axis=1)
+    binary = spans[spans["nunique"] == 2]
+    if 2 * len(binary) >= len(spans) and len(binary.drop_duplicates(["min", "max"])) > 1:
+        kinds = [
+            f"{low:g}/{high:g} for {name_of_row(rows.iloc[0])}"
+            + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
+            for (low, high), rows in islice(binary.groupby(["min", "max"])["row"], 4)
+        ]
+    elif sizes.max() >= 20 * sizes.min() and _outlier(trials) is None:
+        ends = spans.loc[[sizes.idxmin(), sizes.idxmax()], ["min", "max", "row"]].itertuples(index=False)
+        kinds = [f"{low:g} to {high:g} for {name_of_row(row)}" for low, high, row in ends]
+    else:
+        return None
+    return f"Rewards are coded differently: {'; '.join(kinds)}. Models take them at face value: recode them alike."

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from trialwise.data.cells import Labels, identity, parse_numbers, squeezed
+from trialwise.data.cells import EMPTY, Labels, identity, parse_numbers, squeezed
 from trialwise.errors import InputError, unknown
 
 
@@ -27,10 +27,20 @@ USUAL_NAMES = {
     "free": frozenset({"freechoice", "isfree", "isfreechoice"}),
     "context": frozenset({"context"}),
 }
-# These often mean something else, so they count only where no usual name is present.
-_LAST_RESORT = {"subject": {"id", "pid"}, "trial": {"trials", "trialsthisn"}, "reward": {"feedback"}}
+# What Gorilla, Prolific, MTurk, JATOS, psiTurk, Sona and others call a participant, the surest first.
+PLATFORM_NAMES = (
+    *("participantprivateid", "participantpublicid", "prolificpid", "prolificid", "workerid", "mturkid"),
+    *("uniqueid", "sonaid", "surveycode", "expsubjectid", "userid"),
+)
+# These often mean something else, so they count only where no usual name is present, and the first goes first.
+_LAST_RESORT = {
+    "subject": ("id", "pid", *PLATFORM_NAMES),
+    "trial": ("trials", "trialsthisn"),
+    "reward": ("feedback",),
+}
 # These are the session only where the trial number restarts in each.
-BLOCK_NAMES = _numbered("block", "run", "day", "date", "game") | {"sessiondate"}
+PART_NAMES = _numbered("block", "run", "game")
+BLOCK_NAMES = PART_NAMES | _numbered("day", "date") | {"sessiondate"}
 
 
 _ROLE_OF = {name: role for role, names in USUAL_NAMES.items() for name in names}
@@ -48,6 +58,8 @@ class Request:
     given: Mapping[str, object]  # role -> column; None asks to recognise it, and False says that there is none
     sheet: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
+    picks_rows: bool = False  # whether the caller says which rows are trials
 
     @cached_property
     def columns(self) -> dict[str, str]:
@@ -72,6 +84,13 @@ class Request:
 
 def how_to_map(role: str, column: str = "COLUMN") -> str:
     return f"{role}={column!r} (--column {role}={column if column.isidentifier() else repr(column)})"
+
+
+def how_to_keep(column: str = "COLUMN", value: str | None = "VALUE") -> str:
+    """Without a value, for the rows in which the column is filled."""
+    in_python = repr(column if value is None else {column: value})
+    in_shell = column if value is None else f"{column}={value}"
+    return f"keep={in_python} (--keep {in_shell if re.fullmatch(r'[\w.=-]+', in_shell) else repr(in_shell)})"
 
 
 def match_column(name: object, columns: Iterable[str]) -> str | None:
@@ -105,10 +124,12 @@ def find_roles(frame: pd.DataFrame, given: Mapping[str, object], source: str) ->
         rivals = ("forced", "free") if role in ("forced", "free") else (role,)
         if any(given.get(rival) is not None or rival in roles for rival in rivals):
             continue
-        candidates = [column for column in unclaimed if unclaimed[column] == role] or [
-            column for column in unclaimed if squeezed(column) in _LAST_RESORT.get(role, ())
-        ]
-        candidates = [column for column in candidates if _could_be(role, frame[column])]
+        ranks = [[column for column in unclaimed if unclaimed[column] == role]]
+        ranks += [[column for column in unclaimed if squeezed(column) == name] for name in _LAST_RESORT.get(role, ())]
+        ranks = [[column for column in rank if _could_be(role, frame[column])] for rank in ranks]
+        candidates = next(filter(None, ranks), [])
+        if len(candidates) > 1:  # A log has the columns of all its screens, most of them empty in the trials' rows.
+            candidates = [column for column in candidates if not _is_empty(frame[column])] or candidates
         if len(candidates) > 1:
             raise InputError(
                 f"{source}: columns {' and '.join(map(repr, candidates))} could each be the {role}. "
@@ -119,9 +140,15 @@ def find_roles(frame: pd.DataFrame, given: Mapping[str, object], source: str) ->
     return {role: roles[role] for role in USUAL_NAMES if role in roles}
 
 
+def _is_empty(column: pd.Series) -> bool:
+    return all(text.casefold() in EMPTY for text in Labels.of(column).texts)
+
+
 def _could_be(role: str, column: pd.Series) -> bool:
     name = squeezed(str(column.name))
-    if name == "id":  # A different id on every row numbers the rows.
+    if name in PLATFORM_NAMES and _is_empty(column):
+        return False
+    if name in ("id", "uniqueid"):  # A different id on every row numbers the rows.
         return len(column) == 1 or len(Labels.of(column).texts) < len(column)
     if role == "choice" and name != "choice":  # A response of 0.73 is a measurement.
         return not (np.modf(parse_numbers(column)[0][:1000])[0] % 1 > 0).any()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from trialwise.data.cells import Labels, identity, listed, parse_numbers
 from trialwise.data.origin import Origin
-from trialwise.data.roles import find_column, how_to_map, match_column, schedule_columns
+from trialwise.data.roles import find_column, how_to_keep, how_to_map, match_column, schedule_columns
 from trialwise.data.sequences import Sequences, dense, nested, sorting
 from trialwise.errors import InputError
 
@@ -80,17 +80,32 @@ class TrialTable:
                 raise InputError(
                     f"{self.source}: {by} needs a {role} column, and none of {listed(self.table.columns, 20)} "
                     f"is known as one. Name it with {how_to_map(role)}."
+                    + (" If it is an event in a log, give reward_event= (--reward-event)." if role == "reward" else "")
                 )
 
     def require_rewards(self, by: str) -> None:
         """Refuse choices of which none has a reward: `by`, which learns from rewards, would learn nothing."""
         self.require("choice", "reward", by=by)
+        if problem := self.absent_rewards():
+            raise InputError(f"{self.source}: {by} learns from rewards. {problem}")
+
+    def absent_rewards(self) -> str | None:
+        """If no choice has a reward: a message that says so, with the likely way in."""
         chosen = self.choice >= 0
-        if chosen.any() and np.isnan(self.reward[chosen]).all():
-            raise InputError(
-                f"{self.source}: {by} learns from rewards, and no choice has one in column {self.roles['reward']!r}. "
-                "If each stands on a later row, pick the trials' rows with keep= (--keep) and add later= (--later)."
-            )
+        if "reward" not in self.roles or not chosen.any() or not np.isnan(self.reward[chosen]).all():
+            return None
+        keep = how_to_keep(self.roles["choice"], None)
+        for name in self.table.columns.drop(list(self.roles.values()))[::-1]:
+            labels = Labels.of(self.table[name])
+            code = labels.codes[np.argmax(chosen)]
+            marked = labels.codes == code
+            if labels.texts[code] and marked[chosen].all() and 2 * marked[~chosen].sum() < (~chosen).sum():
+                keep = how_to_keep(name, labels.texts[code])
+        reward = self.roles["reward"]
+        return (
+            f"None of the {chosen.sum():,} choices has a reward in column {reward!r}. If each stands on a later row, "
+            f"give {keep} and later={reward!r} (--later {reward})."
+        )
 
     def keyed(self, columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
         """The keys, then `columns`, which are taken by position. The result has the index of the user's table."""
@@ -106,7 +121,10 @@ class TrialTable:
         return frame.set_axis(self.index.set_names(names))
 
     def keys(self) -> pd.DataFrame:
-        """The columns that identify a row, under their own names. Without a trial column, trials count from 1."""
+        """The columns that identify a row, under their own names, with the index of the user's table.
+
+        Without a trial column, trials count from 1.
+        """
         names = [*map(self.roles.get, ("subject", "session", "context")), self.block, self.roles.get("trial")]
         keys = self.table[[name for name in names if name is not None]].copy()
         if "trial" not in self.roles:

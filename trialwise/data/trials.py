@@ -3,7 +3,7 @@
 import os
 from dataclasses import fields
 
-from trialwise.data.describing import describe
+from trialwise.data.describing import describe, oddities
 from trialwise.data.table import TrialTable
 
 
@@ -20,6 +20,10 @@ class Trials(TrialTable):
     def describe(self) -> str:
         """What was understood, and anything odd, in a few lines."""
         return describe(self)
+
+    def oddities(self) -> list[str]:
+        """The lines that `describe` marks as odd."""
+        return list(oddities(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, from which `Trials.load` restores this without interpreting anything again."""

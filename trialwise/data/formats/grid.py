@@ -72,7 +72,7 @@ def from_grid(
     body: list[pa.DictionaryArray],
     source: str,
     origin: Origin,
-    decimal: str | None,
+    request: Request,
     notes: list[str],
 ) -> RawTable:
     """`body` holds the columns of text under the header. Without a header, they are named by position."""
@@ -92,13 +92,16 @@ def from_grid(
         kept = np.ones(len(body[0]), bool)
         kept[empty] = kept[repeated] = False
         gaps = empty[empty < np.flatnonzero(kept).max(initial=0)]
-        if len(gaps) and not any(_is_key(name, column.filter(kept)) for name, column in columns.items()):
+        has_key = (_is_key(name, column.filter(kept)) for name, column in columns.items())
+        if len(gaps) and not request.picks_rows and not any(has_key):
             # With no key to show a gap, leaving the row out would close up the time around it.
             kept[gaps] = True
             notes.append(f"{len(gaps):,} empty row(s) count as trials with no data, first at {origin.where(gaps[0])}.")
         columns, origin = {name: only_rows(column, kept) for name, column in columns.items()}, origin.select(kept)
         index = pd.Index(np.flatnonzero(kept))  # pandas.read_csv counts these rows too.
-    texts = with_plain_numbers({name: column.dictionary for name, column in columns.items()}, decimal, source, notes)
+    texts = with_plain_numbers(
+        {name: column.dictionary for name, column in columns.items()}, request.decimal, source, notes
+    )
     frame = pd.DataFrame(
         {
             name: pd.arrays.ArrowExtensionArray(with_texts(column.indices, texts[name]))
@@ -106,8 +109,9 @@ def from_grid(
         },
         copy=False,
     )
-    _refuse_summary_row(frame, origin)
-    _refuse_units_row(frame, origin)
+    if not request.picks_rows:
+        _refuse_summary_row(frame, origin)
+        _refuse_units_row(frame, origin)
     return RawTable(frame, source, origin, tuple(notes), index)
 
 

@@ -1,7 +1,6 @@
 """Delimited text and JSON, compressed or not."""
 
 import bz2
-import codecs
 import csv
 import gzip
 import io
@@ -9,10 +8,11 @@ import json
 import lzma
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
+import chardet
 import clevercsv
 import numpy as np
 import pandas as pd
@@ -28,16 +28,19 @@ from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request
 from trialwise.errors import InputError
 
-# What labs' computers write. Among all encodings, a file with one accent is often taken for a rare one.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp932"]
+# Short texts do not tell more encodings apart than these: Shift JIS, say, is also valid Windows-1252.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+# What another encoding looks like when it is read as Windows-1252.
+_GARBLED = re.compile(r"[‚ƒ„†‡ˆ‰Š‹ŒŽ˜š›žŸ]|[ÂÃ][\xa0-\xbf]|[^\x00-\x7f]{4}")
 _HEAD_BYTES = 1 << 18
 _SAMPLE_ROWS = 10_000
 
 
 def read_delimited(path: Path, name: str, request: Request) -> RawTable:
-    data = _utf8(path, name)
-    if data.startswith((b"PK\x03\x04", b"PAR1", b"MATLAB")) or data.count(b"\0", 0, 2000) > 50:
-        raise InputError(f"{name}: this is no text. Give it the extension of its format, or save it as CSV.")
+    notes: list[str] = []
+    data = _utf8(path, name, request.encoding, notes)
+    if data.count(b"\0", 0, 2000) > 50:
+        raise _unknown_encoding(name)
     head = data[:_HEAD_BYTES].decode(errors="ignore").replace("\0", "").split("\n")[:HEAD_ROWS]
     delimiters = ",;\t|" if split_name(path)[1] in (".csv", ".tsv") else ",;\t| "
     sample = head[: max(3, int(np.searchsorted(np.cumsum([len(line) for line in head]), 10_000)))]
@@ -53,7 +56,8 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
     header = list(rows[first])
     above = (0, *ends)[first]
     start = ends[first] if named else above
-    notes = [f"{above} line(s) above the header of {name} are skipped."] if any(map(any, rows[:first])) else []
+    if any(map(any, rows[:first])):
+        notes.append(f"{above} line(s) above the header of {name} are skipped.")
     below = [row for row in rows[first + 1 :] if row]
     if below and len(header) > 1 and all(len(row) == len(header) + 1 for row in below):
         if not any(row[-1].strip() for row in below):
@@ -68,7 +72,9 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
         offset = data.find(b"\n", offset) + 1 or len(data)
     if offset >= len(data) or not header:
         raise InputError(f"{name} has no trials: there are no rows under a header. Export it again.")
-    limits.check_shape(name, data.count(b"\n") if len(data) * len(header) > limits.MAX_CELLS else 1, len(header))
+    limits.check_shape(name, 1, len(header))
+    if len(data) * len(header) > limits.MAX_CELLS:  # Only then is it worth counting the lines before parsing them.
+        limits.check_shape(name, data.count(b"\n", offset), len(header))
     body, numbers = _parse(data, offset, delimiter, len(header), name, start + 1, notes)
     if len(header) > 1 and len(empty := rows_equal_to([""] * len(header), body)):
         # An empty line, unlike a row of empty cells, is only layout.
@@ -77,7 +83,7 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
         written[empty] = [bool(data[line_ends[line - 1] : line_ends[line] - 1].strip(b" ")) for line in numbers[empty]]
         body, numbers = [only_rows(column, written) for column in body], numbers[written]
     origin = Origin.single(f"{name}, line", numbers)
-    return from_grid(header if named else None, body, name, origin, request.decimal, notes)
+    return from_grid(header if named else None, body, name, origin, request, notes)
 
 
 def _parse(
@@ -164,7 +170,8 @@ def _split(text: pa.Buffer, delimiter: str, quoted: bool, width: int) -> tuple[p
 
 def read_json(path: Path, name: str, request: Request) -> RawTable:
     """One object a line, or one list of objects."""
-    text = _utf8(path, name).decode()
+    notes: list[str] = []
+    text = _utf8(path, name, request.encoding, notes).decode()
     is_list = text.lstrip().startswith("[")
     records: dict[int, Any] = {}
     for line, piece in enumerate([text] if is_list else text.split("\n"), 1):
@@ -181,10 +188,10 @@ def read_json(path: Path, name: str, request: Request) -> RawTable:
         if not isinstance(record, dict):
             raise InputError(f'{origin.where(row)}: a trial must be an object, such as {{"choice": "left"}}.')
     limits.check_shape(name, len(records), len(set().union(*records.values())))
-    return from_frame(pd.DataFrame(list(records.values()), dtype=object), name, origin)
+    return replace(from_frame(pd.DataFrame(list(records.values()), dtype=object), name, origin), notes=tuple(notes))
 
 
-def _utf8(path: Path, name: str) -> bytes:
+def _utf8(path: Path, name: str, encoding: str | None, notes: list[str]) -> bytes:
     """The file's text as UTF-8, with Unix line ends."""
     chunks, size, lines = [], 0, 0
     with open(path, "rb") as stored, _unpacked(stored, path.suffix.lower(), name) as file:
@@ -193,13 +200,32 @@ def _utf8(path: Path, name: str) -> bytes:
             size, lines = size + len(chunk), lines + int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
             limits.check_shape(name, lines - HEAD_ROWS, 1)
             limits.check_expansion(name, stored.tell() if stored.seekable() else size, size)
-    matches = charset_normalizer.from_bytes(b"".join(chunks), cp_isolation=_ENCODINGS, threshold=1)
-    # No other text is valid UTF-8 by chance, however unlikely its words look.
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
-        raise InputError(f"{name}: this is no text in a known encoding. Save it as CSV UTF-8.")
-    data = bytes(match.raw).removeprefix(codecs.BOM_UTF8) if match.encoding == "utf_8" else str(match).encode()
+    data = b"".join(chunks)
+    if data.startswith((b"PK\x03\x04", b"PAR1", b"MATLAB")):
+        raise InputError(f"{name}: this is no text. Give it the extension of its format, or save it as CSV.")
+    if encoding or not data.isascii():
+        data = _decoded(data, name, encoding, notes).removeprefix("\ufeff").encode()
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _decoded(data: bytes, name: str, given: str | None, notes: list[str]) -> str:
+    encoding = given or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"] or "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise _unknown_encoding(f"{name}, line {data.count(b'\n', 0, error.start) + 1}") from None
+    if not given and encoding == "Windows-1252":
+        if garbled := _GARBLED.search(text):
+            raise _unknown_encoding(f"{name}, line {text.count('\n', 0, garbled.start()) + 1}")
+        notes.append("The text is read as Windows-1252. If its accents look wrong, give encoding= (--encoding).")
+    return text
+
+
+def _unknown_encoding(where: str) -> InputError:
+    return InputError(
+        f"{where}: the text's encoding is not clear. Name it, as in encoding='cp932' (--encoding cp932) for "
+        "Japanese Windows, 'gbk', 'cp1251' or 'mac_roman'; or save the file as CSV UTF-8."
+    )
 
 
 def _unpacked(stored: IO[bytes], suffix: str, name: str) -> IO[bytes]:

@@ -32,7 +32,7 @@ def read_workbook(path: Path, name: str, request: Request) -> RawTable:
         for row in _rows(sheets[title]):
             rows.append(row)
             width = max(width, len(row))
-            limits.check_shape(name, len(rows), width)
+            limits.check_shape(name, len(rows) - HEAD_ROWS, width)
     first, named = find_header(rows[:HEAD_ROWS], request)
     if not any(rows[first + named :]):
         raise InputError(f"{name} has no trials: sheet {title!r} has no rows under a header. Export it again.")
@@ -43,7 +43,7 @@ def read_workbook(path: Path, name: str, request: Request) -> RawTable:
     body = [pa.array(column[named:], pa.large_string()).dictionary_encode() for column in columns]
     place = f"{name}, sheet {title}, row" if len(sheets) > 1 else f"{name}, row"
     origin = Origin.single(place, np.arange(first + named, len(rows)) + 1)
-    return from_grid([column[0] for column in columns] if named else None, body, name, origin, request.decimal, notes)
+    return from_grid([column[0] for column in columns] if named else None, body, name, origin, request, notes)
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:

@@ -1,5 +1,6 @@
 """From a column of choices to arms and misses. A miss is never taken for an arm: in doubt, the user is asked."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,18 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import limits
-from trialwise.data.cells import Labels, identity, is_miss, label, listed, natural, number, several
+from trialwise.data.cells import (
+    Labels,
+    identity,
+    is_miss,
+    label,
+    listed,
+    natural,
+    number,
+    parse_numbers,
+    several,
+    squeezed,
+)
 from trialwise.data.origin import RawTable
 from trialwise.data.roles import schedule_columns
 from trialwise.errors import InputError
@@ -17,6 +29,10 @@ _PAIRS = [
     *(("left", "right"), ("Left", "Right"), ("LEFT", "RIGHT"), ("l", "r"), ("L", "R")),
     *(("0", "1"), ("1", "2"), ("-1", "1"), ("False", "True")),
 ]
+_SIDE_EVENT = re.compile(r"(Left|Right)[A-Z]|Pellet")  # A feeder logs LeftWithPellet and the like.
+_ACCURACY = re.compile(r"(.*?)(?:is)?(?:corr|correct|acc|accuracy)")
+_RESPONSES = ("keys", "resp", "response", "keypress", "key", "choice")
+_RESPONSE_TIMES = ("rt", "responsetime", "reactiontime")
 _USUAL_MISS_CODES = {9, 88, 99, 255, 999, 9999}
 
 
@@ -89,7 +105,40 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
     if misses:
         notes.append(f"Read as missed: {listed(map(repr, sorted(misses)))}.")
     choice = labels.spread((positions.get(identity(text), -1) for text in labels.texts), np.int8)
+    if missed is None or several(missed):
+        choice[_misses_scored_as_errors(raw, name, labels, notes)] = -1
     return Choices(tuple(names), choice, tuple(codes), notes)
+
+
+def _misses_scored_as_errors(raw: RawTable, name: str, scores: Labels, notes: list[str]) -> np.ndarray:
+    """PsychoPy, E-Prime, jsPsych and Gorilla score no response as an error. The response's own column tells."""
+    none = np.zeros(len(raw.frame), bool)
+    accuracy = _ACCURACY.fullmatch(squeezed(name))
+    if not accuracy:
+        return none
+    columns = {squeezed(column): column for column in raw.frame.columns}
+    candidates = [accuracy[1] + ending for ending in (*_RESPONSES, *_RESPONSE_TIMES)]
+    witness = next((key for key in candidates if key in columns), None)
+    if witness is None:
+        return none
+    if witness.endswith(_RESPONSE_TIMES):
+        times, wrong = parse_numbers(raw.frame[columns[witness]])
+        silent = ~(times > 0) & ~wrong
+    else:
+        responses = Labels.of(raw.frame[columns[witness]])
+        silent = responses.spread(map(is_miss, responses.texts), bool)
+    errors = scores.spread((identity(text) in ("0", "false", "incorrect") for text in scores.texts), bool)
+    hits = scores.spread((identity(text) in ("1", "true", "correct") for text in scores.texts), bool)
+    misses = silent & errors
+    if not misses.any():
+        return none
+    if (silent & hits).any():  # As in go/no-go, where not to respond is a choice.
+        notes.append(f"Trials with no {columns[witness]!r} are not read as missed, as some are scored correct.")
+        return none
+    notes.append(
+        f"Read as missed: {misses.sum():,} trial(s) that {name!r} scores as errors, with no {columns[witness]!r}."
+    )
+    return misses
 
 
 def _in_arm_order(names: Iterable[str]) -> list[str]:
@@ -133,9 +182,14 @@ def miss_or_arm(where: str, name: str, suspect: str, arms: Iterable[str], reason
     arms = list(arms)
     shown = [arm if number(arm) is not None else repr(arm) for arm in arms]
     code = shown[arms.index(suspect)]
+    in_a_log = (
+        " If its rows are no trials, pick those that are with keep= (--keep); "
+        "the reward may then come from later= (--later) or reward_event= (--reward-event)."
+    )
     return InputError(
         f"{where}, column {name!r}: {code} may be an arm or the code for a missed trial{reason}. If a miss, give "
         f"missed={code} (--missed={code}); if an arm, arms=[{listed(shown, 12)}] (--arms={','.join(shown[:12])})."
+        + (in_a_log if reason or number(suspect) is None else "")
     )
 
 
@@ -147,7 +201,7 @@ def _suspect(arms: list[str]) -> str | None:
     if words:
         others = [word for word in words if identity(word) not in {"l", "r"} | _OTHER_PLACES]
         has_sides = {"l", "r"} <= set(map(identity, words))
-        return others[0] if has_sides and others and len(words) < 6 else None
+        return others[0] if has_sides and others and (len(words) < 6 or any(map(_SIDE_EVENT.match, others))) else None
     for value in values:
         if (value in _USUAL_MISS_CODES and value - 1 not in values) or -value in _USUAL_MISS_CODES:
             return values[value]

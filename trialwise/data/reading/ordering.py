@@ -2,22 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
 import pandas as pd
-from dateutil.parser import parse
 
 from trialwise.data.cells import EMPTY, Labels, listed, natural, number, parse_numbers, squeezed
 from trialwise.data.origin import RawTable
-from trialwise.data.roles import BLOCK_NAMES, how_to_map
+from trialwise.data.reading.dates import date_ranks, packed_date_ranks
+from trialwise.data.roles import BLOCK_NAMES, PLATFORM_NAMES, how_to_keep, how_to_map
 from trialwise.data.sequences import dense, nested
 from trialwise.errors import InputError
 
-_LOOKS_LIKE_A_DATE = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|(?=.*\d).*(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)",
-    re.IGNORECASE,
-)
+_ABOUT_PEOPLE = re.compile(r"subj(?!ective)|participant|prolific|worker|mturk|respondent", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +49,7 @@ def find_order(raw: RawTable, roles: dict[str, str], block_may_be_session: bool,
 
     def split(name: str) -> np.ndarray:
         nonlocal doubt
-        codes, doubt = _in_time_order(frame[name], key("session", name), session, context, time, notes)
+        codes, doubt = _in_time_order(raw, name, key("session", name), session, context, time, notes)
         return codes
 
     if "session" in roles:
@@ -86,7 +82,7 @@ def _sorted_labels(raw: RawTable, role: str, name: str) -> Labels:
         # Among other initials, NA is somebody's initials.
         initials = text == "NA" and all(other.isalpha() for other in labels.texts)
         if text.casefold() in EMPTY and not initials:
-            problem = f"names no {role}. Fill it in, or remove the row."
+            problem = f"names no {role}. Fill it in, or leave such rows out with {how_to_keep(name, None)}."
             raise raw.origin.bad_cell(labels.first_row(text), raw.frame[name], problem)
     texts = sorted(labels.texts, key=natural)
     positions = {text: position for position, text in enumerate(texts)}
@@ -98,33 +94,38 @@ def _trial_times(raw: RawTable, name: str, played: np.ndarray) -> np.ndarray:
     values, wrong = parse_numbers(column)
     numbered = np.isfinite(values)
     if numbered.any():
-        wrong = wrong | (~numbered & played)
         if wrong.any():
-            raise raw.origin.bad_cell(
-                int(np.argmax(wrong)), column, "is no trial number. Correct it, or remove the row."
-            )
+            problem = f"is no trial number. Correct it, or pick the rows that are trials with {how_to_keep()}."
+            raise raw.origin.bad_cell(int(np.argmax(wrong)), column, problem)
+        if (~numbered & played).any():
+            problem = f"is no trial number. Fill it in, or leave such rows out with {how_to_keep(name, None)}."
+            raise raw.origin.bad_cell(int(np.argmax(~numbered & played)), column, problem)
         if not numbered.all():  # Rows with neither number nor choice, such as instruction screens, go last as misses.
             values = np.where(numbered, values, np.nanmax(values) + np.cumsum(~numbered))
         if np.ptp(values) < 2**24 and (values == np.rint(values)).all():
             return (values - values.min()).astype(np.int64)
         return pd.factorize(values, sort=True)[0]
     labels = _sorted_labels(raw, "trial", name)
-    readings = _date_ranks(labels.texts)
+    readings = date_ranks(labels.texts)
     if len(readings) > 1:
         raise InputError(f"{raw.source}: {_ambiguous_dates(name, labels)}")
     return readings[0][labels.codes] if readings else labels.codes
 
 
 def _in_time_order(
-    column: pd.Series, labels: Labels, outer: np.ndarray, context: np.ndarray, time: np.ndarray, notes: list[str]
+    raw: RawTable, name: str, labels: Labels, outer: np.ndarray, context: np.ndarray, time: np.ndarray, notes: list[str]
 ) -> tuple[np.ndarray, str | None]:
     """Session codes that grow with time within each subject, and the reason, if any, why that order is not known."""
+    column = raw.frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
         return dense(nested(outer, column.cat.codes.to_numpy(np.int64))), None
-    readings = [dense(nested(outer, ranks[labels.codes])) for ranks in _date_ranks(labels.texts)]
-    if readings and all(np.array_equal(readings[0], other) for other in readings[1:]):
-        return readings[0], None
     codes = dense(nested(outer, labels.codes))
+    written = date_ranks(labels.texts)
+    readings = [dense(nested(outer, ranks[labels.codes])) for ranks in written or packed_date_ranks(labels.texts)]
+    if readings and all(np.array_equal(readings[0], other) for other in readings[1:]):
+        if not written and not np.array_equal(readings[0], codes):
+            notes.append(f"The digits in {name!r} are put in order as dates.")
+        return readings[0], None
     stems = {re.sub(r"\d+[a-z]?", "", text.casefold()) for text in labels.texts}
     if not readings and (len(stems) == 1 or all(number(text) is not None for text in labels.texts)):
         return codes, None
@@ -134,47 +135,21 @@ def _in_time_order(
     steps = np.diff(appearance)
     in_order = (steps >= 0).all() and ((steps > 0) | (np.diff(time) > 0) | (np.diff(context) != 0)).all()
     if readings:
+        # Files are read in the order of their names, and a table may have been sorted by these digits.
+        if np.array_equal(by_rows, codes) and (not written or len(raw.origin.prefixes) > 1):
+            in_order = False
         agreeing = [reading for reading in readings if in_order and np.array_equal(reading, by_rows)]
-        return (agreeing[0], None) if agreeing else (readings[0], _ambiguous_dates(str(column.name), labels))
+        return (agreeing[0], None) if agreeing else (readings[0], _ambiguous_dates(name, labels))
     if in_order:
         return by_rows, None
     notes.append(f"The rows do not show the order of {column.name!r}, so it is taken as {listed(labels.texts)}.")
     return codes, None
 
 
-def _date_ranks(texts: list[str]) -> list[np.ndarray]:
-    """Each distinct order that the labels can have as dates, whichever part comes first. Empty if they are no dates."""
-    if not all(_LOOKS_LIKE_A_DATE.match(text) for text in texts):
-        return []
-    readings: list[np.ndarray] = []
-    for first in ("month", "day", "year"):
-        dates = [_date(text, first) for text in texts]
-        if None not in dates:
-            ranks = np.argsort(np.argsort(np.array(dates, "datetime64[us]"), kind="stable"))
-            if not any(np.array_equal(ranks, other) for other in readings):
-                readings.append(ranks)
-    return readings
-
-
-def _date(text: str, first: str) -> datetime | None:
-    """Read 01/02/03 with the given part first. Left to itself, dateutil would decide that anew for each label."""
-    parts = re.match(r"(\d\d?)([-/.])(\d\d?)\2(\d+)", text)
-    if parts:
-        one, two, three = parts[1], parts[3], parts[4]
-        year, month, day = {"month": (three, one, two), "day": (three, two, one), "year": (one, two, three)}[first]
-        if int(month) > 12 or int(day) > 31 or (parts[2] == "." and first == "month"):
-            return None
-        text = f"{int(year) + 2000 * (len(year) <= 2)}-{month}-{day}{text[parts.end() :]}"
-    try:
-        return parse(text.replace("_", " "), ignoretz=True, default=datetime(2000, 1, 1))
-    except (ValueError, OverflowError):
-        return None
-
-
 def _ambiguous_dates(name: str, labels: Labels) -> str:
     return (
         f"the dates in column {name!r} ({listed(labels.texts, 3)}) have no clear order: "
-        "the day or the month may come first. Write them like 2024-01-31."
+        "the year, the day or the month may come first. Write them like 2024-01-31."
     )
 
 
@@ -201,5 +176,32 @@ def _duplicate(raw: RawTable, roles: dict[str, str], first: int, second: int) ->
     absent = [role for role in ("session", "subject", "context") if role not in roles]
     way_out = f", or name the column that tells them apart, as in {how_to_map(absent[0])}" if absent else ""
     return InputError(
-        f"{raw.origin.where(second)}: duplicate of {raw.origin.where(first)}; both are {key}. Remove one{way_out}."
+        f"{raw.origin.where(second)}: duplicate of {raw.origin.where(first)}; both are {key}. Remove one{way_out}. "
+        f"If a trial has several rows, pick one with {how_to_keep()}."
     )
+
+
+def refuse_hidden_subjects(raw: RawTable, order: Order) -> None:
+    """Stop where a column about participants shows several people in what would be read as one."""
+    for name in raw.frame.columns:
+        is_platforms = squeezed(name) in PLATFORM_NAMES
+        is_about_people = "subject" not in order.roles and _ABOUT_PEOPLE.search(name)
+        if name in order.roles.values() or not (is_platforms or is_about_people):
+            continue
+        labels = Labels.of(raw.frame[name])
+        rows = np.flatnonzero(labels.spread((text.casefold() not in EMPTY for text in labels.texts), bool))
+        people = labels.codes[rows]
+        group = order.session[rows] if "subject" in order.roles else order.subject[rows]
+        changes = np.flatnonzero((np.diff(people) != 0) & (np.diff(group) == 0))
+        count = len(np.unique(people))
+        if is_platforms or squeezed(name).endswith("id"):
+            is_personal = len(rows) >= 2 * count
+        else:  # What belongs to a person fills a stretch of rows. A participant's response changes back and forth.
+            is_personal = len(rows) >= 5 * count and int(np.count_nonzero(np.diff(people))) < count
+        if len(changes) and is_personal:
+            raise raw.origin.bad_cell(
+                int(rows[changes[0] + 1]),
+                raw.frame[name],
+                f"looks like another subject. Say which column names them, as in {how_to_map('subject', name)}, "
+                "or give subject=False (--column subject=) if there is only one.",
+            )

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialwise.data.cells import listed, typed
+from trialwise.data.cells import listed, several, typed
 from trialwise.data.origin import RawTable
 from trialwise.data.reading import rewards
 from trialwise.data.reading.choices import Choices, miss_or_arm, read_choices
 from trialwise.data.reading.covariates import add_covariates
-from trialwise.data.reading.ordering import find_order
+from trialwise.data.reading.logs import Log
+from trialwise.data.reading.ordering import find_order, refuse_hidden_subjects
 from trialwise.data.reading.sources import gather, pattern_roles
 from trialwise.data.roles import USUAL_NAMES, Request, find_roles, how_to_map
 from trialwise.data.trials import Trials
@@ -34,12 +35,17 @@ def read_trials(
     arms: Any = None,
     missed: Any = None,
     rewarded: Any = None,
+    unknown_reward: Any = None,
+    keep: Any = None,
+    later: Any = None,
+    reward_event: Any = None,
     pattern: str | None = None,
     covariates: Any = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Trials:
-    """Read a table with one row a trial.
+    """Read a table with one row a trial, or a log with several.
 
     Parameters
     ----------
@@ -56,6 +62,16 @@ def read_trials(
         The choice, or choices, that mean a miss, besides empty cells and words such as "no response".
     rewarded
         The values of the reward column that mean a reward. They become 1, and the others 0.
+    unknown_reward
+        The code, or codes, for a reward that was not recorded, such as 999. `[]` says that there is none.
+    keep
+        The rows that are trials: `{column: value}` or `{column: [values]}`, of which all must hold. A column's name
+        alone, or the value `...`, keeps the rows in which it is filled.
+    later
+        The column, or columns, to take from the rows between a trial's row and the next trial's.
+        `{column: rows}` takes it from certain rows only, which are given as in `keep`.
+    reward_event
+        The rows, given as in `keep`, that mean a reward. It is 1 for a trial that such a row follows, and else 0.
     pattern
         Takes columns from the files' names, as in `"{subject}_day{session}.csv"`.
     covariates
@@ -64,24 +80,55 @@ def read_trials(
         The sheet of a workbook, or the variable of a .mat or .npz file, where there are several.
     decimal
         "." or ",": the decimal mark, for a table that does not show whether 1,234 is above or below two.
+    encoding
+        Of text files, such as "cp932". UTF-8, UTF-16 and Windows-1252 need none.
+
+    Returns
+    -------
+    Trials
+        Its `describe()` says what was understood, and what was left out.
+
+    Examples
+    --------
+    >>> log = {"event": ["left", "pellet", "right", "left", "pellet"]}
+    >>> tw.read_trials(log, choice="event", keep={"event": ["left", "right"]}, reward_event={"event": "pellet"}).reward
+    array([1., 0., 1.])
     """
     given = {"subject": subject, "session": session, "trial": trial, "choice": choice, "reward": reward}
     given |= {"forced": forced, "free": free, "context": context}
     if isinstance(source, Trials):
-        if any(value is not None for value in (*given.values(), arms, missed, rewarded, pattern, covariates, sheet)):
+        keywords = (arms, missed, rewarded, unknown_reward, keep, later, reward_event, pattern, covariates, sheet)
+        if any(value is not None for value in (*given.values(), *keywords)):
             raise InputError("These trials are already read. Give the keywords with the file, or with trials.table.")
         return source
     if forced and free:
         raise InputError("Give forced= or free=, not both.")
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal= is '.' or ',', not {decimal!r}.")
+    if encoding is not None:
+        try:
+            "".encode(encoding)
+        except (LookupError, TypeError):
+            raise InputError(
+                f"encoding= (--encoding) is a name such as 'utf-8' or 'cp932', not {encoding!r}."
+            ) from None
+    log = Log.of(keep, later, reward_event)
+    if log.reward_event and (reward is not None or rewarded is not None):
+        raise InputError("reward_event= gives the reward, so leave out reward= and rewarded=.")
     given |= {role: field for role, field in pattern_roles(pattern).items() if given[role] is None}
-    raw = gather(source, Request(given, sheet, decimal), pattern, leave_out=covariates)
-    trials = _understand(raw, given, arms, missed, rewarded)
-    return trials if covariates is None else add_covariates(trials, covariates, decimal)
+    request = Request(
+        given | {"reward": False} if log.reward_event else given, sheet, decimal, encoding, bool(log.keep)
+    )
+    raw = gather(source, request, log, pattern, leave_out=covariates)
+    if log.reward_event:
+        given["reward"] = "reward"
+    trials = _understand(raw, given, arms, missed, rewards.Coding(rewarded, unknown_reward))
+    return trials if covariates is None else add_covariates(trials, covariates, request)
 
 
-def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed: object, rewarded: object) -> Trials:
+def _understand(
+    raw: RawTable, given: Mapping[str, object], arms: object, missed: object, coding: rewards.Coding
+) -> Trials:
     roles = find_roles(raw.frame, given, raw.source)
     if "choice" in roles:
         choices = read_choices(raw, roles["choice"], arms, missed)
@@ -91,6 +138,8 @@ def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed
         choices = Choices((), np.full(len(raw.frame), -1, np.int8), (), [])
     played = choices.choice >= 0 if choices.arms else np.ones(len(raw.frame), bool)
     order = find_order(raw, roles, given["session"] is None, played)
+    if given["subject"] is None:
+        refuse_hidden_subjects(raw, order)
     roles, columns, notes = order.roles, dict(order.columns), [*raw.notes, *order.notes, *choices.notes]
     if choices.arms:
         columns[roles["choice"]] = choices.as_column()
@@ -103,17 +152,19 @@ def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed
         columns[roles.setdefault(role, name)] = values
 
     reward: np.ndarray | None
+    if coding.unknown is not None and several(coding.unknown):
+        notes.append(f"Read as unknown rewards: {listed(several(coding.unknown))}.")
     if "reward" in roles:
-        reward = rewards.read_rewards(raw, roles["reward"], played, rewarded)
-        if choices.arms and rewarded is None:
+        reward = rewards.read_rewards(raw, roles["reward"], played, coding)
+        if choices.arms and coding.rewarded is None:
             rewards.refuse_side_codes(raw, roles["reward"], reward, choices)
         if choices.arms and arms is None and missed is None:
             _refuse_arm_without_outcomes(raw, roles["choice"], choices, reward)
     else:
-        reward = _derived_reward(raw, given["reward"], choices, rewarded, notes)
+        reward = _derived_reward(raw, given["reward"], choices, coding, notes)
     if reward is not None:
         set_column("reward", reward)
-    elif rewarded is not None:
+    elif coding.rewarded is not None:
         raise _no_column(raw, "reward")
 
     forced = np.zeros(len(raw.frame), bool)
@@ -146,28 +197,28 @@ def _understand(raw: RawTable, given: Mapping[str, object], arms: object, missed
 
 
 def _derived_reward(
-    raw: RawTable, given: object, choices: Choices, rewarded: object, notes: list[str]
+    raw: RawTable, given: object, choices: Choices, coding: rewards.Coding, notes: list[str]
 ) -> np.ndarray | None:
     if given is False or not choices.arms:
         return None
     by_arm = given if isinstance(given, Mapping) else rewards.columns_named_after_arms(raw, choices)
     if by_arm is not None:
         notes.append(f"The reward is the chosen arm's column: {listed(f'{arm} in {by_arm[arm]}' for arm in by_arm)}.")
-        return rewards.rewards_by_arm(raw, by_arm, choices, rewarded)
-    net = rewards.gain_less_loss(raw, choices.choice >= 0) if rewarded is None else None
+        return rewards.rewards_by_arm(raw, by_arm, choices, coding)
+    net = rewards.gain_less_loss(raw, choices.choice >= 0, coding) if coding.rewarded is None else None
     if net is not None:
         notes.append("The reward is the gain less the loss.")
     return net
 
 
 def _refuse_arm_without_outcomes(raw: RawTable, name: str, choices: Choices, reward: np.ndarray) -> None:
-    """A third "arm" whose reward is always empty, while the others have theirs, is most likely a miss."""
+    """An "arm" whose reward is always empty, while others have theirs, is most likely a miss or another screen."""
     if len(choices.arms) < 3:
         return
     chosen = np.bincount(choices.choice + 1, minlength=len(choices.arms) + 1)[1:]
     known = np.bincount(choices.choice + 1, ~np.isnan(reward), minlength=len(choices.arms) + 1)[1:]
     suspects = np.flatnonzero((chosen > 0) & (known == 0))
-    if len(suspects) == 1 and known.sum() > 0.9 * (chosen.sum() - chosen[suspects[0]]):
+    if len(suspects) and known.sum() > 0.9 * (chosen.sum() - chosen[suspects].sum()):
         where = raw.origin.where(int(np.argmax(choices.choice == suspects[0])))
         raise miss_or_arm(where, name, choices.arms[suspects[0]], choices.arms, ", as its reward is always empty")
 

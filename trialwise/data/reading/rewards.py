@@ -1,6 +1,7 @@
 """From columns of outcomes to one reward a trial, and from a column of flags to forced trials."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,29 @@ _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), 1
     ("false", "f", "no", "n", "falsch", "faux", "falso"), 0.0
 )
 _REWARD_WORDS = _TRUTH | {"reward": 1.0, "rewarded": 1.0, "noreward": 0.0, "unrewarded": 0.0, "notrewarded": 0.0}
+_MISSING_VALUE_CODES = (9, 77, 88, 99, 255, 666, 777, 888, 998, 999, 8888, 9998, 9999, 65535, 99999, 999999)
 
 
-def read_rewards(raw: RawTable, name: str, used: np.ndarray, rewarded: object) -> np.ndarray:
+@dataclass(frozen=True)
+class Coding:
+    """What the caller said of the values in columns of outcomes."""
+
+    rewarded: object = None
+    unknown: object = None
+
+
+def read_rewards(raw: RawTable, name: str, used: np.ndarray, coding: Coding) -> np.ndarray:
     """The column's rewards on the rows that are `used`, and NaN on the others, whatever those hold."""
     column = raw.frame[name]
-    if rewarded is not None:
-        return np.where(used, _from_codes(raw, name, rewarded), np.nan)
+    if coding.unknown is not None:
+        labels = Labels.of(column)
+        codes = {identity(code) for code in several(coding.unknown)}
+        used = used & labels.spread((identity(text) not in codes for text in labels.texts), bool)
     values, wrong = parse_numbers(column)
+    if coding.unknown is None:
+        _refuse_missing_value_codes(raw, column, np.where(used, values, np.nan), coding.rewarded)
+    if coding.rewarded is not None:
+        return np.where(used, _from_codes(raw, name, coding.rewarded), np.nan)
     if (wrong & used).any():
         rows = np.flatnonzero(wrong & used)
         labels = Labels.of(column.iloc[rows])
@@ -33,6 +49,26 @@ def read_rewards(raw: RawTable, name: str, used: np.ndarray, rewarded: object) -
             problem = "is no number. Correct it, or list the values that mean a reward with rewarded= (--rewarded)."
             raise raw.origin.bad_cell(int(unread[0]), column, problem)
     return np.where(used, values, np.nan)
+
+
+def _refuse_missing_value_codes(raw: RawTable, column: pd.Series, values: np.ndarray, rewarded: object) -> None:
+    """Stop at 999 and its kind, where it lies far from the other rewards or is the only one below zero."""
+    levels = pd.unique(values)
+    levels = levels[np.isfinite(levels)]
+    is_code = np.isin(np.abs(levels), _MISSING_VALUE_CODES)
+    declared = {identity(code) for code in several(rewarded)}
+    for code in levels[is_code]:
+        others = levels[~is_code | (np.abs(levels) < abs(code))]
+        if len(others) < 2 or identity(code) in declared:
+            continue
+        if abs(code) > 3 * np.abs(others).max() or (code < -9 and others.min() >= 0):
+            raise raw.origin.bad_cell(
+                int(np.argmax(values == code)),
+                column,
+                f"may be a reward or the code for a missing one, as the others run from {others.min():g} to "
+                f"{others.max():g}. If a code, give unknown_reward={code:.0f} (--unknown-reward={code:.0f}); "
+                "if a reward, unknown_reward=[] (--unknown-reward=).",
+            )
 
 
 def _from_codes(raw: RawTable, name: str, rewarded: object) -> np.ndarray:
@@ -49,7 +85,7 @@ def _from_codes(raw: RawTable, name: str, rewarded: object) -> np.ndarray:
     )
 
 
-def rewards_by_arm(raw: RawTable, columns: Mapping[object, object], choices: Choices, rewarded: object) -> np.ndarray:
+def rewards_by_arm(raw: RawTable, columns: Mapping[object, object], choices: Choices, coding: Coding) -> np.ndarray:
     names = {}
     for arm, name in columns.items():
         position = choices.position(arm)
@@ -60,7 +96,7 @@ def rewards_by_arm(raw: RawTable, columns: Mapping[object, object], choices: Cho
     for position, arm in enumerate(choices.arms):
         chosen = choices.choice == position
         if position in names:
-            reward[chosen] = read_rewards(raw, names[position], chosen, rewarded)[chosen]
+            reward[chosen] = read_rewards(raw, names[position], chosen, coding)[chosen]
         elif chosen.any():
             raise InputError(f"{raw.source}: arm {arm!r} has no reward column. Add it (--column reward:{arm}=COLUMN).")
     return reward
@@ -76,12 +112,12 @@ def columns_named_after_arms(raw: RawTable, choices: Choices) -> dict[object, ob
     return None
 
 
-def gain_less_loss(raw: RawTable, used: np.ndarray) -> np.ndarray | None:
+def gain_less_loss(raw: RawTable, used: np.ndarray, coding: Coding) -> np.ndarray | None:
     """The net outcome of hBayesDM's gambling and four-armed files, in which a loss may have either sign."""
     gain, loss = (match_column(name, raw.frame.columns) for name in ("gain", "loss"))
     if gain is None or loss is None:
         return None
-    return read_rewards(raw, gain, used, None) - np.abs(read_rewards(raw, loss, used, None))
+    return read_rewards(raw, gain, used, coding) - np.abs(read_rewards(raw, loss, used, coding))
 
 
 def refuse_side_codes(raw: RawTable, name: str, reward: np.ndarray, choices: Choices) -> None:

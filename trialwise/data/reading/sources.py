@@ -12,17 +12,19 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import limits
-from trialwise.data.cells import Labels, listed, natural
+from trialwise.data.cells import Labels, listed, natural, squeezed
 from trialwise.data.formats.dispatch import is_table, read_file
 from trialwise.data.formats.frames import counted_from_one, from_frame
 from trialwise.data.formats.names import split_name
 from trialwise.data.origin import Origin, RawTable
-from trialwise.data.roles import USUAL_NAMES, Request, find_roles, match_column
+from trialwise.data.reading.logs import Log, pick_trials
+from trialwise.data.roles import PART_NAMES, USUAL_NAMES, Request, find_roles, how_to_map, match_column
 from trialwise.errors import InputError
 
 
-def gather(source: Any, request: Request, pattern: str | None = None, leave_out: Any = None) -> RawTable:
-    """The cells of `source`. `leave_out` is a file that is no table of trials, though it may lie among them."""
+def gather(source: Any, request: Request, log: Log, pattern: str | None = None, leave_out: Any = None) -> RawTable:
+    """The trials' cells. `leave_out` is a file that is no table of trials, though it may lie among them."""
+    files: list[RawTable] = []
     if isinstance(source, pd.DataFrame):
         raw = replace(from_frame(source, "the table"), index=source.index)
     elif isinstance(source, np.ndarray) and source.ndim == 2:
@@ -34,10 +36,15 @@ def gather(source: Any, request: Request, pattern: str | None = None, leave_out:
             raise InputError(f"the table: give each column one value a trial ({error}).") from None
         raw = replace(from_frame(frame, "the table"), index=frame.index)
     else:
-        raw = _from_files(source if isinstance(source, list | tuple) else [source], request, pattern, leave_out)
+        notes: list[str] = []
+        sources = list(source) if isinstance(source, list | tuple) else [source]
+        files = _read_files(sources, request, pattern, leave_out, notes)
+        raw = files[0] if len(files) == 1 else _stacked(files, request)
+        raw = replace(raw, notes=(*notes, *raw.notes))
     if raw.frame.empty:
         raise InputError(f"{raw.source} has no trials: it is empty. Give a table with one row a trial.")
-    return raw
+    raw = pick_trials(raw, log, request.given)
+    return _with_sessions(raw, files, request) if len(files) > 1 else raw
 
 
 def pattern_roles(pattern: str | None) -> dict[str, str]:
@@ -45,10 +52,9 @@ def pattern_roles(pattern: str | None) -> dict[str, str]:
     return {field: field for field in (_compiled(pattern).groupindex if pattern else ()) if field in USUAL_NAMES}
 
 
-def _from_files(
-    sources: list[Any] | tuple[Any, ...], request: Request, pattern: str | None, leave_out: Any
-) -> RawTable:
-    notes: list[str] = []
+def _read_files(
+    sources: list[Any], request: Request, pattern: str | None, leave_out: Any, notes: list[str]
+) -> list[RawTable]:
     found = [path for source in sources for path in _expand(source, pattern, leave_out, notes)]
     paths = sorted(
         {Path(os.path.abspath(path)): path for path in found}.items(), key=lambda pair: natural(str(pair[0]))
@@ -65,8 +71,7 @@ def _from_files(
         parts.append(_with_fields(raw, absolute, pattern) if pattern else raw)
         rows += len(raw.frame)
         limits.check_shape(f"{len(paths):,} files", rows, raw.frame.shape[1])
-    raw = parts[0] if len(parts) == 1 else _stacked(parts, request)
-    return replace(raw, notes=(*notes, *raw.notes))
+    return parts
 
 
 def _expand(source: Any, pattern: str | None, leave_out: Any, notes: list[str]) -> list[Path]:
@@ -148,7 +153,8 @@ def _stacked(parts: list[RawTable], request: Request) -> RawTable:
         spellings = {name.casefold(): name for name in part.frame.columns} | spellings
     limits.check_shape(source, sum(map(len, frames)), len(spellings))
     frame = from_frame(pd.concat(frames, ignore_index=True), source).frame
-    roles = find_roles(frame, request.given, source)
+    # In a log, only the trials' rows tell the candidates for a role apart.
+    roles = {} if request.picks_rows else find_roles(frame, request.given, source)
     for name in [*roles.values(), *filter(request.names, frame.columns)]:
         for part, own in zip(parts, frames, strict=True):
             if name not in own.columns:
@@ -157,20 +163,47 @@ def _stacked(parts: list[RawTable], request: Request) -> RawTable:
                 )
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     notes = notes if len(notes) < 6 else [*notes[:4], f"{len(notes) - 4:,} more notes on single files."]
+    return RawTable(frame, source, Origin.joined([part.origin for part in parts]), tuple(notes))
 
-    file = np.repeat(np.arange(len(parts)), [len(each) for each in frames])
-    keys = [Labels.of(frame[roles[role]]).codes for role in ("subject", "session") if role in roles]
-    if not keys or pd.Series(file).groupby(keys).nunique().max() > 1:  # Some sequence would span several files.
-        if "subject" not in roles and request.given.get("subject") is not False:
-            raise InputError(
-                f"{source}: nothing says whose each file is. Give a pattern for their names, such as "
-                "pattern='{subject}_{session}' or '{subject}' (--pattern), or subject=False if all are one subject's."
-            )
-        if "session" not in roles and request.given.get("session") is None:
-            frame.insert(
-                0, "session", np.array([split_name(Path(part.source.replace("/", " ")))[0] for part in parts])[file]
-            )
-            notes.append("Each file is a session.")
-        else:
-            notes.append("Some sessions run on through several files, in the order of their names.")
-    return replace(from_frame(frame, source, Origin.joined([part.origin for part in parts])), notes=tuple(notes))
+
+def _with_sessions(raw: RawTable, files: list[RawTable], request: Request) -> RawTable:
+    """Settle what becomes of a sequence that would span several files."""
+    names = np.array([each.source for each in files])
+    file = np.repeat(np.arange(len(files)), [len(each.origin.prefixes) for each in files])[raw.origin.part]
+    if len(unused := np.delete(names, np.unique(file))):
+        raw = replace(raw, notes=(*raw.notes, f"No trial is left of {listed(unused)}."))
+    roles = find_roles(raw.frame, request.given, raw.source)
+    keys = [roles[role] for role in ("subject", "session") if role in roles]
+    if keys and _two_files(raw.frame, keys, file) is None:
+        return raw
+    if "subject" not in roles and request.given.get("subject") is not False:
+        raise InputError(
+            f"{raw.source}: nothing says whose each file is. Give a pattern for their names, such as "
+            "pattern='{subject}_{session}' or '{subject}' (--pattern), or subject=False if all are one subject's."
+        )
+    if "session" not in roles and request.given.get("session") is None:
+        sessions = np.array([split_name(Path(name.replace("/", " ")))[0] for name in names])
+        frame = raw.frame.rename(columns={"session": "session_in_file"})
+        frame.insert(0, "session", sessions[file])
+        return replace(raw, frame=frame, notes=(*raw.notes, "Each file is a session."))
+    # Files are parts of one session only if something numbers the parts. A new date rather shows a second visit.
+    parts = [roles[role] for role in ("context", "trial") if role in roles]
+    parts += [name for name in raw.frame.columns if squeezed(name) in PART_NAMES and name not in keys]
+    rows = _two_files(raw.frame, keys + parts, file) if "session" in roles else None
+    if rows is not None:
+        shared = listed(f"{name} {raw.frame[name].iloc[rows[0]]}" for name in keys)
+        date = match_column("date", raw.frame.columns) or "COLUMN"
+        raise InputError(
+            f"{' and '.join(names[file[rows]])} are both {shared}. If they are two sessions, name what tells them "
+            f"apart, with {how_to_map('session', date)} or a {{session}} in pattern= (--pattern); if they are parts of "
+            "one, put a {run} in the pattern."
+        )
+    return replace(raw, notes=(*raw.notes, "Some sessions run on through several files."))
+
+
+def _two_files(frame: pd.DataFrame, keys: list[str], file: np.ndarray) -> np.ndarray | None:
+    """Two rows of different files that agree in these columns, if there are any."""
+    codes = [Labels.of(frame[name]).codes for name in keys]
+    first = pd.Series(np.arange(len(frame))).groupby(codes).transform("first").to_numpy()
+    clashes = np.flatnonzero(file != file[first])
+    return np.array([first[clashes[0]], clashes[0]]) if len(clashes) else None

@@ -24,7 +24,7 @@ def plot_forest(fit: Fit, shrinkage: bool = True) -> Figure:
     names = [name for name in summary.index if name in estimates][:MOST_PANELS]
     alone = None
     if shrinkage and fit.info["per"] is None:
-        model = fit.model.with_settings(formulas=[], correlated=False)
+        model = fit.model.without_terms()
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             try:
                 some = fit.trials.select(np.isin(fit.trials.subject, shown))

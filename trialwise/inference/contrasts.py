@@ -1,11 +1,14 @@
 """Differences between conditions, for the typical subject, on each parameter's natural scale."""
 
 import itertools
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import stats
 
 from trialwise.inference import posterior
 from trialwise.models.design import Design
@@ -14,61 +17,116 @@ from trialwise.models.parameters import family_of
 if TYPE_CHECKING:
     from trialwise.inference.result import Fit
 
-COLUMNS = ["parameter", "covariate", "level", "reference", "given", "mean", "sd", "lower", "upper", "p_direction"]
+LABELS = ["parameter", "covariate", "level", "reference", "given"]
+COLUMNS = [*LABELS, "mean", "sd", "lower", "upper", "p_direction", "clear"]
 MOST_CONDITIONS = 512  # past this, the other covariates stay at their first level
 MOST_LEVELS_IN_PAIRS = 6  # past this, each level is set against the first alone
+MOST_DRAWS = 4000
+Conditions = dict[str, list]  # each covariate's levels, the reference first
+
+
+class Contrast(NamedTuple):
+    labels: tuple[str, ...]
+    draws: np.ndarray
 
 
 def contrasts(fit: "Fit") -> pd.DataFrame:
-    """Each pair of a covariate's levels, at each combination of the covariates that the difference depends on."""
-    design, rows = fit.design, []
+    """Each pair of a covariate's levels, at each combination of the covariates that the difference depends on.
+
+    Where two covariates interact, also the differences of those differences.
+    """
+    design = fit.design
     layouts = [layout for name in design.parameters if (layout := design.predictors[name].layout)]
     conditions = {name: levels for layout in layouts for name, levels in layout.conditions.items()}
-    effects = fit.effects(min(fit.draw_count, 4000)) if conditions else np.empty(0)
-    for covariate, levels in conditions.items():
-        others = {name: each for name, each in conditions.items() if name != covariate}
-        if len(levels) * np.prod([len(each) for each in others.values()]) > MOST_CONDITIONS:
-            others = {name: each[:1] for name, each in others.items()}
-        grid = pd.DataFrame(itertools.product(levels, *others.values()), columns=[covariate, *others])
-        pairs = itertools.combinations(range(len(levels)), 2)
-        pairs_shown = [pair for pair in pairs if len(levels) <= MOST_LEVELS_IN_PAIRS or pair[0] == 0]
+    terms = [dict.fromkeys(term) for layout in layouts for term in layout.interactions]
+    pairs = {frozenset(pair): pair for term in terms for pair in itertools.combinations(term, 2)}
+    effects = fit.effects(min(fit.draw_count, MOST_DRAWS)) if conditions else np.empty(0)
+    found: list[Contrast] = []
+    for compared in [*((name,) for name in conditions), *pairs.values()]:
+        own = {name: conditions[name] for name in compared}
+        others = {name: levels for name, levels in conditions.items() if name not in own}
+        if math.prod(map(len, conditions.values())) > MOST_CONDITIONS:
+            others = {name: levels[:1] for name, levels in others.items()}
+        grid = pd.DataFrame(itertools.product(*(own | others).values()), columns=[*own, *others])
         for name, values in _values(design, effects, grid).items():
-            values = values.reshape(len(levels), *map(len, others.values()), -1)
-            for first, second in pairs_shown:
-                for given, draws in _distinct(values[second] - values[first], others):
-                    direction = max((draws > 0).mean(), (draws < 0).mean())
-                    labels = name, covariate, _text(levels[second]), _text(levels[first]), given
-                    rows += [(*labels, *map(float, posterior.describe(draws).values()), direction)] * bool(draws.any())
-    table = pd.DataFrame(rows, columns=COLUMNS)
-    return table.iloc[np.argsort(pd.factorize(table["parameter"])[0], kind="stable")].reset_index(drop=True)
+            if len(compared) == 1 or _interact(design, name, compared):
+                found += _differences(name, values.reshape(*map(len, (own | others).values()), -1), own, others)
+    return _table(found)
+
+
+def _interact(design: Design, quantity: str, covariates: tuple[str, ...]) -> bool:
+    """Without a term for it, a difference of differences would show only how the link bends."""
+    names = [quantity] if quantity in design.parameters else design.parameters
+    layouts = [layout for name in names if (layout := design.predictors[name].layout)]
+    return any({*covariates} <= {*term} for layout in layouts for term in layout.interactions)
 
 
 def _values(design: Design, effects: np.ndarray, grid: pd.DataFrame) -> dict[str, np.ndarray]:
     """Each reported quantity, (conditions, draws), with every group's offset at zero."""
-    centres = {}
-    for name, parameter in design.parameters.items():
-        layout, first = design.predictors[name].layout, design.blocks[name].span.start
-        assert layout
-        common = layout.common_at(grid)
-        linear = common @ effects[:, first : first + common.shape[1]].T
-        centres[name] = xr.DataArray(parameter.link.inverse(linear), dims=("condition", "draw"))
+    centres = {
+        name: xr.DataArray(design.predictors[name].at(grid, effects.T), dims=("condition", "draw"))
+        for name in design.parameters
+    }
     shown = {name: each for name, each in centres.items() if family_of(name) not in design.model.hidden()}
     named = (shown | design.model.derived(design.trials, centres)).items()
     return dict(each for name, variable in named for each in posterior.elements(name, variable, ("condition", "draw")))
 
 
-def _distinct(differences: np.ndarray, others: dict[str, list]) -> list[tuple[str, np.ndarray]]:
-    differences = np.where(np.abs(differences) < 1e-12, 0, differences)
-    matter = [not np.allclose(differences, differences.take([0], axis)) for axis in range(len(others))]
-    found = []
-    for index in np.ndindex(
-        *(size if matters else 1 for size, matters in zip(differences.shape, matter, strict=False))
-    ):
-        shown = zip(others.items(), index, matter, strict=True)
-        found.append(
-            (", ".join(f"{name}={_text(levels[i])}" for (name, levels), i, m in shown if m), differences[index])
+def _differences(name: str, values: np.ndarray, own: Conditions, others: Conditions) -> Iterator[Contrast]:
+    """`values` has an axis for each of the covariates compared, then for each of the others, then the draws."""
+    rounding = 1e-11 * np.abs(values).mean()
+    for pairs in itertools.product(*(_pairs(len(levels)) for levels in own.values())):
+        difference = values
+        for reference, level in pairs:
+            difference = difference[level] - difference[reference]
+        reference, level = (
+            ":".join(_text(levels[at]) for levels, at in zip(own.values(), side, strict=True))
+            for side in zip(*pairs, strict=True)
         )
-    return found
+        for given, draws in _distinct(difference, others, rounding):
+            if (np.abs(draws) > rounding).any():
+                yield Contrast((name, ":".join(own), level, reference, given), draws)
+
+
+def _pairs(levels: int) -> list[tuple[int, int]]:
+    if levels > MOST_LEVELS_IN_PAIRS:
+        return [(0, level) for level in range(1, levels)]
+    return list(itertools.combinations(range(levels), 2))
+
+
+def _distinct(differences: np.ndarray, others: Conditions, rounding: float) -> Iterator[tuple[str, np.ndarray]]:
+    """The differences at each combination of those other covariates that change them."""
+    matter = [np.ptp(differences, axis=axis).max() > rounding for axis in range(len(others))]
+    sizes = [len(levels) if matters else 1 for levels, matters in zip(others.values(), matter, strict=True)]
+    for index in np.ndindex(*sizes):
+        shown = zip(others.items(), index, matter, strict=True)
+        given = ", ".join(f"{name}={_text(levels[at])}" for (name, levels), at, matters in shown if matters)
+        yield given, differences[index]
+
+
+def _table(found: list[Contrast]) -> pd.DataFrame:
+    if not found:
+        return pd.DataFrame(columns=COLUMNS)
+    draws = np.stack([each.draws for each in found])
+    table = pd.DataFrame([each.labels for each in found], columns=LABELS).assign(**posterior.describe(draws))
+    table["p_direction"] = np.maximum((draws > 0).mean(axis=1), (draws < 0).mean(axis=1))
+    table["clear"] = clear_simultaneously(draws)
+    return table.iloc[np.argsort(pd.factorize(table["parameter"])[0], kind="stable")].reset_index(drop=True)
+
+
+def clear_simultaneously(draws: np.ndarray) -> np.ndarray:
+    """Which rows of (quantities, draws) keep zero outside a band that holds all of them at once in 95% of draws."""
+    count = draws.shape[1]
+    ranks = stats.rankdata(draws, axis=1)
+    depth = np.minimum(ranks, count + 1 - ranks).min(axis=0)  # how near each draw comes to an edge, at worst
+    outside = np.quantile(depth, 0.05, method="lower")
+    clear = np.minimum((draws <= 0).sum(axis=1), (draws >= 0).sum(axis=1)) < outside
+    if outside > 1:
+        return clear
+    # With so many quantities the band is wider than the draws, and only their sds can say by how much.
+    mean, sd = draws.mean(axis=1), draws.std(axis=1) + 1e-300
+    furthest = (np.abs(draws - mean[:, None]) / sd[:, None]).max(axis=0)
+    return clear & (np.abs(mean) / sd > np.quantile(furthest, 0.95))
 
 
 def _text(level: Any) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from trialwise.models.formulas import parse_formula
+from trialwise.models.formulas import parse_formula, spelled
 from trialwise.models.parameters import family_of
 
 
@@ -12,6 +12,8 @@ def migrate(version: int, record: dict[str, Any], tree: xr.DataTree) -> None:
     """Bring the model's record, and the draws, up to the present format, in place."""
     if version < 2:
         _from_format_1(record, tree)
+    if version < 3:
+        _from_format_2(record["settings"])
 
 
 def _from_format_1(record: dict[str, Any], tree: xr.DataTree) -> None:
@@ -25,3 +27,24 @@ def _from_format_1(record: dict[str, Any], tree: xr.DataTree) -> None:
             for name in varying
             if family_of(name) == "transition" and not given & {name, "transition"}
         ]
+
+
+def _from_format_2(settings: dict[str, Any]) -> None:
+    """Formulas then got no further groups, and had their priors on the user's own coding."""
+    settings["formulas"] = [_as_fitted(text) for text in settings["formulas"]]
+    settings |= {"grouping": "as-written", "coding": "format-2"}
+
+
+def _as_fitted(text: str) -> str:
+    """An expression was fitted as formulae prints it, without its inner parentheses."""
+    from formulae import model_description
+
+    formula = parse_formula(text)
+    fitted = {each.text: model_description(each.text).common_terms[-1].name for each in formula.components}
+    changed = {old: new for old, new in fitted.items() if old.count("(") > new.count("(") > 0}
+    if not changed:
+        return text
+    terms = " + ".join([*map(spelled, formula.common), *map(str, formula.groups)])
+    for old, new in changed.items():
+        terms = terms.replace(old, new)
+    return f"{formula.parameter} ~ {terms}"

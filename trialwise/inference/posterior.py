@@ -23,6 +23,7 @@ def as_dataset(design: Design, effects: np.ndarray) -> xr.Dataset:
         variables[name] = ((*SAMPLE, block.dimension), values) if block.dimension else (SAMPLE, values[..., 0])
         if block.dimension:
             coords[block.dimension] = block.labels
+        variables |= {label: (SAMPLE, each) for label, each in design.shown_effects(name, effects).items()}
     if design.correlated:
         factor = design.correlation_factor(effects)
         for row, column in zip(*np.tril_indices(len(design.correlated), -1), strict=True):

@@ -12,7 +12,7 @@ import xarray as xr
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference import apart, latent_table, tables
-from trialwise.models.base import Model
+from trialwise.models.base import Model, added_lines
 from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
 
@@ -21,7 +21,8 @@ LARGEST_POINTWISE = 60_000_000  # data points × draws; `idata` has no log_likel
 
 class Fit:
     def __init__(self, model: Model, trials: Trials, tree: xr.DataTree, info: dict[str, Any]) -> None:
-        self.model, self.trials, self.tree, self.info = model, trials, tree, info
+        self.model = model.showing(info["added_terms"]) if info.get("added_terms") else model
+        self.trials, self.tree, self.info = trials, tree, info
         # Tables already made or saved, by name; a saved one is a function that reads it.
         self.tables: dict[str, pd.DataFrame | Callable[[], pd.DataFrame | None]] = {}
 
@@ -32,6 +33,7 @@ class Fit:
         observed, rows = design.model.observed(design.trials)[design.scored], np.flatnonzero(design.scored)
         data = xr.Dataset({design.model.observed_name: (("row", "column")[: observed.ndim], observed)}, {"row": rows})
         info = {"method": method, "per": design.per, "converged": not problems, "problems": problems, **details}
+        info["added_terms"] = design.added_terms
         result = cls(design.model, design.trials, xr.DataTree.from_dict(groups | {"observed_data": data}), info)
         result.design = design
         return result
@@ -41,10 +43,11 @@ class Fit:
 
     def __repr__(self) -> str:
         verdict = "converged" if self.converged else " ".join(["NOT CONVERGED.", *self.problems])
-        note = self.info.get("grid_check", {}).get("note", "")
+        notes = [*added_lines(self.model.added_terms), self.info.get("grid_check", {}).get("note")]
         shown = self.summary().dropna(axis=1, how="all").astype(object).fillna(np.nan)
         table = shown.to_string(index=False, float_format=lambda value: f"{value:.4g}", na_rep="")
-        return f"{self.model.name} on {self.trials.source} by {self.method}: {verdict}\n{table}{note and '\n' + note}"
+        title = f"{self.model.name} on {self.trials.source} by {self.method}: {verdict}"
+        return "\n".join([title, table, *filter(None, notes)])
 
     @property
     def method(self) -> str:

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from trialwise.errors import unknown
 from trialwise.inference import posterior
-from trialwise.models.design import UNITS, unit_keys
+from trialwise.models.design import UNITS, Design, unit_keys
 from trialwise.models.parameters import family_of
+from trialwise.models.priors import REAL, Link
 
 if TYPE_CHECKING:
     from trialwise.inference.result import Fit
@@ -27,16 +28,25 @@ def summary(fit: "Fit") -> pd.DataFrame:
     # Particles and maxima are no chains.
     table = table.assign(ess_bulk=np.nan, r_hat=np.nan) if design.per else table.join(posterior.mixing(scalars))
     table["informed"] = pd.array([None] * len(table), "boolean")
-    for name, block in design.blocks.items():
-        own = block.kind != "centre" or family_of(name) not in fit.model.hidden()
-        if block.prior and own and name in scalars and fit.draw_count > 1 and block.size == 1:
-            values = block.link(scalars[name])
-            width, shift = (
-                values.std() / block.prior.scale,
-                abs(np.median(values) - block.prior.centre) / block.prior.scale,
-            )
+    for name, (link, centre, scale) in _priors(design).items():
+        if name in scalars and fit.draw_count > 1:
+            values = link(scalars[name])
+            width, shift = values.std() / scale, abs(np.median(values) - centre) / scale
             table.loc[name, "informed"] = not (width > UNINFORMED_WIDTH and shift < UNINFORMED_SHIFT)
     return table.rename_axis("parameter").reset_index()
+
+
+def _priors(design: Design) -> dict[str, tuple[Link, float, float]]:
+    """The link of each scalar that has a prior, and the prior's centre and scale there."""
+    hidden = design.model.hidden()
+    priors = {
+        name: (block.link, block.prior.centre, block.prior.scale)
+        for name, block in design.blocks.items()
+        if block.prior and block.size == 1 and (block.kind != "centre" or family_of(name) not in hidden)
+    }
+    for shown in design.shown.values():
+        priors |= {name: (REAL, 0.0, scale) for name, scale in zip(shown.names, shown.scales, strict=True)}
+    return priors
 
 
 def estimates(fit: "Fit", per: str) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What every model offers. Formulas, samplers, fits and comparisons know a model only through this."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from trialwise.recursion.likelihood import Likelihood
+
+SETTINGS = ("fixed", "free", "priors", "formulas", "effects", "grouping", "correlated")
+GROUPINGS = {
+    "by-design": "With several subjects, free parameters get (1|subject), and effects the slopes and session offsets "
+    "that the table's design calls for.",
+    "as-written": "With several subjects, a free parameter with no formula gets (1|subject).",
+}
+CODINGS = ("centred", "format-2")  # the second is that of saved fits up to format 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,9 @@ class Model(ABC):
     """A model and the user's settings. It holds no data, and pickles.
 
     fixed: values to hold parameters at. free: parameters to fit that by default are fixed or follow another.
-    priors: PyMC distributions, or text such as "Beta(2, 2)". formulas: such as "alpha ~ drug + (1|subject)".
+    priors: PyMC distributions, or text such as "Beta(2, 2)". effects: terms for every free parameter, such as
+    "phase * group". formulas: terms for one, such as "alpha ~ drug". grouping: "by-design" adds the offsets and slopes
+    by subject and session that the terms call for, and "as-written" adds none.
     correlated: let a subject's effects on different parameters be correlated.
     """
 
@@ -52,6 +63,7 @@ class Model(ABC):
     conventions: ClassVar[str] = ""
     observed_name: ClassVar[str] = "observed"  # in PyMC and ArviZ
     defaults: ClassVar[dict[str, Any]] = {}  # the options; those of base classes are inherited
+    added_terms: Mapping[str, str] = {}  # by parameter, in a fit's model
 
     def __init__(
         self,
@@ -60,17 +72,25 @@ class Model(ABC):
         free: Sequence[str] = (),
         priors: Mapping[str, Any] | None = None,
         formulas: Sequence[str] = (),
+        effects: str | Sequence[str] | None = None,
+        grouping: str = "by-design",
         correlated: bool = False,
+        coding: str = "centred",
         **options: Any,
     ) -> None:
         self.options = self.default_options()
         for name in options.keys() - self.options.keys():
-            raise unknown("option", name, [*self.options, "fixed", "free", "priors", "formulas", "correlated"])
+            raise unknown("option", name, [*self.options, *SETTINGS])
         self.options.update(options)
         self.fixed = dict(fixed or {})
         self.free = as_list(free)
         self.priors = {name: as_prior(prior, name) for name, prior in (priors or {}).items()}
         self.correlated = correlated
+        for kind, value, allowed in (("grouping", grouping, GROUPINGS), ("coding", coding, CODINGS)):
+            if value not in allowed:
+                raise unknown(kind, value, allowed)
+        self.grouping, self.coding = grouping, coding
+        self.effects = _checked_effects(effects)
         self.formulas: dict[str, Formula] = {}
         for formula in map(parse_formula, as_list(formulas)):
             if self.formulas.setdefault(formula.parameter, formula) is not formula:
@@ -94,11 +114,26 @@ class Model(ABC):
             "free": self.free,
             "priors": {name: saved(prior) for name, prior in self.priors.items()},
             "formulas": [formula.text for formula in self.formulas.values()],
+            "effects": self.effects,
+            "grouping": self.grouping,
             "correlated": self.correlated,
+            "coding": self.coding,
         }
 
     def with_settings(self, **changes: Any) -> Any:
         return type(self)(**(self.settings() | changes))
+
+    def without_terms(self) -> Any:
+        """This model with no formula, effect or correlation, as for fitting one subject alone."""
+        priors = {name: prior for name, prior in self.priors.items() if ":" not in name}
+        free = dict.fromkeys([*self.free, *self.formulas, *(name.partition(":")[0] for name in self.priors)])
+        return self.with_settings(formulas=[], effects=None, correlated=False, priors=priors, free=list(free))
+
+    def showing(self, added_terms: Mapping[str, str]) -> "Model":
+        """A copy that prints the terms which a table's design added."""
+        model = copy.copy(self)
+        model.added_terms = added_terms
+        return model
 
     # What each kind of model supplies.
 
@@ -233,6 +268,18 @@ class Model(ABC):
             name: each for name, each in self.parameters(trials).items() if (each.fixed, each.follows) == (None,) * 2
         }
 
+    def formulas_for(self, trials: Trials | None) -> dict[str, Formula]:
+        """Each free parameter's terms, before any that the design calls for."""
+        several = trials is None or len(trials.subjects) > 1
+        walk_sds = self.walk_sds(trials) if self.effects else ()
+        formulas = {}
+        for name, each in self.free_parameters(trials).items():
+            default = f"{name} ~ {'(1|subject)' if each.by_subject and several else 1}"
+            formulas[name] = setting_for(name, self.formulas) or parse_formula(default)
+            if self.effects and each.by_subject and name not in walk_sds:
+                formulas[name] = formulas[name].adding(self.effects)
+        return formulas
+
     def to_pymc(self, trials: Any) -> Any:
         """An ordinary `pm.Model`, with the variables of a fit's posterior and one observed variable."""
         from trialwise.models.pymc_model import build
@@ -242,9 +289,11 @@ class Model(ABC):
     def __repr__(self) -> str:
         defaults = self.default_options()
         changed = ", ".join(f"{key}={value!r}" for key, value in self.options.items() if value != defaults[key])
-        rows = []
+        rows, formulas = [], self.formulas_for(None)
         for name, each in self.parameters().items():
             formula = setting_for(name, self.formulas)
+            if self.effects and name in formulas and formulas[name].common:
+                formula = formula.adding(self.effects) if formula else parse_formula(f"{name} ~ {self.effects}")
             if each.fixed is not None or each.follows:
                 rows.append((name, "", f"= {each.follows or format(each.fixed, 'g')}", each.meaning))
             else:
@@ -252,8 +301,27 @@ class Model(ABC):
         rows.insert(0, ("parameter", "link", "prior", "formula or meaning"))
         widths = [max(len(row[column]) for row in rows) for column in range(3)]
         lines = ["  " + "  ".join([*map(str.ljust, row, widths), row[3]]) for row in rows]
-        note = "With several subjects, a free parameter with no formula gets (1|subject)."
-        return "\n".join([f"{self.name}({changed})" if changed else self.name, *lines, note])
+        notes = added_lines(self.added_terms) or [GROUPINGS[self.grouping]]
+        return "\n".join([f"{self.name}({changed})" if changed else self.name, *lines, *notes])
+
+
+def added_lines(added_terms: Mapping[str, str]) -> list[str]:
+    """One sentence for each set of parameters that were given the same terms."""
+    alike: dict[str, list[str]] = {}
+    for name, terms in added_terms.items():
+        alike.setdefault(terms, []).append(name)
+    return [f"The design added {terms} to {', '.join(names)}." for terms, names in alike.items()]
+
+
+def _checked_effects(effects: str | Sequence[str] | None) -> str | None:
+    if not (effects is None or isinstance(effects, str | list | tuple)):
+        raise InputError(f"effects takes terms as text, such as 'phase * group', not {effects!r}.")
+    terms = " + ".join(map(str, as_list(effects))).strip()
+    if "~" in terms:
+        raise InputError(f"effects takes only terms, such as 'phase * group'. Pass {terms!r} as a formula.")
+    if terms:
+        parse_formula(f"effects ~ {terms}")
+    return terms or None
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:

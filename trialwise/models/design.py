@@ -7,20 +7,23 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError, unknown
 from trialwise.models.base import Model
-from trialwise.models.formulas import Formula
-from trialwise.models.layout import Layout, factor_codes, lay_out
-from trialwise.models.parameters import Draws, Parameter, family_of, setting_for
+from trialwise.models.covariates import factor_codes
+from trialwise.models.former_layout import lay_out_as_formerly
+from trialwise.models.layout import Group, Layout, lay_out
+from trialwise.models.parameters import Draws, Parameter, family_of
 from trialwise.models.priors import POSITIVE, REAL, Link, Prior
 from trialwise.models.wavelets import haar_basis
 
 TRIALS_TO_HALF_CENTRE = 50  # an offset that bears on this many trials is about as well known as its group's sd
 UNITS = ("subject", "session", "all")
 LKJ_SHAPE = 2.0
+TAIL_FREEDOM = 4  # of the Student's t on effects, which lets one condition differ a lot from the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,7 @@ class Block:
 
     name: str
     parameter: str
-    kind: Literal["centre", "effect", "sd", "correlation", "group", "path"]
+    kind: Literal["centre", "contrast", "contrast sd", "effect", "sd", "correlation", "group", "path"]
     span: slice
     prior: Prior | None = None
     dimension: str | None = None
@@ -45,7 +48,9 @@ class Block:
     @property
     def centring(self) -> Any:
         """A guess at how far the data fix each effect, from 0 to 1, before any fit."""
-        return self.trials_each / (self.trials_each + TRIALS_TO_HALF_CENTRE) if self.kind == "group" else 0.0
+        if self.trials_each is None or self.kind == "path":
+            return 0.0
+        return self.trials_each / (self.trials_each + TRIALS_TO_HALF_CENTRE)
 
     @property
     def size(self) -> int:
@@ -60,10 +65,26 @@ class Predictor:
     cell: np.ndarray
     matrix: Any
     layout: Layout | None = None
+    common: np.ndarray | None = None  # where the intercept and the layout's common columns stand among the effects
 
     def values(self, effects: np.ndarray, cells: np.ndarray | None = None) -> np.ndarray:
         """(cells, draws), from effects of shape (size, draws)."""
         return self.link.inverse((self.matrix if cells is None else self.matrix[cells]) @ effects)
+
+    def at(self, conditions: pd.DataFrame, effects: np.ndarray) -> np.ndarray:
+        """The same for other values of the covariates, with every group's offset at zero."""
+        assert self.layout and self.common is not None
+        return self.link.inverse(effects[self.common[0]] + self.layout.common_at(conditions) @ effects[self.common[1:]])
+
+
+@dataclass(frozen=True, eq=False)
+class ShownEffects:
+    """One parameter's effects in the user's coding: `matrix @ effects[positions]`."""
+
+    names: list[str]
+    positions: np.ndarray
+    matrix: np.ndarray
+    scales: np.ndarray  # of the prior that the contrasts give each
 
 
 class Design:
@@ -79,6 +100,8 @@ class Design:
             raise InputError(f"every parameter of {model.name} is fixed. Free one, or use log_likelihood.")
         self.blocks: dict[str, Block] = {}
         self.predictors: dict[str, Predictor] = {}
+        self.shown: dict[str, ShownEffects] = {}
+        self.added_terms: dict[str, str] = {}  # by parameter, the terms that the user did not write
         self.size = 0
         self.correlated: list[Block] = []
         self.paths: dict[str, str] = {}
@@ -97,7 +120,9 @@ class Design:
         return bool((cell[sequences.rows] != np.repeat(cell[sequences.first_rows], sequences.lengths)).any())
 
     def _add(self, name: str, parameter: str, kind: Any, size: int = 1, **details: Any) -> Block:
-        name = name.replace("/", "∕")  # netCDF reads a slash as a path
+        name = storable(name)
+        if name in self.blocks:
+            raise InputError(f"two of the model's variables would be called {name!r}. Rename that column.")
         self.blocks[name] = Block(name, parameter, kind, slice(self.size, self.size + size), **details)
         self.size += size
         return self.blocks[name]
@@ -105,7 +130,7 @@ class Design:
     def _add_units(self, per: str) -> None:
         if per not in UNITS:
             raise unknown("unit for per=", per, UNITS)
-        if self.model.formulas or self.model.correlated:
+        if self.model.formulas or self.model.effects or self.model.correlated:
             raise InputError("this method fits each subject on its own, so it takes no formula. Use method='nuts'.")
         factors = {"subject": ["subject"], "session": ["subject", "session"], "all": []}[per]
         self.unit, labels = factor_codes(self.trials, [name for name in factors if name in self.trials.roles])
@@ -118,63 +143,129 @@ class Design:
             self.predictors[name] = Predictor(each.link, self.unit, _picking(block.span.start + np.arange(count)))
 
     def _add_formulas(self) -> None:
-        layouts: dict[Any, Layout] = {}
-        needed = self.scored | (self.trials.choice >= 0)
-        laid, entries, groups = {}, {}, []
-        for name, each in self.parameters.items():
-            default = Formula.default(name, each.by_subject and len(self.trials.subjects) > 1)
-            formula = setting_for(name, self.model.formulas) or default
-            key = formula.common, formula.groups
-            laid[name] = layout = layouts[key] = layouts.get(key) or lay_out(formula, self.trials, needed)
-            first = self._add(name, name, "centre", prior=each.prior).span.start
-            for label, spread in layout.spreads.items():
-                prior = self._prior(each, label, Prior.of("Normal", 0, each.prior.scale / 2 / spread), REAL)
-                self._add(f"{name}:{label}", name, "effect", prior=prior)
-            entries[name] = [(first + index, column) for index, column in enumerate(layout.common.T)]
-            for group in layout.groups:
-                default_sd = Prior.of("HalfNormal", each.prior.scale / 2 / group.spread)
-                if each.spread and group.label == "subject":
-                    default_sd = each.spread
-                prior = self._prior(each, f"sd({group.label})", default_sd, POSITIVE)
-                sd = self._add(f"{name}:sd({group.label})", name, "sd", prior=prior)
-                self.predictors[sd.name] = Predictor(sd.link, np.zeros(0, int), _picking(np.array([sd.span.start])))
-                groups.append((name, group, sd.name))
-        for name in self.model.priors:
-            if ":" in name and name not in {*self.blocks, *map(_by_family, self.blocks.values())}:
-                raise unknown("effect", name, self.blocks, "priors")
-        together = [name for name, group, _ in groups if group.label == "subject"] if self.model.correlated else []
-        if self.model.correlated and len(together) < 2:
-            raise InputError("correlated=True needs several subjects and at least two parameters with (1|subject).")
-        for index, name in enumerate(together[1:], 1):
-            self._add(
-                f"{name}:loadings", name, "correlation", index, dimension=f"loading{index}", labels=together[:index]
-            )
-        for name, group, sd_name in groups:
-            size, counts = len(group.levels), np.bincount(group.codes[laid[name].cell], self.scored)
-            details = {"scale": sd_name, "scale_cells": np.zeros(size, int), "trials_each": counts}
-            block = self._add(
-                f"{name}:offset({group.label})",
-                name,
-                "group",
-                size,
-                dimension=group.factor,
-                labels=group.levels,
-                **details,
-            )
-            entries[name].append((block.span.start + group.codes, group.column))
-            self.correlated += [block] * (name in together and group.label == "subject")
-        for name, layout in laid.items():
-            cells = len(layout.common)
-            columns = np.column_stack([np.broadcast_to(column, cells) for column, _ in entries[name]])
-            values = np.column_stack([value for _, value in entries[name]])
-            matrix = sparse.csr_array((values.ravel(), columns.ravel(), np.arange(cells + 1) * columns.shape[1]))
-            matrix.eliminate_zeros()
-            self.predictors[name] = Predictor(self.parameters[name].link, layout.cell, matrix, layout)
+        layouts = self._layouts()
+        sds: list[tuple[str, Group, str]] = []
+        common = {}
+        for name, layout in layouts.items():
+            common[name] = self._add_common(self.parameters[name], layout)
+            sds += [(name, group, self._add_sd(self.parameters[name], group)) for group in layout.groups]
+        self._refuse_unknown_priors()
+        correlated = self._add_correlations([name for name, group, _ in sds if group.label == "subject"])
+        columns = {name: [np.ones((layout.common.shape[0], 1)), layout.common] for name, layout in layouts.items()}
+        positions = {name: [each] for name, each in common.items()}
+        for name, group, sd in sds:
+            block = self._add_offsets(name, group, sd, layouts[name].cell)
+            columns[name].append(group.matrix)
+            positions[name].append(np.arange(self.size)[block.span])
+            if name in correlated and group.label == "subject":
+                self.correlated.append(block)
+        for name, layout in layouts.items():
+            matrix = sparse.hstack(columns[name], format="csr") @ _picking(np.concatenate(positions[name]))
+            matrix.sort_indices()
+            link = self.parameters[name].link
+            self.predictors[name] = Predictor(link, layout.cell, sparse.csr_array(matrix), layout, common[name])
 
-    def _prior(self, parameter: Parameter, label: str, default: Prior, domain: Link) -> Prior:
+    def _layouts(self) -> dict[str, Layout]:
+        model, needed = self.model, self.scored | (self.trials.choice >= 0)
+        layouts: dict[str, Layout] = {}
+        made: dict[Any, Layout] = {}
+        for name, formula in model.formulas_for(self.trials).items():
+            add_groups = model.grouping == "by-design" and bool(formula.common or formula.groups)
+            if (key := (formula.common, formula.groups)) not in made:
+                made[key] = (
+                    lay_out_as_formerly(formula, self.trials, needed)
+                    if model.coding == "format-2"
+                    else lay_out(formula, self.trials, needed, add_groups)
+                )
+            layouts[name] = layout = made[key]
+            if any(self._given_prior(self.parameters[name], label) for label in layout.spreads):
+                layouts[name] = layout.as_effects()
+            if layout.added:
+                self.added_terms[name] = " + ".join(layout.added)
+        return layouts
+
+    def _add_common(self, parameter: Parameter, layout: Layout) -> np.ndarray:
+        """The centre and the effects that all groups share. Returns their positions."""
+        name, scale = parameter.name, parameter.prior.scale / 2
+        blocks = [self._add(name, name, "centre", prior=parameter.prior)]
+        if layout.to_effects is None:
+            family = ("Normal",) if self.model.coding == "format-2" else ("StudentT", TAIL_FREEDOM)
+            for label, spread in layout.spreads.items():
+                prior = self._given_prior(parameter, label) or Prior.of(*family, 0, scale / spread)
+                blocks.append(self._add(f"{name}:{label}", name, "effect", prior=prior))
+        blocks += [self._add_contrasts(name, term, size, scale) for term, size in layout.contrasts.items()]
+        positions = np.concatenate([np.arange(self.size)[block.span] for block in blocks])
+        if layout.to_effects is not None:
+            names = [storable(f"{name}:{label}") for label in layout.spreads]
+            scales = Prior.of("StudentT", TAIL_FREEDOM, 0, scale).scale / np.array([*layout.spreads.values()])
+            self.shown[name] = ShownEffects(names, positions[1:], layout.to_effects, scales)
+        return positions
+
+    def _add_contrasts(self, parameter: str, term: str, size: int, scale: float) -> Block:
+        name = f"{parameter}:contrast({term})"
+        if size == 1:
+            return self._add(name, parameter, "contrast", prior=Prior.of("StudentT", TAIL_FREEDOM, 0, scale))
+        # Independent t's would favour some differences over others. Normals that share an sd have the same tails.
+        prior = Prior.of("InverseGamma", TAIL_FREEDOM, TAIL_FREEDOM * scale)
+        sd = self._add_scale(f"{parameter}:contrast sd({term})", parameter, "contrast sd", prior)
+        shape = {"dimension": storable(f"contrast({term})"), "labels": np.arange(size)}
+        details = {"scale_cells": np.zeros(size, int), "trials_each": np.full(size, self.scored.sum() / size)}
+        return self._add(name, parameter, "contrast", size, scale=sd, **shape, **details)
+
+    def _add_scale(self, name: str, parameter: str, kind: str, prior: Prior) -> str:
+        block = self._add(name, parameter, kind, prior=prior)
+        self.predictors[block.name] = Predictor(block.link, np.zeros(0, int), _picking(np.array([block.span.start])))
+        return block.name
+
+    def _add_sd(self, parameter: Parameter, group: Group) -> str:
+        default = Prior.of("HalfNormal", parameter.prior.scale / 2 / group.spread)
+        if parameter.spread and group.label == "subject":
+            default = parameter.spread
+        prior = (self._given_prior(parameter, f"sd({group.label})") or default).within(POSITIVE)
+        return self._add_scale(f"{parameter.name}:sd({group.label})", parameter.name, "sd", prior)
+
+    def _add_correlations(self, parameters: list[str]) -> list[str]:
+        """Among these parameters' offsets by subject, if the model asks for it. Returns those that are correlated."""
+        if not self.model.correlated:
+            return []
+        if len(parameters) < 2:
+            raise InputError("correlated=True needs several subjects and at least two parameters with (1|subject).")
+        for index, name in enumerate(parameters[1:], 1):
+            shape = {"dimension": f"loading{index}", "labels": parameters[:index]}
+            self._add(f"{name}:loadings", name, "correlation", index, **shape)
+        return parameters
+
+    def _add_offsets(self, parameter: str, group: Group, sd: str, cell: np.ndarray) -> Block:
+        width, dimension, labels = group.columns.shape[1], group.factor, group.levels
+        if width > 1:
+            dimension, labels = group.label, [f"{level}[{index}]" for level in labels for index in range(width)]
+        elif dimension != "subject" and dimension in self._taken_names:
+            dimension += " level"
+        trials_each = np.repeat(np.bincount(group.codes[cell], self.scored) / width, width)
+        details = {"scale": sd, "scale_cells": np.zeros(len(labels), int), "trials_each": trials_each}
+        name = f"{parameter}:offset({group.label})"
+        return self._add(name, parameter, "group", len(labels), dimension=storable(dimension), labels=labels, **details)
+
+    @functools.cached_property
+    def _taken_names(self) -> set[Any]:
+        """What the posterior's other variables and dimensions are called, which a user's column may be too."""
+        centres = {name: xr.DataArray(each.link.inverse(each.prior.centre)) for name, each in self.parameters.items()}
+        derived = self.model.derived(self.trials, centres)
+        dimensions = {dimension for variable in derived.values() for dimension in getattr(variable, "dims", ())}
+        fixed = {"chain", "draw", "row", "column", "wavelet", "curiosity_start", self.model.observed_name}
+        return {*self.parameters, *derived, *dimensions, *fixed}
+
+    def _given_prior(self, parameter: Parameter, label: str) -> Prior | None:
         priors = self.model.priors
-        given = priors.get(f"{parameter.name}:{label}") or priors.get(f"{family_of(parameter.name)}:{label}")
-        return (given or default).within(domain)
+        return priors.get(f"{parameter.name}:{label}") or priors.get(f"{family_of(parameter.name)}:{label}")
+
+    def _refuse_unknown_priors(self) -> None:
+        known = {block.name: block.parameter for block in self.blocks.values() if block.kind in ("effect", "sd")}
+        known |= {name: parameter for parameter, shown in self.shown.items() for name in shown.names}
+        by_family = {name.replace(parameter, family_of(parameter), 1) for name, parameter in known.items()}
+        for name in self.model.priors:
+            if ":" in name and storable(name) not in {*known, *by_family}:
+                raise unknown("effect", name, known, "priors")
 
     def _add_paths(self, sequences: Sequences) -> None:
         self.paths = self.model.sampled_paths(self.trials)
@@ -220,6 +311,20 @@ class Design:
             return {name: self.predictors[name].values(effects, rows) for name in self.paths}
 
         return Draws(count, at, self.per_trial, sampled if self.paths else paths)
+
+    def shown_effects(self, parameter: str, effects: np.ndarray) -> dict[str, np.ndarray]:
+        """One parameter's effects in the user's coding, from effects of shape (..., size)."""
+        if (shown := self.shown.get(parameter)) is None:
+            return {}
+        return dict(zip(shown.names, np.moveaxis(effects[..., shown.positions] @ shown.matrix.T, -1, 0), strict=True))
+
+    def with_shown_effects(self, effects: np.ndarray, values: Mapping[str, float]) -> np.ndarray:
+        """Effects of shape (size,), moved so that these shown ones take these values and the others keep theirs."""
+        effects = effects.copy()
+        for parameter, shown in self.shown.items():
+            wanted = [values.get(name, now) for name, now in self.shown_effects(parameter, effects).items()]
+            effects[shown.positions] = np.linalg.solve(shown.matrix, wanted)
+        return effects
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Effects of shape (count, size)."""
@@ -278,5 +383,5 @@ def _picking(positions: np.ndarray) -> Any:
     return sparse.csr_array((np.ones(len(positions)), positions, np.arange(len(positions) + 1)))
 
 
-def _by_family(block: Block) -> str:
-    return block.name.replace(block.parameter, family_of(block.parameter), 1)
+def storable(name: str) -> str:
+    return name.replace("/", "∕")  # netCDF reads a slash as a path

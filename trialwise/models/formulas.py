@@ -1,140 +1,204 @@
-"""Formulas such as `alpha ~ drug + (1|subject)`, and the columns that their terms stand for."""
+"""Formulas such as `alpha ~ drug + (1|subject)`, parsed into terms.
+
+formulae expands the terms, but it sees only stand-ins for their components: it prints an expression without its
+parentheses, and reads some column names as its own words.
+"""
 
 import functools
 import itertools
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from trialwise.data import Trials
 from trialwise.errors import InputError, unknown
 
 # A formula is stored in a saved fit, so it may call nothing but these.
 NUMPY_FUNCTIONS = {"log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs}
-FUNCTIONS = ["C", "Treatment", "Sum", "I", "center", "scale", "poly", "bs", *NUMPY_FUNCTIONS]
+ENCODINGS = ("Treatment", "Sum")
+FUNCTIONS = ["C", *ENCODINGS, "I", "center", "scale", "poly", "bs", *NUMPY_FUNCTIONS]
 EXAMPLE = "'alpha ~ drug + (1|subject)'"
+OPENING = ("LEFT_PAREN", "LEFT_BRACE", "LEFT_BRACKET")
+CLOSING = ("RIGHT_PAREN", "RIGHT_BRACE", "RIGHT_BRACKET")
+OPERANDS = ("IDENTIFIER", "BQNAME", "NUMBER", "STRING", "PYTHON_LITERAL", *CLOSING)
+
+
+@dataclass(frozen=True)
+class Component:
+    """A column, or a function of columns: what a term multiplies together."""
+
+    text: str  # as a formula spells it
+    name: str = field(compare=False)  # as a summary shows it
+    code: str = field(compare=False)  # with its covariates called x0, x1, ...
+    covariates: tuple[str, ...] = field(compare=False)
+
+    @property
+    def is_column(self) -> bool:
+        return self.code == "x0"
+
+
+type Term = tuple[Component, ...]  # empty for the intercept
 
 
 @dataclass(frozen=True)
 class GroupTerm:
-    """`(1 + slopes | factors)`, as formula text and column names."""
+    """An offset on a term for each level of the factors."""
 
+    term: Term
     factors: tuple[str, ...]
-    terms: str
+
+    def __str__(self) -> str:
+        return f"({'0 + ' * bool(self.term)}{spelled(self.term)}|{':'.join(map(quoted, self.factors))})"
 
 
 @dataclass(frozen=True)
 class Formula:
     text: str
     parameter: str
-    common: str  # the terms that all groups share, intercept included
+    common: tuple[Term, ...]  # those that all groups share, without the intercept
     groups: tuple[GroupTerm, ...]
-    covariates: tuple[str, ...]
-    bare: frozenset[str] = frozenset()  # covariates that stand in no function call
-    categorical: frozenset[str] = frozenset()  # those that stand in C()
 
-    @classmethod
-    def default(cls, parameter: str, by_subject: bool) -> "Formula":
-        groups = (GroupTerm(("subject",), "1"),) if by_subject else ()
-        return cls(f"{parameter} ~ {'(1|subject)' if by_subject else 1}", parameter, "1", groups, ())
+    @property
+    def components(self) -> list[Component]:
+        terms = [*self.common, *(group.term for group in self.groups)]
+        return list(dict.fromkeys(component for term in terms for component in term))
+
+    @property
+    def covariates(self) -> list[str]:
+        return sorted({name for component in self.components for name in component.covariates})
+
+    def adding(self, terms: str) -> "Formula":
+        right = self.text.partition("~")[2].strip()
+        return parse_formula(f"{self.parameter} ~ {terms}" + f" + {right}" * (right != "1"))
+
+
+def quoted(name: str) -> str:
+    plain = re.fullmatch(r"[^\W\d_][\w.]*", name) and name not in ("True", "False", "None")
+    return name if plain else f"`{name}`"
+
+
+def spelled(term: Term) -> str:
+    return ":".join(component.text for component in term) or "1"
 
 
 @functools.lru_cache(maxsize=256)
 def parse_formula(text: str) -> Formula:
-    from formulae import model_description
-    from formulae.scanner import Scanner
-    from formulae.terms import Intercept, Variable
-
     parameter, tilde, right = (part.strip() for part in str(text).partition("~"))
     if not (parameter and tilde and right):
         raise InputError(f"formula {text!r} needs a parameter, ~ and terms, like {EXAMPLE}.")
     try:
-        tokens = Scanner(right).scan()
-        description = model_description(right)
+        description, components = _described(right, text)
+    except InputError:
+        raise
     except Exception as error:  # formulae has no base class for its errors
         raise InputError(f"formula {text!r} cannot be read ({error}). Write it like {EXAMPLE}.") from None
-    for token, following in itertools.pairwise(tokens):
-        if (token.kind, following.kind) == ("IDENTIFIER", "LEFT_PAREN") and token.lexeme not in FUNCTIONS:
-            raise unknown("function", token.lexeme, FUNCTIONS, f"formula {text!r}")
-    if description.response or not any(isinstance(term, Intercept) for term in description.common_terms):
+
+    def term_of(described: Any) -> Term:
+        return tuple(dict.fromkeys(components[part.name] for part in getattr(described, "components", ())))
+
+    common = {frozenset(term): term for term in map(term_of, description.common_terms)}
+    if description.response or frozenset() not in common:
         raise InputError(f"formula {text!r} needs one ~ and its intercept, which carries the prior. Drop 0 or -1.")
-
-    def spell(term: Any) -> str:
-        if isinstance(term, Intercept):
-            return "1"
-        return ":".join(f"`{part.name}`" if isinstance(part, Variable) else part.name for part in term.components)
-
-    grouped: dict[tuple[str, ...], list[str]] = {}
-    for term in description.group_terms:
-        if not all(isinstance(part, Variable) for part in term.factor.components):
+    groups = []
+    for group in description.group_terms:
+        factors = term_of(group.factor)
+        if not all(factor.is_column for factor in factors):
             raise InputError(f"formula {text!r}: only column names may follow |.")
-        grouped.setdefault(tuple(part.name for part in term.factor.components), []).append(spell(term.expr))
-    terms = [*description.common_terms, *(term.expr for term in description.group_terms)]
-    parts = [part for term in terms for part in getattr(term, "components", ())]
-    called = {name for part in parts if not isinstance(part, Variable) for name in part.var_names}
-    covariates = sorted({name for part in parts for name in part.var_names} - {""})
-    return Formula(
-        text=f"{parameter} ~ {right}",
-        parameter=parameter,
-        common=" + ".join(map(spell, description.common_terms)),
-        groups=tuple(
-            GroupTerm(factors, " + ".join(each if "1" in each else ["0", *each])) for factors, each in grouped.items()
-        ),
-        covariates=tuple(covariates),
-        bare=frozenset(covariates) - called,
-        categorical=frozenset(name for part in parts if part.name.startswith("C(") for name in part.var_names),
-    )
+        groups.append(GroupTerm(term_of(group.expr), tuple(factor.name for factor in factors)))
+    terms = tuple(term for term in common.values() if term)
+    return Formula(f"{parameter} ~ {right}", parameter, terms, tuple(dict.fromkeys(groups)))
 
 
-def complete_column(trials: Trials, name: str, needed: np.ndarray, formula: Formula) -> pd.Series:
-    """A column with no gap. A row that is not needed (a missed trial) borrows from its neighbour."""
-    if not trials.has(name):
-        if name == "subject":
+def _described(right: str, text: str) -> tuple[Any, dict[str, Component]]:
+    """formulae's description of the terms, and the component that each of its variables stands for."""
+    from formulae import model_description
+    from formulae.scanner import Scanner
+
+    tokens = Scanner(right).scan(add_intercept=False)[:-1]
+    _refuse_misreadings(tokens, text)
+    stand_ins: dict[Component, str] = {}
+    words: list[str] = []
+    for piece in _pieces(tokens):
+        if piece[0].kind in ("IDENTIFIER", "BQNAME", "LEFT_BRACE"):
+            words.append(stand_ins.setdefault(_component(piece, text), f"component{len(stand_ins)}"))
+        elif piece[0].kind == "STAR_STAR" and words[-1:] != [")"]:
+            raise InputError(f"formula {text!r}: outside a function, ** crosses terms. For a power write I(x**2).")
+        else:
+            words.append(piece[0].lexeme)
+    return model_description(" ".join(words)), {word: component for component, word in stand_ins.items()}
+
+
+def _refuse_misreadings(tokens: Sequence[Any], text: str) -> None:
+    """What formulae would take, silently, for something else than was meant."""
+    kinds = [token.kind for token in tokens]
+    if sum(kind in OPENING for kind in kinds) != sum(kind in CLOSING for kind in kinds):
+        raise ValueError("a bracket has no partner")
+    for at, (kind, following) in enumerate(itertools.pairwise(kinds)):
+        if (kind, following) == ("IDENTIFIER", "LEFT_PAREN"):
+            if tokens[at].lexeme not in FUNCTIONS:
+                raise unknown("function", tokens[at].lexeme, FUNCTIONS, f"formula {text!r}")
+        elif kind in OPERANDS and following not in CLOSING and following in (*OPERANDS, *OPENING):
             raise InputError(
-                f"formula {formula.text!r}: {trials.source} has no subject column, so it is one subject. "
-                "Drop the term, or name the column with subject= (--column subject=NAME)."
+                f"formula {text!r} has nothing between {tokens[at].lexeme} and {tokens[at + 1].lexeme}. Join terms "
+                "with +, and put a column's name in backticks if it has spaces or signs, as in `day of week`."
             )
-        raise unknown(
-            "column", name, dict.fromkeys([*trials.roles, *trials.table.columns]), f"formula {formula.text!r}"
+        elif kind == "MINUS" and _is_sign(kinds, at):
+            end = _operand_end(tokens, at + 1)
+            if kinds[end : end + 1] == ["STAR_STAR"]:
+                raise InputError(f"formula {text!r}: -x**2 can be read in two ways. Write -(x**2) or (-x)**2.")
+
+
+def _is_sign(kinds: Sequence[str], at: int) -> bool:
+    return at == 0 or kinds[at - 1] not in OPERANDS
+
+
+def _operand_end(tokens: Sequence[Any], first: int) -> int:
+    """Where the name, call or bracket that starts here ends."""
+    is_call = tokens[first].kind == "IDENTIFIER" and [each.kind for each in tokens[first + 1 :][:1]] == ["LEFT_PAREN"]
+    depth = 0
+    for at in range(first + is_call, len(tokens)):
+        depth += (tokens[at].kind in OPENING) - (tokens[at].kind in CLOSING)
+        if depth <= 0:
+            return at + 1
+    return len(tokens)
+
+
+def _pieces(tokens: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Each whole call, and every other token on its own."""
+    first = 0
+    while first < len(tokens):
+        end = _operand_end(tokens, first) if tokens[first].kind in ("IDENTIFIER", "LEFT_BRACE") else first + 1
+        yield tokens[first:end]
+        first = end
+
+
+def _component(tokens: Sequence[Any], text: str) -> Component:
+    kinds = [token.kind for token in tokens]
+    columns = {
+        at: token.lexeme.strip("`")
+        for at, (token, following) in enumerate(zip(tokens, [*kinds[1:], ""], strict=True))
+        if token.kind == "BQNAME"
+        or (
+            token.kind == "IDENTIFIER"
+            and following not in ("LEFT_PAREN", "EQUAL")
+            and not (token.lexeme in ENCODINGS and kinds[at - 1] in ("COMMA", "EQUAL"))
         )
-    column = trials.column(name)
-    empty = (~np.isfinite(column.astype(float)) if is_numeric(column) else column.isna()).to_numpy()
-    if (empty & needed).any():
-        raise InputError(
-            f"{trials.where(int((empty & needed).argmax()))}, column {name!r}: empty, but formula {formula.text!r} "
-            "needs it. Fill the cell, or remove the row or the term."
-        )
-    if empty.any():
-        order = trials.sequences().rows
-        column = column.mask(empty).iloc[order].groupby(trials.session[order]).bfill().ffill().bfill().sort_index()
-    return column
+    }
+    covariates = tuple(dict.fromkeys(columns.values()))
 
+    def written(rename: Callable[[str], str]) -> str:
+        words = []
+        for at, token in enumerate(tokens):
+            word = {"{": "I(", "}": ")", ",": ", "}.get(token.lexeme, token.lexeme)
+            is_operator = token.kind not in (*OPERANDS, *OPENING, "COMMA", "EQUAL") and not _is_sign(kinds, at)
+            words.append(rename(columns[at]) if at in columns else f" {word} " if is_operator else word)
+        return "".join(words)
 
-def is_numeric(column: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(column)
-
-
-def columns_of(
-    terms: str, cells: pd.DataFrame, formula: Formula
-) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], np.ndarray]]:
-    """The design matrix of some terms, with columns named like `drug[zolpidem]`, and the same for other cells."""
-    if terms == "1":
-        return pd.DataFrame({"Intercept": np.ones(len(cells))}), lambda others: np.ones((len(others), 1))
-    from formulae import design_matrices
-    from formulae.environment import Environment
-
-    try:
-        with np.errstate(all="ignore"):
-            matrix = design_matrices(terms, cells, na_action="error", env=Environment([NUMPY_FUNCTIONS])).common
-        columns = matrix.as_dataframe().astype(float)
-    except Exception as error:
-        raise InputError(f"formula {formula.text!r} cannot be applied to the table: {error}") from None
-    if len(broken := columns.columns[~np.isfinite(columns).all()]):
-        raise InputError(f"formula {formula.text!r}: {broken[0]} is not finite on every row. Change the term.")
-    # C(drug, Treatment('vehicle'))[zolpidem] reads better as drug[zolpidem].
-    columns = columns.rename(columns=lambda name: re.sub(r"\bC\(([^,()]+)(,[^\[]*)?\)\[", r"\1[", name))
-    return columns, lambda others: np.asarray(matrix.evaluate_new_data(others).design_matrix, dtype=float)
+    if not covariates:
+        raise InputError(f"formula {text!r}: {written(str)} names no column. Drop it.")
+    # drug[zolpidem] reads better than C(drug, Treatment('vehicle'))[zolpidem].
+    only_categorises = tokens[0].lexeme == "C" and 2 in columns and kinds[3] in ("COMMA", "RIGHT_PAREN")
+    name = columns[2] if only_categorises else written(str)
+    return Component(written(quoted), name, written(lambda column: f"x{covariates.index(column)}"), covariates)

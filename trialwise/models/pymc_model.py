@@ -120,7 +120,11 @@ def _variables(design: Design) -> Any:
             parts[block.name] = pm.Normal(block.name, mean, sd * own, dims=block.dimension, default_transform=transform)
             if block in design.correlated:
                 standard.append((parts[block.name] - mean) / (sd * own))
-    return pt.concatenate(list(parts.values()))
+    effects = pt.concatenate(list(parts.values()))
+    for shown in design.shown.values():
+        for name, weights in zip(shown.names, shown.matrix, strict=True):
+            pm.Deterministic(name, effects[shown.positions] @ weights)
+    return effects
 
 
 def build(model: Model, table: Any) -> Any:

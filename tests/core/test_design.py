@@ -66,7 +66,7 @@ def table():
 
 def test_formulas_mean_what_they_say(table):
     formulas = ["alpha ~ drug * laser + (1 + laser|subject) + (1|cue)", "beta ~ age + (1|subject:session)", "bias ~ 1"]
-    model = tw.model("q-learning", formulas=formulas, fixed={"forgetting": 0.1, "stickiness": 0})
+    model = tw.model("q-learning", formulas=formulas, fixed={"forgetting": 0.1, "stickiness": 0}, grouping="as-written")
     design = Design(model, tw.read_trials(table))
     effects = np.random.default_rng(0).normal(0, 0.1, design.size)
     v, drug = posterior.as_dataset(design, effects[None, None]).squeeze(), table["drug"] == "zolpidem"
@@ -74,11 +74,11 @@ def test_formulas_mean_what_they_say(table):
     def offsets(name, labels):
         return v[name].to_series()[labels.astype(str)].to_numpy()
 
-    slope = v["alpha:laser"].item() + drug * v["alpha:drug[zolpidem]:laser"].item()
-    slope += offsets("alpha:offset(laser|subject)", table["subject"])
-    alpha = (
-        np.log(v["alpha"] / (1 - v["alpha"])).item() + drug * v["alpha:drug[zolpidem]"].item() + slope * table["laser"]
-    )
+    laser, both = table["laser"], v["alpha:drug[zolpidem]:laser"].item()
+    # The centre is the mean of the four conditions, and a subject's slope turns about it.
+    alpha = np.log(v["alpha"] / (1 - v["alpha"])).item() + (drug - 0.5) * v["alpha:drug[zolpidem]"].item()
+    alpha += (laser - 0.5) * (v["alpha:laser"].item() + offsets("alpha:offset(laser|subject)", table["subject"]))
+    alpha += (drug * laser - 0.25) * both
     alpha += offsets("alpha:offset(subject)", table["subject"]) + offsets("alpha:offset(cue)", table["cue"])
     age, session = (
         table["age"][table["choice"].notna()],
@@ -89,7 +89,8 @@ def test_formulas_mean_what_they_say(table):
     )
     expected = plain_agents.q_learning(table, expit(alpha), 0.1, beta, bias=v["bias"].item()).sum()
     assert Objective(design).by_slot(effects)[0].sum() == pytest.approx(expected)
-    assert design.blocks["beta:age"].prior.arguments == pytest.approx((0, 0.5 / age.std(ddof=0)))
+    assert str(design.blocks["beta:contrast(age)"].prior) == "StudentT(4, 0, 0.5)"
+    assert v["beta:contrast(age)"].item() == pytest.approx(v["beta:age"].item() * age.std(ddof=0))
     assert str(design.blocks["alpha:sd(subject)"].prior) == "HalfNormal(0.6)"
 
 
@@ -98,7 +99,7 @@ def test_formulas_mean_what_they_say(table):
     [
         (
             "recu",
-            {"formulas": ["info_weight ~ drug + laser + (1|subject/session)"], "priors": {"alpha": "Uniform(0, 2)"}},
+            {"formulas": ["info_weight ~ drug + cue + (1|subject/session)"], "priors": {"alpha": "Uniform(0, 2)"}},
         ),
         (
             "q-learning",

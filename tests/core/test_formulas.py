@@ -87,9 +87,13 @@ def test_nor_on_a_unit_inside_a_function(terms):
     st.booleans(),
 )
 def test_nor_on_a_reference_level(terms, spelling, labels, within_subjects):
-    table = TABLE.assign(group=np.array(list("abca"))[TABLE["day"]]) if within_subjects and "phase" not in terms else TABLE
+    table = (
+        TABLE.assign(group=np.array(list("abca"))[TABLE["day"]]) if within_subjects and "phase" not in terms else TABLE
+    )
     relabelled = table.assign(group=table["group"].map(dict(zip("abc", labels, strict=True))))
-    assert_same_prior(design_of(terms.replace("G", "group"), table), design_of(terms.replace("G", spelling), relabelled))
+    assert_same_prior(
+        design_of(terms.replace("G", "group"), table), design_of(terms.replace("G", spelling), relabelled)
+    )
 
 
 EXPRESSIONS = st.recursive(
@@ -106,7 +110,7 @@ EXPRESSIONS = st.recursive(
 @given(
     st.one_of(
         EXPRESSIONS.map("I({} + x / 9)".format),
-        st.sampled_from(["poly(x, 3)", "bs(x, df=5)", "scale(x)", "C(group, Sum)", "I(x > 2)", "{(x - 3)**2}"]),
+        st.sampled_from(["poly(x, 3)", "bs(x, df=4)", "scale(x)", "C(group, Sum)", "I(x > 2)", "{(x - 3)**2}"]),
     )
 )
 def test_an_effect_multiplies_the_column_that_formulae_computes_on_the_whole_table(expression):
@@ -121,7 +125,9 @@ def test_an_effect_multiplies_the_column_that_formulae_computes_on_the_whole_tab
 
 
 def test_expressions_that_differ_only_in_their_parentheses_are_two_terms():
-    assert design_of("I((x-3)**2) + I(x-3**2)").shown["bias"].names == ["bias:I(x - 3 ** 2)", "bias:I((x - 3) ** 2)"][::-1]
+    assert (
+        design_of("I((x-3)**2) + I(x-3**2)").shown["bias"].names == ["bias:I(x - 3 ** 2)", "bias:I((x - 3) ** 2)"][::-1]
+    )
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,8 @@ def _differences(name: str, values: np.ndarray, own: Conditions, others: Conditi
     rounding = 1e-11 * np.abs(values).mean()
     for pairs in itertools.product(*(_pairs(len(levels)) for levels in own.values())):
         difference = values
-        for reference, level in pairs:
-            difference = difference[level] - difference[reference]
+        for first, second in pairs:
+            difference = difference[second] - difference[first]
         reference, level = (
             ":".join(_text(levels[at]) for levels, at in zip(own.values(), side, strict=True))
             for side in zip(*pairs, strict=True)

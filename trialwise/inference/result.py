@@ -32,10 +32,13 @@ class Fit:
     ) -> "Fit":
         observed, rows = design.model.observed(design.trials)[design.scored], np.flatnonzero(design.scored)
         data = xr.Dataset({design.model.observed_name: (("row", "column")[: observed.ndim], observed)}, {"row": rows})
-        info = {"method": method, "per": design.per, "converged": not problems, "problems": problems, **details}
+        info = {"method": method, "per": design.per, **details}
         info["added_terms"] = design.added_terms
         result = cls(design.model, design.trials, xr.DataTree.from_dict(groups | {"observed_data": data}), info)
         result.design = design
+        some = design.draws(result.effects(min(result.draw_count, 25)))
+        info["problems"] = [*problems, *design.model.degeneracies(design.trials, some)]
+        info["converged"] = not info["problems"]
         return result
 
     def __getstate__(self) -> dict[str, Any]:

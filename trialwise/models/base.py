@@ -221,6 +221,10 @@ class Model(ABC):
         """Families of parameters whose centres the summary leaves to `derived`."""
         return ()
 
+    def degeneracies(self, trials: Trials, draws: Draws) -> list[str]:
+        """Why a fit with these draws means nothing however well it converged, as when a variance has collapsed."""
+        return []
+
     def degrees_of_freedom(self, trials: Trials) -> int:
         return len(self.free_parameters(trials))
 

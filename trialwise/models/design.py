@@ -323,7 +323,7 @@ class Design:
         effects = effects.copy()
         for parameter, shown in self.shown.items():
             wanted = [values.get(name, now) for name, now in self.shown_effects(parameter, effects).items()]
-            effects[shown.positions] = np.linalg.solve(shown.matrix, wanted)
+            effects[shown.positions] = np.linalg.solve(shown.matrix, np.array(wanted))
         return effects
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -36,7 +36,7 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The columns of `common` are contrasts, which `to_effects` converts for display; or else the effects themselves."""
+    """`common` has contrasts, which `to_effects` converts for display; or else the effects themselves."""
 
     cell: np.ndarray  # by row
     common: sparse.csr_array  # (cells, columns), without the intercept

@@ -223,7 +223,9 @@ def _from_pymc(variable: Any, name: str) -> Prior:
     if node is None or variable.ndim or not hasattr(node.op, "dist_params"):
         raise refusal
     op, limits = node.op, REAL
-    inputs = node.inputs[2:] if isinstance(op, TruncatedRV) else op.dist_params(node)
+    # A truncated distribution also lists a size and generators, at places that differ by family.
+    scalars = [each for each in node.inputs if getattr(each.type, "ndim", None) == 0]
+    inputs = scalars if isinstance(op, TruncatedRV) else op.dist_params(node)
     if rvs_in_graph(inputs):
         raise refusal
     values = [float(each.eval(mode="FAST_COMPILE")) for each in inputs]

@@ -11,6 +11,7 @@ from trialwise.inference.objective import Objective
 from trialwise.recursion.native import jit
 
 STEP = 1e-5  # of an effect's scale
+JITTER = 1e-10  # of the diagonal: more than rounding can take from a pivot, so that none is zero or negative
 
 
 class Curvature:
@@ -77,9 +78,10 @@ class Factors:
     """precision = L D Lᵀ. With narrow effects ordered first, L is as sparse as their nesting."""
 
     def __init__(self, precision: Any) -> None:
+        precision = precision + sparse.diags_array(JITTER * precision.diagonal())
         found = splu(precision.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
         lower, self.solve = found.L.tocsc(), found.solve
-        sds, place = 1 / np.sqrt(np.abs(found.U.diagonal())), found.perm_c  # SuperLU may renumber the elimination tree
+        sds, place = 1 / np.sqrt(found.U.diagonal()), found.perm_c  # SuperLU may renumber the elimination tree
         starts, columns, values = _invert(lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
         # Given all later effects, each has this sd, and a mean of this regression on them.
         self.sds = sds[place]

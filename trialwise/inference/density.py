@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba import types
 
-from trialwise.inference.laplace import WARP_LEVEL, WARP_SLOPE, Coordinates
+from trialwise.inference.laplace import WARP_DIVISOR, WARP_RATE, Coordinates
 from trialwise.inference.objective import Objective, natural
 from trialwise.models.design import Design
 from trialwise.models.priors import Link, Prior
@@ -145,32 +145,32 @@ def _spread(matrix: Matrix, row: int, weight: float, to: np.ndarray) -> None:
 def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -> float:
     """Fill the effects, and keep √r, d ln r/d ln σ, 1/σ, d ln σ/d predictor and the regression's mean.
 
-    For an effect with no sd, the first two are the slope of its warp and that of the log of this.
+    For an effect with no sd, the first two are the derivative of its warp and that of the log of this.
     Returns the log Jacobian less the sum of ln σ, up to a constant.
     """
     base, width, known, typical = floats(table, BASE), floats(table, WIDTH), floats(table, KNOWN), floats(table, SD)
     scale_cell, regression, cells = integers(table, SCALE_CELL), _matrix(table, REGRESSION), _matrix(table, CELLS)
     warped = integers(table, WARPED)
-    current, ratio, inverse, slope, total, product = -1, 1.0, 1.0, 1.0, 0.0, 1.0
+    current, ratio, inverse, derivative, total, product = -1, 1.0, 1.0, 1.0, 0.0, 1.0
     for j in integers(table, ORDER):
         mean, cell = base[j] + _dot(regression, j, effects), scale_cell[j]
         if cell < 0:
             shift, kept[0, j], kept[1, j] = width[j] * x[j], 1.0, 0.0
             if warped[j]:
-                inner = 1 + WARP_SLOPE * shift
+                inner = 1 + WARP_RATE * shift
                 softplus, rise = max(inner, 0.0) + math.log1p(math.exp(-abs(inner))), 1 / (1 + math.exp(-inner))
-                shift, kept[0, j] = math.log(softplus / WARP_LEVEL), WARP_SLOPE * rise / softplus
-                total, kept[1, j] = total + math.log(kept[0, j]), WARP_SLOPE * (1 - rise) - kept[0, j]
+                shift, kept[0, j] = math.log(softplus / WARP_DIVISOR), WARP_RATE * rise / softplus
+                total, kept[1, j] = total + math.log(kept[0, j]), WARP_RATE * (1 - rise) - kept[0, j]
             effects[j] = mean + shift
             continue
         if cell != current:
-            sd, slope = natural(_dot(cells, cell, effects), floats(table, LOWER)[cell], floats(table, UPPER)[cell])
+            sd, derivative = natural(_dot(cells, cell, effects), floats(table, LOWER)[cell], floats(table, UPPER)[cell])
             current, ratio, inverse = cell, (sd / typical[j]) ** 2, 1 / sd
         share = 1 / (known[j] * ratio + 1 - known[j])
         stretch = math.sqrt(ratio * share)
         effects[j] = stretch * (stretch * mean + width[j] * x[j])
         kept[0, j], kept[1, j], kept[2, j] = stretch, 2 * (1 - known[j]) * share, inverse
-        kept[3, j], kept[4, j] = slope * inverse, mean
+        kept[3, j], kept[4, j] = derivative * inverse, mean
         product *= stretch * inverse
         if not 1e-100 < product < 1e100:
             total, product = total + math.log(product), 1.0
@@ -184,7 +184,7 @@ def _correlate(
     """Replace the independent Normal prior of the standardised subject offsets by the correlated one."""
     places, exponent = integers(table, CORRELATED), floats(table, EXPONENT)[0]
     subjects, count, total = places[0], len(places) - 2, 0.0
-    norms, by_norm, free, pull = np.ones(count), np.zeros(count), np.empty(count), np.empty(count)
+    norms, by_norm, free, by_free = np.ones(count), np.zeros(count), np.empty(count), np.empty(count)
     for i in range(count):
         first = places[1] + i * (i - 1) // 2
         for k in range(i):
@@ -199,13 +199,13 @@ def _correlate(
             for k in range(i):
                 free[i] -= effects[places[1] + i * (i - 1) // 2 + k] * free[k]
             total += 0.5 * (z * z - free[i] ** 2)
-            pull[i] = -free[i]
+            by_free[i] = -free[i]
         for i in range(count - 1, -1, -1):
-            by_standard[places[2 + i] + subject] = pull[i] * norms[i]
-            by_norm[i] += pull[i] * standard[places[2 + i] + subject]
+            by_standard[places[2 + i] + subject] = by_free[i] * norms[i]
+            by_norm[i] += by_free[i] * standard[places[2 + i] + subject]
             for k in range(i):
-                gradient[places[1] + i * (i - 1) // 2 + k] -= pull[i] * free[k]
-                pull[k] -= pull[i] * effects[places[1] + i * (i - 1) // 2 + k]
+                gradient[places[1] + i * (i - 1) // 2 + k] -= by_free[i] * free[k]
+                by_free[k] -= by_free[i] * effects[places[1] + i * (i - 1) // 2 + k]
     for i in range(count):
         for j in range(places[1] + i * (i - 1) // 2, places[1] + i * (i + 1) // 2):
             gradient[j] += by_norm[i] * effects[j] / norms[i]

@@ -1,7 +1,8 @@
 """A quick Normal approximation of the posterior, which tells the sampler its coordinates.
 
 Newton steps on the effects alternate with updates of the group sds, which maximise their marginal posterior: the
-joint maximum would put every sd at zero.
+joint maximum would put every sd at zero. An update takes the offsets for the peak given their sd, so they climb to it
+first. Otherwise an offset that overshot widens its sd, which lets it go further still.
 """
 
 import math
@@ -15,11 +16,16 @@ from trialwise.inference.curvature import Curvature, Factors
 from trialwise.inference.objective import Objective
 from trialwise.models.design import Design
 
-MOST_ITERATIONS, SECANT_ROUNDS, AVERAGED = 30, 3, 24
+MOST_SD_UPDATES = 12
+MOST_NEWTON_STEPS = 12  # between two updates of the sds
+LARGEST_SD_STEP = 0.7  # on the link scale
+SETTLED = 0.01  # the squared distance to the peak, in posterior sds, for each effect
+SECANT_ROUNDS = 3
+AVERAGED = 24  # draws over which the curvature is averaged
 BARELY_KNOWN = 0.1
-# The warp is ln(softplus(1 + WARP_SLOPE·shift) / WARP_LEVEL), which is the identity near zero.
-WARP_LEVEL = math.log1p(math.e)
-WARP_SLOPE = WARP_LEVEL * (1 + 1 / math.e)
+# The warp is ln(softplus(1 + WARP_RATE·shift) / WARP_DIVISOR), which is the identity near zero.
+WARP_DIVISOR = math.log1p(math.e)
+WARP_RATE = WARP_DIVISOR * (1 + 1 / math.e)
 MOST_IN_A_SEQUENCE = 48  # a block with more effects than this in one sequence has only its widest in the Hessian
 
 
@@ -58,8 +64,8 @@ class Coordinates:
         cell = objective.scale_cell
         r = _response(np.where(cell < 0, 1.0, objective.cells(effects)[0][cell] / self.sd) ** 2, self.known)
         shift = (effects - r * (self.centre + self.regression @ (effects - self.centre))) / np.sqrt(r)
-        softplus = WARP_LEVEL * np.exp(shift[self.warped])
-        shift[self.warped] = (softplus + np.log(-np.expm1(-softplus)) - 1) / WARP_SLOPE
+        softplus = WARP_DIVISOR * np.exp(shift[self.warped])
+        shift[self.warped] = (softplus + np.log(-np.expm1(-softplus)) - 1) / WARP_RATE
         return shift / self.width
 
 
@@ -102,17 +108,17 @@ class Laplace:
         return included
 
     def _prior(self, effects: np.ndarray, sd: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log prior with the sds held still, its gradient, and a positive curvature."""
+        """The log prior with the sds held still, its gradient, and a positive precision."""
         value = -0.5 * np.sum((effects / sd)[self.grouped] ** 2)
-        gradient, curvature = -effects / sd**2, 1 / sd**2
+        gradient, precision = -effects / sd**2, 1 / sd**2
         for block in self.design.blocks.values():
             if block.prior:
                 step = 1e-3 * block.prior.scale
                 low, middle, high = block.prior.log_density(effects[block.span] + step * np.arange(-1, 2)[:, None])
                 value += middle.sum()
                 gradient[block.span] = (high - low) / (2 * step)
-                curvature[block.span] = np.fmax((2 * middle - low - high) / step**2, 1 / block.prior.scale**2)
-        return value, gradient, curvature
+                precision[block.span] = np.fmax((2 * middle - low - high) / step**2, 1 / block.prior.scale**2)
+        return value, gradient, precision
 
     def _sds(self, effects: np.ndarray) -> np.ndarray:
         sd = np.where(self.grouped, self.objective.cells(effects)[0][self.objective.scale_cell], 0.3)
@@ -124,46 +130,85 @@ class Laplace:
     @np.errstate(all="ignore")
     def __call__(self, effects: np.ndarray) -> Coordinates:
         """The approximation at the optimum found from these effects."""
-        moved = self.moved
-        for iteration in range(MOST_ITERATIONS):
-            sd, (totals, by_slot) = self._sds(effects), self.objective.by_slot(effects)
-            prior, gradient, curvature = self._prior(effects, sd)
-            factors = self._factors(self.curvature(effects, by_slot, sd), curvature)
-            known = self._known(factors.variances @ self.grouped[moved].astype(float), sd)
-            updated, widths = self._update_sds(effects, sd, known)
-            gradient = np.nan_to_num(gradient + self.objective.by_effect(by_slot), posinf=0, neginf=0)[moved]
-            step = factors.solve(gradient)
-            settled = step @ gradient < 0.02 * len(moved) and (np.abs(updated - effects) < 0.5 * widths).all()
-            if settled or iteration == MOST_ITERATIONS - 1:
+        limit, previous = np.full(len(effects), LARGEST_SD_STEP), np.zeros(len(effects))
+        for _ in range(MOST_SD_UPDATES):
+            sd = self._sds(effects)
+            peak, factors, settled = self._climb(effects, sd)
+            known = self._known_given_population(factors, sd)
+            updated, widths = self._update_sds(peak, sd, known)
+            change = updated - peak
+            if settled and (np.abs(change) < 0.5 * widths).all():
                 break
-            # Cutting each long step alone lets the rest go on; cutting all alike is sure to lead uphill.
-            length = np.maximum(np.abs(step) / (2 * sd[moved]), 1)
-            effects = self._search(
-                effects, step / (length if iteration % 2 else length.max()), sd, totals.sum() + prior
-            )
-            if iteration >= 3:
-                effects = effects + np.clip(self._update_sds(effects, sd, known)[0] - effects, -0.7, 0.7)
-                effects *= np.where(self.grouped, _response((self._sds(effects) / sd) ** 2, known), 1)
+            # An sd that turns back has overshot.
+            limit = np.where(change * previous < 0, limit / 2, limit)
+            previous = np.clip(change, -limit, limit)
+            effects = self._follow_sds(peak + previous, sd, known)
         if not settled:
-            # The peak is likely on a kink, where only a difference across the posterior's width means much.
-            for _ in range(SECANT_ROUNDS):
-                span = sd.copy()
-                span[moved] = np.minimum(np.sqrt(factors.variances.sum(axis=1)), sd[moved])
-                both = sum(self.curvature(effects, by_slot, span, step) for step in (-0.5, 0.5)) / 2
-                factors = self._factors(both, curvature)
-        return self._coordinates(effects, factors, widths, sd)
+            factors = self._secant_factors(peak, sd, factors)
+        return self._coordinates(peak, factors, widths, sd)
+
+    def _climb(self, effects: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, Factors, bool]:
+        """Newton steps with the sds held still: the point reached, the precision there, and whether it is a peak."""
+        for remaining in reversed(range(MOST_NEWTON_STEPS)):
+            totals, by_slot = self.objective.by_slot(effects)
+            log_prior, gradient, prior_precision = self._prior(effects, sd)
+            factors = self._factors(self.curvature(effects, by_slot, sd), prior_precision)
+            gradient = np.nan_to_num(gradient + self.objective.by_effect(by_slot), posinf=0, neginf=0)[self.moved]
+            step = factors.solve(gradient)
+            settled = bool(step @ gradient < SETTLED * len(step))
+            if settled or not remaining:
+                break
+            higher = self._line_search(effects, step, sd, totals.sum() + log_prior)
+            if higher is None:
+                break
+            effects = higher
+        return effects, factors, settled
+
+    def _log_density(self, effects: np.ndarray, sd: np.ndarray) -> float:
+        value = self.objective.by_slot(effects)[0].sum() + self._prior(effects, sd)[0]
+        return value if np.isfinite(value) else -np.inf
+
+    def _line_search(
+        self, effects: np.ndarray, step: np.ndarray, sd: np.ndarray, log_density: float
+    ) -> np.ndarray | None:
+        """A point along the step that is higher than `log_density`, if there is one."""
+        excess = np.maximum(np.abs(step) / (2 * sd[self.moved]), 1)
+        # Cutting each long step alone lets the rest go on; cutting all alike is sure to lead uphill.
+        for shares in (1 / excess, *(0.4**cuts / excess.max() for cuts in range(8))):
+            trial = effects.copy()
+            trial[self.moved] += shares * step
+            if self._log_density(trial, sd) > log_density:
+                return trial
+        return None
+
+    def _follow_sds(self, effects: np.ndarray, old_sd: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Offsets rescaled for their new sds, unless the likelihood is too far from Normal for that to help."""
+        sd = self._sds(effects)
+        rescaled = effects * np.where(self.grouped, _response((sd / old_sd) ** 2, known), 1)
+        return rescaled if self._log_density(rescaled, sd) > self._log_density(effects, sd) else effects
+
+    def _secant_factors(self, effects: np.ndarray, sd: np.ndarray, factors: Factors) -> Factors:
+        """For a peak on a kink, where only a difference across the posterior's width means much."""
+        by_slot = self.objective.by_slot(effects)[1]
+        prior_precision = self._prior(effects, sd)[2]
+        for _ in range(SECANT_ROUNDS):
+            span = sd.copy()
+            span[self.moved] = np.minimum(np.sqrt(factors.variances.sum(axis=1)), sd[self.moved])
+            both = sum(self.curvature(effects, by_slot, span, step) for step in (-0.5, 0.5)) / 2
+            factors = self._factors(both, prior_precision)
+        return factors
 
     @np.errstate(all="ignore")
     def around(self, draws: np.ndarray) -> Coordinates:
         """The approximation at the mean of some draws, (draws, size), with the curvature averaged over them."""
         effects, some = draws.mean(axis=0), draws[:: -(-len(draws) // AVERAGED)]
         sd, span = self._sds(effects), draws.std(axis=0) + 1e-9
-        _, gradient, curvature = self._prior(effects, sd)
+        _, gradient, prior_precision = self._prior(effects, sd)
         each = (
             self.curvature(one, self.objective.by_slot(one)[1], span, 0.3 * (-1) ** i) for i, one in enumerate(some)
         )
-        factors = self._factors(sum(each) / len(some), curvature)
-        known = self._known(factors.variances @ self.grouped[self.moved].astype(float), sd)
+        factors = self._factors(sum(each) / len(some), prior_precision)
+        known = self._known_given_population(factors, sd)
         # The mean of an offset that the data hardly touch is all noise, which a growing sd would magnify.
         gradient = np.nan_to_num(gradient + self.objective.by_effect(self.objective.by_slot(effects)[1]))
         effects = np.where(self.grouped & (known < BARELY_KNOWN), effects + (1 - known) * sd**2 * gradient, effects)
@@ -185,13 +230,8 @@ class Laplace:
         known[self.moved] = np.clip(1 - variance / sd[self.moved] ** 2, 0, 1 - 1e-9)
         return known * self.grouped
 
-    def _search(self, effects: np.ndarray, step: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:
-        for share in 0.4 ** np.arange(8):
-            trial = effects.copy()
-            trial[self.moved] += share * step
-            if self.objective.by_slot(trial)[0].sum() + self._prior(trial, sd)[0] > level:
-                return trial
-        return effects
+    def _known_given_population(self, factors: Factors, sd: np.ndarray) -> np.ndarray:
+        return self._known(factors.variances @ self.grouped[self.moved].astype(float), sd)
 
     def _update_sds(self, effects: np.ndarray, sd: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sd at its posterior mean, taking every offset as one noisy measurement; and each effect's width."""

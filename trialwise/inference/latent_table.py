@@ -36,4 +36,4 @@ def latents(fit: "Fit", count: int | None = None) -> pd.DataFrame:
         for kind in ("", "_filtered")
         for part in ("mean", "sd", "lower", "upper")
     }
-    return pd.concat([trials.keys(), pd.DataFrame(ordered)], axis=1)
+    return trials.keyed(ordered)

@@ -139,6 +139,4 @@ def _saved_latents(path: Path, stamp: int, trials: Trials) -> pd.DataFrame | Non
     if not path.exists() or path.stat().st_mtime_ns != stamp:
         return None
     keys, values = trials.keys(), pd.read_csv(path, engine="pyarrow")
-    return (
-        pd.concat([keys, values.iloc[:, keys.shape[1] :].astype(float)], axis=1) if len(values) == len(keys) else None
-    )
+    return trials.keyed(values.iloc[:, keys.shape[1] :].astype(float)) if len(values) == len(keys) else None

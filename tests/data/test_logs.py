@@ -1,6 +1,8 @@
 """Logs with several rows a trial, laid out as each platform writes them."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import trialwise as tw
 from trialwise.cli.inspect import command as inspect
 from trialwise.data import read_trials
 from trialwise.errors import InputError
@@ -186,3 +189,14 @@ def test_outputs_line_up_with_the_users_frame(relabel):
     assert trials.keyed({}).index.equals(table.index) and trials.table.index.equals(pd.RangeIndex(len(table)))
     assert trials.select(np.array([3, 0])).keyed({}).index.equals(table.index[[3, 0]])
     assert read_trials(table, keep={"choice": 1}).keyed({}).index.equals(table.index[table.choice == 1])
+
+
+def test_the_layouts_in_the_docs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8")
+    examples = re.findall(r"```csv\n(.*?)```\n```python\n(.*?)```", page, re.DOTALL)
+    assert len(examples) == 5
+    monkeypatch.chdir(tmp_path)
+    for table, call in examples:
+        Path(call.split('"')[1]).write_text(table)
+        trials = eval(call, {"tw": tw})
+        assert (trials.choice.tolist(), trials.reward.tolist()) == ([1, 0], [1, 0])

@@ -20,7 +20,7 @@ few = settings(max_examples=5)
 def classes_in(page):
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     namespace = {"__name__": "example"}
-    exec("\n".join(block for block in blocks if "class " in block), namespace)
+    exec("\n".join(block for block in blocks if re.search("^(class|def) ", block, re.M)), namespace)
     return namespace
 
 
@@ -29,18 +29,20 @@ TIED = classes_in("other-packages.md")
 
 def history(arms, outcomes):
     rng = np.random.default_rng(arms)
-    return pd.DataFrame({"choice": rng.integers(arms, size=40), "reward": rng.choice(outcomes, 40)})
+    return pd.DataFrame({"choice": rng.integers(arms, size=40), "outcome": rng.choice(outcomes, 40)})
 
 
-def check(model, table, state, chances, update, **parameters):
-    """Their agent is a starting state, its choice probabilities, and an update of the state in place."""
+def check(model, table, state, chances, update, prepare=None, **parameters):
+    """Their agent is a starting state, its choice probabilities, and an update of the state in place.
+
+    It gets the table as it is. Ours gets it after the page's recipe, `prepare`.
+    """
     expected = []
-    for arm, outcome in table[["choice", "reward"]].itertuples(index=False):
+    for arm, outcome in table[["choice", "outcome"]].itertuples(index=False):
         expected.append(np.log(chances(state)[arm]))
         update(state, arm, outcome)
-    found = tw.model(model, reward_scale=1).log_likelihood(
-        tw.read_trials(table, arms=sorted({*table.choice})), **parameters
-    )
+    trials = tw.read_trials(prepare(table) if prepare else table, arms=sorted({*table.choice}))
+    found = tw.model(model, reward_scale=1).log_likelihood(trials, **parameters)
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
@@ -79,10 +81,16 @@ def test_hbayesdm_kalman_filter(retained, beta):
     check("kalman", table, start, lambda belief: softmax(beta * belief[0]), update, beta=beta, noise_variance=16, **own)
 
 
+def from_the_sign(update):
+    """hBayesDM hands its prl models the outcome's sign, before any of their equations."""
+    return lambda state, arm, outcome: update(state, arm, (outcome > 0) - (outcome < 0))
+
+
 @few
 @given(rates, rates, st.floats(-1, 1))
 @pytest.mark.parametrize("two_rates", [False, True])
 def test_hbayesdm_fictitious(two_rates, eta_pos, eta_neg, indecision):
+    @from_the_sign
     def update(value, arm, outcome):
         rate = eta_neg if two_rates and outcome < value[arm] else eta_pos
         value += rate * (np.where(np.arange(2) == arm, outcome, -outcome) - value)
@@ -92,25 +100,27 @@ def test_hbayesdm_fictitious(two_rates, eta_pos, eta_neg, indecision):
         return first, 1 - first
 
     model, own = (TIED["FictitiousTwoRates"], {"alpha_unrewarded": eta_neg}) if two_rates else ("q-counterfactual", {})
-    check(model, history(2, [-1, 1]), np.zeros(2), chances, update, alpha=eta_pos, beta=3, bias=3 * indecision, **own)
+    own |= {"alpha": eta_pos, "beta": 3, "bias": 3 * indecision}
+    check(model, history(2, [-25, 25, 50]), np.zeros(2), chances, update, TIED["for_prl"], **own)
 
 
 @few
 @given(rates, rates)
 def test_hbayesdm_reversal_learners(first, second):
+    @from_the_sign
     def experience_weighted(state, arm, outcome):
         value, weight = state[arm]
         state[arm] = (first * weight * value + outcome) / (second * weight + 1), second * weight + 1
 
+    @from_the_sign
     def two_rates(value, arm, outcome):
         value[arm] += (first if outcome > 0 else second) * (outcome - value[arm])
 
-    table, own = history(2, [-25, 25]), {"value_retention": first, "experience_retention": second}
-    check(
-        "ewa", table, np.zeros((2, 2)), lambda state: softmax(0.1 * state[:, 0]), experience_weighted, beta=0.1, **own
-    )
-    own = {"alpha": first, "alpha_unrewarded": second, "forgetting": 0}
-    check("q-asymmetric", table, np.zeros(2), lambda value: softmax(0.1 * value), two_rates, beta=0.1, **own)
+    table, recipe = history(2, [-25, 0, 25, 50]), TIED["for_prl"]
+    own = {"value_retention": first, "experience_retention": second, "beta": 2}
+    check("ewa", table, np.zeros((2, 2)), lambda state: softmax(2 * state[:, 0]), experience_weighted, recipe, **own)
+    own = {"alpha": first, "alpha_unrewarded": second, "forgetting": 0, "beta": 2}
+    check("q-asymmetric", table, np.zeros(2), lambda value: softmax(2 * value), two_rates, recipe, **own)
 
 
 @few

@@ -16,19 +16,19 @@ def fitted(info_weight, name="recu-constant", drop=()):
     return tw.fit(name, table.drop(columns=list(drop)), "particle", particles=4000, seed=1)
 
 
-def test_the_null_test_finds_curiosity_and_not_stickiness():
-    curious, sticky = (tw.null_test(fitted(weight), runs=199, seed=1) for weight in (12, 0))
+def test_the_papers_null_test_finds_curiosity_and_not_stickiness():
+    curious, sticky = (tw.null_test(fitted(weight), runs=199, seed=1, rivals=False) for weight in (12, 0))
     assert curious.p_two_sided == 2 * (1 + (curious.null >= curious.statistic).sum()) / 200 < 0.05
     assert sticky.p_two_sided > 0.05
     assert sticky.null_fit.summary().set_index("parameter").loc["stickiness", "mean"] == pytest.approx(0.8, abs=0.3)
     assert len(sticky.plot().axes) == 1
 
 
-def test_the_null_test_needs_a_schedule_or_a_task():
+def test_the_papers_null_test_needs_a_schedule_or_a_task():
     fit = fitted(0, drop=["p_left", "p_right"])
     with pytest.raises(tw.InputError, match=r"p_left, p_right .* task="):
-        tw.null_test(fit)
-    assert len(tw.null_test(fit, runs=20, seed=1, task=TASK).null) == 20
+        tw.null_test(fit, rivals=False)
+    assert len(tw.null_test(fit, runs=20, seed=1, task=TASK, rivals=False).null) == 20
 
 
 def test_a_positive_lag_means_that_information_leads():

@@ -14,18 +14,29 @@ from trialwise.cli import options
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="STEM", help="Write STEM.png and STEM.json.  [default: DIR-null]"
 )
+@click.option(
+    "--rivals/--no-rivals",
+    default=True,
+    show_default=True,
+    help="Hold against forgetting, habit and other learners, or ask the paper's question.",
+)
 @options.seed
 @options.overwrite
-def command(folder: Path, runs: int, out: Path | None, seed: int | None, overwrite: bool) -> None:
-    """Test a ReCU fit's curiosity against agents with none who play the same task."""
-    from trialwise.diagnostics.null_test import null_test
+def command(folder: Path, runs: int, out: Path | None, rivals: bool, seed: int | None, overwrite: bool) -> None:
+    """Test a ReCU fit's curiosity against agents with none."""
+    from trialwise.data.files import write_whole
+    from trialwise.diagnostics.null_test import RivalsTest, null_test
+    from trialwise.diagnostics.report import png
     from trialwise.inference.storage import load_fit
 
     picture, numbers = (Path(f"{out or f'{folder.resolve()}-null'}.{ending}") for ending in ("png", "json"))
     for path in (picture, numbers):
         options.new_file(path, overwrite)
-    result = null_test(load_fit(folder), runs, seed)
-    result.plot().savefig(picture)
+    result = null_test(load_fit(folder), runs, seed, rivals=rivals)
+    click.echo(repr(result))
     record = {name: getattr(result, name) for name in ("statistic", "p_less", "p_greater", "p_two_sided")}
-    numbers.write_text(json.dumps(record | {"null": result.null.tolist()}), "utf-8")
-    click.echo(f"{result!r}\nWrote {picture} and {numbers.name}.")
+    if isinstance(result, RivalsTest):
+        record["rivals"] = result.result
+    write_whole(numbers, json.dumps(record | {"null": result.null.tolist()}))
+    write_whole(picture, png(result.plot()))
+    click.echo(f"Wrote {picture} and {numbers.name}.")

@@ -13,28 +13,28 @@ from trialwise.inference.cores import in_threads
 from trialwise.inference.optimise import Units, stacked
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
-from trialwise.models.agents.recu import ReCU
+from trialwise.models.agents.recu import Curious
 from trialwise.models.parameters import Draws
 from trialwise.models.play.latents import normal_paths
 from trialwise.models.tasks import Task
 
 ROWS_AT_ONCE = 100_000
+MOST_RUNS = 1_000_000
 TOLERANCE = 1e-2  # in nats; a tenth of a posterior sd
 # From curiosity and the summed expected information, each (rows, agents), to statistics of shape (agents, ...).
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def decoder(fit: Fit, purpose: str) -> ReCU:
-    if not isinstance(fit.model, ReCU) or "info_weight" not in fit.design.parameters or fit.by_particles:
+def decoder(fit: Fit, purpose: str) -> Curious:
+    if not isinstance(fit.model, Curious) or "info_weight" not in fit.design.parameters or fit.by_particles:
         raise InputError(
-            f"{purpose} needs a fit of recu, recu-constant or recu-2023 in which info_weight is free and at most "
+            f"{purpose} needs a fit of a ReCU model in which info_weight is free and at most "
             f"it, stickiness and bias drift. This is {fit.model.name}."
         )
-    priors = {name: prior for name, prior in fit.model.priors.items() if ":" not in name}
-    return fit.model.with_settings(formulas=[], correlated=False, priors=priors, free=list(fit.design.parameters))
+    return fit.model.without_terms().with_settings(free=list(fit.design.parameters))
 
 
-def decode(model: ReCU, trials: Trials, choice: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def decode(model: Curious, trials: Trials, choice: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Curiosity and the arms' summed expected information, for choices and rewards of shape (rows, agents)."""
     agents = choice.shape[1]
     table = stacked(trials, agents, choice=choice.T.ravel(), reward=reward.T.ravel())
@@ -52,7 +52,7 @@ def decode(model: ReCU, trials: Trials, choice: np.ndarray, reward: np.ndarray) 
 
 
 def against_simulated(
-    model: ReCU, players: Fit, task: Task, statistic: Statistic, runs: int, rng: np.random.Generator, progress: bool
+    model: Curious, players: Fit, task: Task, statistic: Statistic, runs: int, rng: np.random.Generator, progress: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic for the animal, and for `runs` agents drawn from the posterior of `players` who play its task."""
     trials, effects = players.trials, rng.permutation(players.effects(runs))
@@ -60,7 +60,7 @@ def against_simulated(
     parts = np.array_split(effects, -(-runs // max(ROWS_AT_ONCE // len(trials), 1)))
 
     def simulated(part: np.ndarray, own: np.random.Generator) -> np.ndarray:
-        assert isinstance(players.model, ReCU)
+        assert isinstance(players.model, Curious)
         played = players.model.play(trials, players.design.draws(part), own, task)
         return statistic(*decode(model, trials, played["choice"], played["reward"]))
 

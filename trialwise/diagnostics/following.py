@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.signal import savgol_filter
 
-from trialwise.diagnostics.decoding import against_simulated, decoder
-from trialwise.errors import InputError
+from trialwise.diagnostics.decoding import MOST_RUNS, against_simulated, decoder
+from trialwise.errors import InputError, whole_number
 from trialwise.inference.progress import watched
 from trialwise.inference.result import Fit
 from trialwise.models import tasks
@@ -56,15 +56,15 @@ def what_curiosity_follows(
     The decoded path is itself a function of the information, so the band comes from posterior agents whose curiosity
     drifts with no regard to information, decoded in the same way.
     """
+    whole_number("runs", runs, 1, MOST_RUNS)
+    whole_number("lags", lags, 0)
     model, task = decoder(fit, "this analysis"), tasks.on_table(task, fit.trials)
     player = model.player(fit.trials)
     if not any(walk.parameter == "info_weight" for walk in player.walks):
         raise InputError(f"curiosity is constant under {model.name}, so it follows nothing. Fit recu or recu-2023.")
     sessions = [rows for rows in player.sequences if len(rows) >= FIRST_TRIAL + lags + FEWEST_PAIRS]
-    if not sessions or lags < 0 or runs < 1:
-        raise InputError(
-            f"this needs a run, and a session of {FIRST_TRIAL + lags + FEWEST_PAIRS} trials. Use fewer lags."
-        )
+    if not sessions:
+        raise InputError(f"this needs a session of {FIRST_TRIAL + lags + FEWEST_PAIRS} trials. Use fewer lags.")
     statistic = functools.partial(_correlations, sessions, lags)
     shown = watched() if progress is None else progress
     observed, null = against_simulated(model, fit, task, statistic, runs, np.random.default_rng(seed), shown)

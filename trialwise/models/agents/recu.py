@@ -20,6 +20,7 @@ class Curious(Agent):
     """An agent that weighs each arm's expected reward by `beta`, and its expected information by `info_weight`."""
 
     reports_curiosity = True
+    hybrid = "recu-hybrid"  # the model that sets this one beside its rivals
     drifts: tuple[str, ...] = ("info_weight",)
     drift_names = {"info_weight": "drift"}
 

@@ -31,6 +31,7 @@ class ReCUPoints(Curious):
         "free, since hoping for much or little from an untried arm would otherwise read as curiosity or its opposite. "
         "Only the ratios of the variances shape learning and I. curiosity = info_weight/beta."
     )
+    hybrid = "recu-points-hybrid"
 
     volatility = Kalman.diffusion_variance
     beta = replace(Kalman.beta, fixed=None)

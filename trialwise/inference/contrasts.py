@@ -40,7 +40,9 @@ def contrasts(fit: "Fit") -> pd.DataFrame:
     conditions = {name: levels for layout in layouts for name, levels in layout.conditions.items()}
     terms = [dict.fromkeys(term) for layout in layouts for term in layout.interactions]
     pairs = {frozenset(pair): pair for term in terms for pair in itertools.combinations(term, 2)}
-    effects = fit.effects(min(fit.draw_count, MOST_DRAWS)) if conditions else np.empty(0)
+    if not conditions:
+        return _table([])
+    effects = fit.path_averages.effects if fit.path_averages else fit.effects(min(fit.draw_count, MOST_DRAWS))
     found: list[Contrast] = []
     for compared in [*((name,) for name in conditions), *pairs.values()]:
         own = {name: conditions[name] for name in compared}
@@ -48,7 +50,8 @@ def contrasts(fit: "Fit") -> pd.DataFrame:
         if math.prod(map(len, conditions.values())) > MOST_CONDITIONS:
             others = {name: levels[:1] for name, levels in others.items()}
         grid = pd.DataFrame(itertools.product(*(own | others).values()), columns=[*own, *others])
-        for name, values in _values(design, effects, grid).items():
+        averages = fit.path_averages.at(grid) if fit.path_averages else {}
+        for name, values in (_values(design, effects, grid) | averages).items():
             if len(compared) == 1 or _interact(design, name, compared):
                 found += _differences(name, values.reshape(*map(len, (own | others).values()), -1), own, others)
     return _table(found)

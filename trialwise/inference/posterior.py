@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from trialwise.models.design import Design
+from trialwise.models.design import Design, at_start
 from trialwise.models.parameters import family_of
 
 LARGEST_R_HAT, SMALLEST_ESS = 1.01, 400
@@ -30,7 +30,13 @@ def as_dataset(design: Design, effects: np.ndarray) -> xr.Dataset:
             name = f"{design.correlated[column].parameter}:correlation({design.correlated[row].parameter})"
             variables[name] = SAMPLE, (factor[..., row, :] * factor[..., column, :]).sum(axis=-1)
     dataset = xr.Dataset(variables, coords)
-    return dataset.assign(design.model.derived(design.trials, {name: dataset[name] for name in design.parameters}))
+    return dataset.assign(derived(design, {name: dataset[name] for name in design.parameters}))
+
+
+def derived(design: Design, values: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """What the model derives from these values. For a quantity that drifts, that is only where it starts."""
+    found = design.model.derived(design.trials, values)
+    return {at_start(name) if name in design.drifting_quantities else name: each for name, each in found.items()}
 
 
 def elements(name: str, variable: xr.DataArray, leading: tuple[str, ...] = SAMPLE) -> Iterator[tuple[str, np.ndarray]]:

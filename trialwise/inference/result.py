@@ -1,9 +1,10 @@
 """The Fit: draws, and what is read from them."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ from trialwise.inference import apart, latent_table, tables
 from trialwise.models.base import Model, added_lines
 from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
+
+if TYPE_CHECKING:
+    from trialwise.inference.path_averages import PathAverages
 
 LARGEST_POINTWISE = 60_000_000  # data points × draws; `idata` has no log_likelihood group beyond it
 
@@ -99,12 +103,25 @@ class Fit:
         )[0]
 
     def draws(self, count: int | None = None) -> Draws:
-        effects, paths = self.effects(count), None
+        return self._draws_of(self.effects(count))
+
+    def _draws_of(self, effects: np.ndarray) -> Draws:
+        paths = None
         if "smoother" in self.tree:
             from trialwise.inference.smoother import Paths
 
             paths = Paths(self.design, self.tree.children["smoother"].to_dataset(), effects, self.info["seed"])
         return self.design.draws(effects, paths)
+
+    @functools.cached_property
+    def path_averages(self) -> "PathAverages | None":
+        """Of the quantities that drift, if there are any."""
+        if not self.design.drifting_quantities:
+            return None
+        from trialwise.inference.path_averages import PathAverages, affordable_draws
+
+        effects = self.effects(affordable_draws(self.design, self.draw_count))
+        return PathAverages(self.design, effects, self._draws_of, np.random.default_rng(self.info["seed"]))
 
     def pointwise(self, count: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Chunks of scored rows with their one-step-ahead log-likelihood, (rows, draws), every path integrated out."""
@@ -116,7 +133,20 @@ class Fit:
     def idata(self) -> xr.DataTree:
         """For ArviZ. The log_likelihood group is computed on first use, for a fit of ordinary size."""
         self.add_log_likelihood(LARGEST_POINTWISE)
+        with contextlib.suppress(InputError):  # a user's model, opened without its file
+            self._add_path_averages()
         return self.tree
+
+    def _add_path_averages(self) -> None:
+        draws = self.tree.children["posterior"]
+        if {*self.design.drifting_quantities} <= {*draws} or not self.path_averages:
+            return
+        if len(self.path_averages.effects) == self.draw_count:
+            unit = self.design.per if self.design.per in draws.dims else None
+            averages = self.path_averages.by_unit(self.design.unit) if unit else self.path_averages.overall()
+            dimensions = ("chain", "draw", unit) if unit else ("chain", "draw")
+            for name, each in averages.items():
+                draws[name] = xr.Variable(dimensions, each.T.reshape([draws.sizes[dim] for dim in dimensions]))
 
     def add_log_likelihood(self, largest: int) -> None:
         rows, posterior = self.tree["observed_data"]["row"].to_numpy(), self.tree["posterior"]

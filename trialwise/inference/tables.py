@@ -23,10 +23,13 @@ UNINFORMED_WIDTH, UNINFORMED_SHIFT = 0.8, 0.5
 
 def summary(fit: "Fit") -> pd.DataFrame:
     design, dataset = fit.design, fit.tree["posterior"].to_dataset()
-    scalars = posterior.population(design, dataset)
+    scalars = posterior.population(design, dataset.drop_vars(design.drifting_quantities, errors="ignore"))
     table = pd.DataFrame(posterior.describe(np.stack([each.ravel() for each in scalars.values()])), list(scalars))
     # Particles and maxima are no chains.
     table = table.assign(ess_bulk=np.nan, r_hat=np.nan) if design.per else table.join(posterior.mixing(scalars))
+    if fit.path_averages:
+        averages = fit.path_averages.overall()
+        table = pd.concat([table, pd.DataFrame(posterior.describe(np.stack([*averages.values()])), [*averages])])
     table["informed"] = pd.array([None] * len(table), "boolean")
     for name, (link, centre, scale) in _priors(design).items():
         if name in scalars and fit.draw_count > 1:
@@ -68,7 +71,11 @@ def estimates(fit: "Fit", per: str) -> pd.DataFrame:
     shown = {name: each for name, each in values.items() if family_of(name) not in fit.model.hidden()}
     columns: dict[str, np.ndarray] = {}
     extra: dict[str, np.ndarray] = {}
-    for name, variable in (shown | fit.model.derived(trials, values)).items():
+    shown |= posterior.derived(design, values)
+    if fit.path_averages:
+        averages = fit.path_averages.by_unit(unit)
+        shown |= {name: xr.DataArray(each, dims=("unit", "draw")) for name, each in averages.items()}
+    for name, variable in shown.items():
         for label, draws in posterior.elements(name, variable, ("unit", "draw")):
             described = posterior.describe(draws)
             columns[label] = described.pop("mean")

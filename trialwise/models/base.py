@@ -18,6 +18,7 @@ from trialwise.models.priors import as_prior, saved
 if TYPE_CHECKING:
     import xarray as xr
 
+    from trialwise.models.play.walks import Walk
     from trialwise.recursion.likelihood import Likelihood
 
 SETTINGS = ("fixed", "free", "priors", "formulas", "effects", "grouping", "correlated")
@@ -232,9 +233,13 @@ class Model(ABC):
         """Whether `latent_draws` adds randomness of its own to that of the parameters."""
         return True
 
+    def walks(self, parameters: Mapping[str, Parameter]) -> list["Walk"]:
+        """The random walks that these parameters take."""
+        return []
+
     def walk_sds(self, trials: Trials | None) -> Collection[str]:
         """The parameters that are the sds of walks' steps."""
-        return ()
+        return {walk.sd for walk in self.walks(self.parameters(trials))}
 
     def sampled_paths(self, trials: Trials) -> dict[str, str]:
         """Extra per-trial slots of the likelihood that hold the steps of a walk, each with its sd's parameter."""

@@ -113,9 +113,10 @@ class Design:
             self._add_units(per)
         for predictor in self.predictors.values():
             predictor.matrix.resize(predictor.matrix.shape[0], self.size)
-        self.per_trial = frozenset(name for name in self.parameters if self._varies(self.predictors[name].cell))
+        self.per_trial = frozenset(name for name in self.parameters if self.varies(self.predictors[name].cell))
 
-    def _varies(self, cell: np.ndarray) -> bool:
+    def varies(self, cell: np.ndarray) -> bool:
+        """Whether some sequence has several of these values, which are one a row."""
         sequences = self._sequences
         return bool((cell[sequences.rows] != np.repeat(cell[sequences.first_rows], sequences.lengths)).any())
 
@@ -134,7 +135,7 @@ class Design:
             raise InputError("this method fits each subject on its own, so it takes no formula. Use method='nuts'.")
         factors = {"subject": ["subject"], "session": ["subject", "session"], "all": []}[per]
         self.unit, labels = factor_codes(self.trials, [name for name in factors if name in self.trials.roles])
-        if self._varies(self.unit):
+        if self.varies(self.unit):
             raise InputError(f"with carry_over a subject's sessions are one sequence, so per={per!r} cannot be fitted.")
         count = len(labels)
         shape = {"dimension": per, "labels": labels} if count > 1 else {}
@@ -193,7 +194,8 @@ class Design:
             for label, spread in layout.spreads.items():
                 prior = self._given_prior(parameter, label) or Prior.of(*family, 0, scale / spread)
                 blocks.append(self._add(f"{name}:{label}", name, "effect", prior=prior))
-        blocks += [self._add_contrasts(name, term, size, scale) for term, size in layout.contrasts.items()]
+        else:
+            blocks += [self._add_contrasts(name, term, at.stop - at.start, scale) for term, at in layout.terms.items()]
         positions = np.concatenate([np.arange(self.size)[block.span] for block in blocks])
         if layout.to_effects is not None:
             names = [storable(f"{name}:{label}") for label in layout.spreads]
@@ -249,11 +251,28 @@ class Design:
     @functools.cached_property
     def _taken_names(self) -> set[Any]:
         """What the posterior's other variables and dimensions are called, which a user's column may be too."""
-        centres = {name: xr.DataArray(each.link.inverse(each.prior.centre)) for name, each in self.parameters.items()}
-        derived = self.model.derived(self.trials, centres)
+        derived = self._derived_at({})
         dimensions = {dimension for variable in derived.values() for dimension in getattr(variable, "dims", ())}
-        fixed = {"chain", "draw", "row", "column", "wavelet", "curiosity_start", self.model.observed_name}
-        return {*self.parameters, *derived, *dimensions, *fixed}
+        fixed = {"chain", "draw", "row", "column", "wavelet", self.model.observed_name}
+        return {*self.parameters, *derived, *map(at_start, derived), *dimensions, *fixed}
+
+    @functools.cached_property
+    def drifting_quantities(self) -> list[str]:
+        """Those of the model's derived quantities that a walk moves."""
+        if not (drifting := [walk.parameter for walk in self.model.walks(self.model.parameters(self.trials))]):
+            return []
+        before = self._derived_at(dict.fromkeys(drifting, 0.1))
+        after = self._derived_at({name: 0.3 + 0.1 * index for index, name in enumerate(drifting)})
+        return [name for name, value in before.items() if np.ndim(value) == 0 and value != after[name]]
+
+    def _derived_at(self, shifts: Mapping[str, float]) -> dict[str, Any]:
+        """With the parameters this far from their priors' centres on the link scale; the other free ones just off."""
+        parameters, shifts = self.model.parameters(self.trials), {**dict.fromkeys(self.parameters, 0.1), **shifts}
+        values = {
+            name: xr.DataArray(parameters[name].link.inverse(parameters[name].prior.centre + shift))
+            for name, shift in shifts.items()
+        }
+        return self.model.derived(self.trials, values)
 
     def _given_prior(self, parameter: Parameter, label: str) -> Prior | None:
         priors = self.model.priors
@@ -279,7 +298,7 @@ class Design:
                 self.predictors[sd] = Predictor(
                     Link(0.0, 2 * fixed), np.zeros(len(self.trials), int), sparse.csr_array((1, 1))
                 )
-            if self._varies(self.predictors[sd].cell):
+            if self.varies(self.predictors[sd].cell):
                 raise InputError(f"{sd} cannot change within a session. Give it covariates of subjects or sessions.")
             cells = self.predictors[sd].cell[sequences.first_rows][sequence]
             details = {"scale": sd, "scale_cells": cells, "trials_each": spans}
@@ -381,6 +400,11 @@ def unit_keys(trials: Trials, unit: np.ndarray, per: str) -> pd.DataFrame:
 
 def _picking(positions: np.ndarray) -> Any:
     return sparse.csr_array((np.ones(len(positions)), positions, np.arange(len(positions) + 1)))
+
+
+def at_start(quantity: str) -> str:
+    """The name of a drifting quantity's value on the first trial."""
+    return f"{quantity}_start"
 
 
 def storable(name: str) -> str:

@@ -59,6 +59,7 @@ def lay_out_as_formerly(formula: Formula, trials: Trials, needed: np.ndarray) ->
         groups=groups,
         conditions=conditions,
         interactions=[tuple(name for each in term for name in each.covariates) for term in formula.common],
+        terms={name: slice(index, index + 1) for index, name in enumerate(common.columns[1:])},
     )
 
 

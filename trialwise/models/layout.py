@@ -45,7 +45,7 @@ class Layout:
     groups: list[Group]
     conditions: dict[str, list]  # each covariate's levels, the reference first, or two values of a continuous one
     interactions: list[tuple[str, ...]]  # the covariates of each common term
-    contrasts: dict[str, int] = field(default_factory=dict)  # each term's name and number of columns
+    terms: dict[str, slice]  # each common term's name and columns
     to_effects: np.ndarray | None = None
     added: tuple[str, ...] = ()  # the terms that the user did not write
 
@@ -58,7 +58,6 @@ class Layout:
             self,
             common=self.common @ from_effects,
             common_at=lambda frame: self.common_at(frame) @ from_effects,
-            contrasts={},
             to_effects=None,
         )
 
@@ -112,7 +111,7 @@ def lay_out(formula: Formula, trials: Trials, needed: np.ndarray, add_groups: bo
         groups=[_group(each, by_names[each.factors], terms, cells, example) for each in [*formula.groups, *added]],
         conditions=terms.conditions(frame[needed]),
         interactions=[tuple(name for each in term for name in each.covariates) for term in terms.common],
-        contrasts={terms.name(term): terms.size(term) for term in terms.common},
+        terms=terms.spans(),
         to_effects=to_effects.to_numpy() if terms.common else None,
         added=(*map(spelled, terms.added), *map(str, added)),
     )

@@ -52,7 +52,12 @@ class Terms:
         return math.prod(len(self.codings[each].labels) for each in term)
 
     def name(self, term: Term) -> str:
-        return ":".join(each.name for each in term)
+        return ":".join(sorted(each.name for each in term))
+
+    def spans(self) -> dict[str, slice]:
+        """Where each common term's contrasts stand."""
+        ends = np.cumsum([self.size(term) for term in self.common], dtype=int).tolist()
+        return {self.name(term): slice(end - self.size(term), end) for term, end in zip(self.common, ends, strict=True)}
 
     def labels(self, term: Term, whole: Component | None = None) -> list[str]:
         def own(component: Component) -> list[str]:

@@ -1,0 +1,24 @@
+"""Smoothed draws of an agent's walks alone, without the latents that follow from them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from trialwise.data import Trials
+from trialwise.models.parameters import Draws
+from trialwise.models.play.latents import _given_paths, normal_paths, walk_draws
+
+
+def smoothed_walks(
+    agent: Any, trials: Trials, draws: Draws, rng: np.random.Generator, at_mean: bool = False
+) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """Chunks of the rows that have a choice, with each drifting parameter's walk on its link scale, (rows, draws)."""
+    player, whole = agent.player(trials), slice(None)
+    for batch in player.batches(draws, int(rng.integers(2**52))):
+        given = _given_paths(batch)
+        if player.sampled and not given:
+            walks = walk_draws(player, batch, rng)[1]
+        else:
+            walks = normal_paths(player, batch, given, noise=0.0 if at_mean else 1.0)[1] | given
+        yield batch.table_rows(whole), {walk.parameter: batch.by_row(walks[walk.value], whole) for walk in player.walks}

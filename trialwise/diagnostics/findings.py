@@ -5,11 +5,13 @@ from importlib.metadata import version
 
 import pandas as pd
 
+from trialwise.diagnostics.effect_findings import effects
 from trialwise.diagnostics.wording import Finding, interval, listed
 from trialwise.inference.posterior import LARGEST_R_HAT, SMALLEST_ESS
 from trialwise.inference.result import Fit
 from trialwise.inference.storage import LIBRARIES
 from trialwise.models.own import Absent
+from trialwise.models.parameters import setting_for
 
 FITTED_BY = {
     "nuts": "the No-U-Turn sampler (nutpie)",
@@ -17,6 +19,11 @@ FITTED_BY = {
     "particle": "a self-organising particle filter, each subject apart",
     "mle": "maximum likelihood",
 }
+CONTRASTS = (
+    "A term's contrasts are centred, exchangeable between its levels and per sd of a numeric covariate; where a term "
+    "has several, they are Normal with its contrast sd. A difference was called clear if it was so in a simultaneous "
+    "95% band over all differences."
+)
 
 
 def convergence(name: str, fit: Fit) -> Finding:
@@ -27,22 +34,13 @@ def convergence(name: str, fit: Fit) -> Finding:
 
 
 def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
-    summary, contrasts = fit.summary().set_index("parameter"), fit.contrasts()
+    summary = fit.summary().set_index("parameter")
     vague = summary.index[~summary["informed"].astype("string").fillna("True").eq("True")]
     centres = [f"{name} {interval(row)}" for name, row in summary.drop(vague).iterrows() if ":" not in name]
     if centres:
         kind = "Maximum likelihood" if fit.method == "mle" else "Means and 95% intervals"
         yield Finding("Estimates", f"{kind}: {listed(centres)}.")
-    if len(contrasts):
-        clear = contrasts[(contrasts["lower"] > 0) | (contrasts["upper"] < 0)]
-        lines = [
-            f"{row['parameter']} is {'higher' if row['mean'] > 0 else 'lower'} with {row['covariate']} {row['level']} "
-            f"than {row['reference']}{f' (given {given})' if (given := row.fillna('')['given']) else ''}, "
-            f"a difference of {interval(row)}"
-            for _, row in clear.sort_values("p_direction", ascending=False, kind="stable").iterrows()
-        ]
-        count = f"Of {len(contrasts)} difference(s) between conditions, {len(clear) or 'none'} had a 95% interval"
-        yield Finding("Effects", f"{count} clear of zero{': ' * bool(lines)}{listed(lines)}.")
+    yield from effects(fit)
     if len(vague):
         text = f"The data did not inform {listed(list(vague), ', ')}: what is shown there is mostly the prior."
         yield Finding("Priors", text, True)
@@ -91,8 +89,19 @@ def _parameters(fit: Fit) -> list[str]:
     varying = dict.fromkeys(each.parameter for each in blocks if each.name.endswith(":offset(subject)"))
     parts = {
         "Held": "; ".join(held),
-        "Formulas, on the link scale": "; ".join(each.text for each in model.formulas.values()),
+        "Formulas, on the link scale": "; ".join(_formulas(fit)),
         f"With {'correlated ' * model.correlated}Normal offsets by subject on the link scale": ", ".join(varying),
         "Priors": "; ".join(f"{', '.join(names)} ~ {prior}" for prior, names in priors.items()),
     }
-    return [f"{title}: {text}." for title, text in parts.items() if text]
+    return [f"{title}: {text}." for title, text in parts.items() if text] + [CONTRASTS] * bool(fit.design.shown)
+
+
+def _formulas(fit: Fit) -> list[str]:
+    """Those that say more than the default, with the terms that the design added."""
+    formulas = {} if fit.info["per"] else fit.model.formulas_for(fit.trials)
+    added = fit.design.added_terms
+    return [
+        f"{name} ~{formula.text.partition('~')[2]}" + f" + {added.get(name)}" * (name in added)
+        for name, formula in formulas.items()
+        if formula.common or setting_for(name, fit.model.formulas)
+    ]

@@ -1,7 +1,7 @@
 """Effects that a fit assumes to be absent, and whether the data object.
 
 An effect left out of one parameter turns up in another. The likelihood's gradient toward the missing term, averaged
-over the posterior, tells with no refit: it is a score test, taken over subjects so that it allows for their differences.
+over the posterior, tells with no refit: it is a score test, taken over subjects to allow for their differences.
 """
 
 import copy
@@ -26,10 +26,7 @@ def omitted_effects(fit: Fit) -> pd.DataFrame:
     """
     design = fit.design
     terms, own = _terms(design)
-    walk_sds = fit.model.walk_sds(fit.trials)
-    missing = [
-        (name, term) for name in design.parameters if name not in walk_sds for term in terms if term not in own[name]
-    ]
+    missing = [(name, term) for name in fit.model.open_to_effects(fit.trials) for term in terms if term not in own[name]]
     table = pd.DataFrame(missing, columns=["parameter", "term"])
     if not missing:
         return table.assign(p=[])
@@ -41,7 +38,8 @@ def omitted_effects(fit: Fit) -> pd.DataFrame:
 
 def _terms(design: Design) -> tuple[dict[str, sparse.csr_array], dict[str, set[str]]]:
     """The columns of every term by row, and the terms that each parameter has."""
-    columns, own = {}, {}
+    columns: dict[str, sparse.csr_array] = {}
+    own = {}
     for name in design.parameters:
         layout = design.predictors[name].layout
         own[name] = set(layout.terms if layout else ())
@@ -60,7 +58,9 @@ def _gradients(fit: Fit, by_trial: set[str]) -> dict[str, np.ndarray]:
     design.per_trial |= by_trial
     objective = Objective(design)
     effects = fit.effects(min(fit.draw_count, DRAWS))
-    by_slot = sum(objective.by_slot(each)[1] for each in effects) / len(effects)
+    by_slot = np.zeros(objective.likelihood.size)
+    for each in effects:
+        by_slot += objective.by_slot(each)[1] / len(effects)
     slots = objective.likelihood.slots
     return {
         name: np.bincount(slots[name].rows, by_slot[slots[name].positions], len(fit.trials))

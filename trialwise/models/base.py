@@ -277,15 +277,20 @@ class Model(ABC):
             name: each for name, each in self.parameters(trials).items() if (each.fixed, each.follows) == (None,) * 2
         }
 
+    def open_to_effects(self, trials: Trials | None) -> list[str]:
+        """The free parameters that `effects` reaches: all but the sds of walks, and those that subjects share."""
+        walk_sds = self.walk_sds(trials)
+        return [name for name, each in self.free_parameters(trials).items() if each.by_subject and name not in walk_sds]
+
     def formulas_for(self, trials: Trials | None) -> dict[str, Formula]:
         """Each free parameter's terms, before any that the design calls for."""
         several = trials is None or len(trials.subjects) > 1
-        walk_sds = self.walk_sds(trials) if self.effects else ()
+        affected = self.open_to_effects(trials) if self.effects else []
         formulas = {}
         for name, each in self.free_parameters(trials).items():
             default = f"{name} ~ {'(1|subject)' if each.by_subject and several else 1}"
             formulas[name] = setting_for(name, self.formulas) or parse_formula(default)
-            if self.effects and each.by_subject and name not in walk_sds:
+            if self.effects and name in affected:
                 formulas[name] = formulas[name].adding(self.effects)
         return formulas
 

@@ -1,7 +1,7 @@
 """A formula applied to a table. Rows with the same covariates and groups form one cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd

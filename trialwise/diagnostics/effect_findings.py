@@ -43,7 +43,9 @@ def _differences(contrasts: pd.DataFrame, clear: pd.DataFrame, drifting: set[str
     if len(contrasts) == 1:
         return f"{lines[0]}." if lines else "The one difference between conditions is not clear of zero."
     count = f"{len(clear)} are" if len(clear) > 1 else "one is" if len(clear) else "none is"
-    text = f"Of {len(contrasts)} differences between conditions, {count} clear of zero in a 95% band that holds them all"
+    text = (
+        f"Of {len(contrasts)} differences between conditions, {count} clear of zero in a 95% band that holds them all"
+    )
     text += f"{': ' * bool(lines)}{listed(lines)}."
     if alone := int(((contrasts["lower"] > 0) | (contrasts["upper"] < 0)).sum()) - len(clear):
         text += f" Another {alone} would be so if taken alone, as happens by chance among so many."

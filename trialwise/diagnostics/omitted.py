@@ -26,7 +26,9 @@ def omitted_effects(fit: Fit) -> pd.DataFrame:
     """
     design = fit.design
     terms, own = _terms(design)
-    missing = [(name, term) for name in fit.model.open_to_effects(fit.trials) for term in terms if term not in own[name]]
+    missing = [
+        (name, term) for name in fit.model.open_to_effects(fit.trials) for term in terms if term not in own[name]
+    ]
     table = pd.DataFrame(missing, columns=["parameter", "term"])
     if not missing:
         return table.assign(p=[])

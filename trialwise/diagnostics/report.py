@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trialwise.diagnostics import comparison, findings, verdicts
 from trialwise.data.files import write_whole
+from trialwise.diagnostics import comparison, findings, verdicts
 from trialwise.diagnostics.check_plots import plot_comparison
 from trialwise.diagnostics.forest_plot import plot_forest
 from trialwise.diagnostics.predictive import FEWEST_RUNS, MISSED_AT, predictive_checks

@@ -83,7 +83,7 @@ def calls(shape, folder):
         yield "calibrate, 10 runs", lambda: tw.calibrate(model, trials, 10, **SHORT)
         yield "paper.choice_map", tw.paper.choice_map
     if model.name == "recu":
-        yield "null_test, 20 runs", lambda: tw.null_test(fit, 20, seed=1)
+        yield "null_test, 20 runs", lambda: tw.null_test(fit, 20, seed=1, rivals=False)
         yield "what_curiosity_follows, 20 runs", lambda: tw.what_curiosity_follows(fit, runs=20, seed=1)
     yield (
         "plot_session, plot_fit",

@@ -64,7 +64,7 @@ def run():
             times[f"compare, two fits of the {label}"] = command("compare", *fits)
             times[f"report, the same ({label})"] = command("report", *fits, "--out", folder / "report.html")
             times[f"inspect {table.name}"] = command("inspect", table)
-        times["null-test, rat"] = command("null-test", folder / "rat", "--overwrite")
+        times["null-test, rat"] = command("null-test", folder / "rat", "--overwrite", "--no-rivals")
         for subjects in (1, 200):
             settings = "--model", "recu", "--subjects", subjects, "--out", folder / "simulated.csv", "--overwrite"
             times[f"simulate, {subjects} × 1,000"] = command("simulate", *settings)

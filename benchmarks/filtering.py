@@ -71,13 +71,13 @@ def run():
         return own.log_evidence
 
     with one_core():
-        peer(100), tw.null_test(ours(), 10, seed=1, progress=False)
+        peer(100), tw.null_test(ours(), 10, seed=1, rivals=False, progress=False)
         runs = [[timed(each) for each in (peer, filter_alone, ours)] for _ in range(5)]
         (other, alone, whole), (evidence, own, fit) = (
             np.min([[t for _, t in run] for run in runs], axis=0),
             (r for r, _ in runs[0]),
         )
-        null = timed(lambda: tw.null_test(fit, 1000, seed=1, progress=False))[1]
+        null = timed(lambda: tw.null_test(fit, 1000, seed=1, rivals=False, progress=False))[1]
     rows = [
         ("particles", other, evidence),
         ("ours, the same work", alone, own),

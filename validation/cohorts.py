@@ -17,27 +17,26 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 SESSIONS = [
     f"{name} ~ (1|subject) + (1|subject:session)" for name in ("alpha", "forgetting", "beta", "stickiness", "bias")
 ]
-DRUG = ["info_weight ~ phase * group + (1|subject) + (1|subject:session)"]
 CASES = {
-    "mice_q": ("q-learning", "mice.csv.gz", [], 1),
-    "mice_recu": ("recu", "mice.csv.gz", [], 1),
-    "mice_sessions": ("q-learning", "mice.csv.gz", SESSIONS, 1),
-    "drug": ("recu", "mice_drug.csv.gz", DRUG, 1),
-    "four_arms": ("q-learning", "people_four_arms.csv.gz", [], 1),
-    "short_blocks": ("q-learning", "people_two_arms.csv", [], 1),
-    "mice_q_tenfold": ("q-learning", "mice.csv.gz", [], 10),
+    "mice_q": ("q-learning", "mice.csv.gz", {}, 1),
+    "mice_recu": ("recu", "mice.csv.gz", {}, 1),
+    "mice_sessions": ("q-learning", "mice.csv.gz", {"formulas": SESSIONS}, 1),
+    "drug": ("recu", "mice_drug.csv.gz", {"effects": "phase * group"}, 1),
+    "four_arms": ("q-learning", "people_four_arms.csv.gz", {}, 1),
+    "short_blocks": ("q-learning", "people_two_arms.csv", {}, 1),
+    "mice_q_tenfold": ("q-learning", "mice.csv.gz", {}, 10),
 }
 
 
 def run(name, folder):
-    model, file, formulas, copies = CASES[name]
+    model, file, settings, copies = CASES[name]
     table = DATA / file
     if copies > 1:
         table = pd.concat(
             [pd.read_csv(table).assign(subject=lambda own, n=n: own["subject"] + f"-{n}") for n in range(copies)]
         )
     began = time.process_time()
-    fit = tw.fit(model, table, formulas=formulas, seed=1)
+    fit = tw.fit(model, table, seed=1, **settings)
     fitted = time.process_time()
     fit.latents()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -59,7 +59,7 @@ def null(agents=200, runs=99):
     for seed in range(agents):
         fit = tw.fit("recu", incurious(seed, seed % 2), "particle", particles=2000, seed=seed, progress=False)
         without = tw.fit("recu-constant", fit.trials, fixed={"info_weight": 0}, seed=seed, **QUICK | {"chains": 1})
-        p.append(tw.null_test(fit, runs, seed, null_fit=without, progress=False).p_less)
+        p.append(tw.null_test(fit, runs, seed, rivals=False, null_fit=without, progress=False).p_less)
     for name, own in {"all": p, "not sticky": p[::2], "sticky": p[1::2]}.items():
         tenths = np.histogram(np.subtract(own, 1e-9), 10, (0, 1))[0]
         print(f"p_less, {name}: by tenths {tenths}, Kolmogorov-Smirnov p {stats.kstest(own, 'uniform').pvalue:.2f}")

@@ -45,7 +45,7 @@ def rat():
             f"{name}: worst mean {mean:.2f} sd, sd {sd:.0%}; path {path:.2f} sd, its sd {band:.0%}; "
             f"R-hat {fit.summary()['r_hat'].max():.3f}"
         )
-        print(tw.null_test(fit, seed=1))
+        print(tw.null_test(fit, seed=1, rivals=False), tw.null_test(fit, seed=1), sep="\n")
 
 
 def simulation():

@@ -24,9 +24,9 @@ def effects(fit: Fit) -> Iterator[Finding]:
     clear = contrasts[contrasts.get("clear", (1 - contrasts["p_direction"]) * len(contrasts) < 0.025)]
     if len(objections):
         text = (
-            f"No difference between conditions can be trusted yet. The model assumes that there is {_none(objections)}, "
-            f"and the data object (p = {objections['p'].min():.2g}). An effect left out of one parameter turns up in "
-            f"another: fit again with {_remedy(fit)}."
+            "No difference between conditions can be trusted yet. The model assumes that there is "
+            f"{_none(objections)}, and the data object (p = {objections['p'].min():.2g}). An effect left out of one "
+            f"parameter turns up in another: fit again with {_remedy(fit)}."
         )
         yield Finding("Effects", text, True)
     else:

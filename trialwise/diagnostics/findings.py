@@ -36,10 +36,16 @@ def convergence(name: str, fit: Fit) -> Finding:
 def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
     summary = fit.summary().set_index("parameter")
     vague = summary.index[~summary["informed"].astype("string").fillna("True").eq("True")]
-    centres = [f"{name} {interval(row)}" for name, row in summary.drop(vague).iterrows() if ":" not in name]
+    names = {name: name for name in summary.index.drop(vague) if ":" not in name}
+    if "curiosity" in names and "drift" in summary.index and "curiosity_start" not in summary.index:
+        names["curiosity"] = "curiosity on the first trial"  # as saved before format 3
+    first = sorted(names, key=lambda name: name != "curiosity")
+    centres = [f"{names[name]} {interval(summary.loc[name])}" for name in first]
     if centres:
         kind = "Maximum likelihood" if fit.method == "mle" else "Means and 95% intervals"
         yield Finding("Estimates", f"{kind}: {listed(centres)}.")
+    if verdict := fit.curiosity_verdict:
+        yield Finding("Curiosity", verdict, not fit.info.get("rivals", {}).get("survives"))
     yield from effects(fit)
     if len(vague):
         text = f"The data did not inform {listed(list(vague), ', ')}: what is shown there is mostly the prior."

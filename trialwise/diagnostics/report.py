@@ -19,6 +19,7 @@ from trialwise.data.files import write_whole
 from trialwise.diagnostics import comparison, findings, verdicts
 from trialwise.diagnostics.check_plots import plot_comparison
 from trialwise.diagnostics.forest_plot import plot_forest
+from trialwise.diagnostics.null_test import check_rivals
 from trialwise.diagnostics.predictive import FEWEST_RUNS, MISSED_AT, predictive_checks
 from trialwise.diagnostics.scores import PARTICLE_DRAWS, Score
 from trialwise.diagnostics.sensitivity import prior_sensitivity
@@ -145,6 +146,8 @@ def _part(name: str, fit: Fit, pictures: dict[str, bytes]) -> Part:
         with part.attempt("prior sensitivity"):
             draws = min(affordable // 50, PARTICLE_DRAWS) if fit.by_particles else min(affordable, 2000)
             part.tables["sensitivity"] = prior_sensitivity(fit, max(draws, 100))
+    with part.attempt("the test of curiosity against its rivals"):
+        check_rivals(fit)
     if fit.converged:
         part.findings += findings.estimates(fit, part.tables.get("sensitivity"))
     with part.attempt("predictive checks"):

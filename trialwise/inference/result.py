@@ -14,13 +14,17 @@ from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference import apart, latent_table, tables
 from trialwise.models.base import Model, added_lines
-from trialwise.models.design import Design
+from trialwise.models.design import Design, at_start
 from trialwise.models.parameters import Draws
 
 if TYPE_CHECKING:
     from trialwise.inference.path_averages import PathAverages
 
 LARGEST_POINTWISE = 60_000_000  # data points × draws; `idata` has no log_likelihood group beyond it
+UNTESTED = (
+    "This fit's curiosity has not been tested against forgetting and habit, which can fake it. "
+    "Run tw.null_test(fit), or trialwise null-test."
+)
 
 
 class Fit:
@@ -50,7 +54,11 @@ class Fit:
 
     def __repr__(self) -> str:
         verdict = "converged" if self.converged else " ".join(["NOT CONVERGED.", *self.problems])
-        notes = [*added_lines(self.model.added_terms), self.info.get("grid_check", {}).get("note")]
+        notes = [
+            *added_lines(self.model.added_terms),
+            self.info.get("grid_check", {}).get("note"),
+            self.curiosity_verdict,
+        ]
         shown = self.summary().dropna(axis=1, how="all").astype(object).fillna(np.nan)
         table = shown.to_string(index=False, float_format=lambda value: f"{value:.4g}", na_rep="")
         title = f"{self.model.name} on {self.trials.source} by {self.method}: {verdict}"
@@ -69,6 +77,13 @@ class Fit:
         return self.info["problems"]
 
     @property
+    def curiosity_verdict(self) -> str | None:
+        """Whether the curiosity survives its rivals, or that this has not been tested. None if there is no curiosity."""
+        if "rivals" in self.info:
+            return self.info["rivals"]["verdict"]
+        return UNTESTED if self.model.reports_curiosity and "curiosity" in {*self.summary()["parameter"]} else None
+
+    @property
     def log_evidence(self) -> float | None:
         return self.info.get("log_evidence")
 
@@ -82,7 +97,11 @@ class Fit:
 
     @functools.cached_property
     def design(self) -> Design:
-        return Design(self.model, self.trials, self.info["per"])
+        design = Design(self.model, self.trials, self.info["per"])
+        # A fit of format 1 or 2 has only the first trial's value, under the plain name, and opens as it was saved.
+        saved = self.tree["posterior"]
+        design.drifting_quantities = [name for name in design.drifting_quantities if at_start(name) in saved]
+        return design
 
     @functools.cached_property
     def by_particles(self) -> bool:

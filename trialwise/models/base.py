@@ -64,6 +64,7 @@ class Model(ABC):
     conventions: ClassVar[str] = ""
     observed_name: ClassVar[str] = "observed"  # in PyMC and ArviZ
     defaults: ClassVar[dict[str, Any]] = {}  # the options; those of base classes are inherited
+    reports_curiosity: ClassVar[bool] = False
     added_terms: Mapping[str, str] = {}  # by parameter, in a fit's model
 
     def __init__(

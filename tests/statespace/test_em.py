@@ -1,4 +1,4 @@
-from contextlib import nullcontext
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -163,21 +163,21 @@ def test_a_state_never_visited_keeps_its_parameters():
 
 @pytest.mark.parametrize("values", [[3.0] * 30, [0.0] * 30, [3.0]])
 def test_constant_data(values):
-    with pytest.warns(UserWarning, match="held at a floor"):
-        best = maximum(tw.model("hmm"), pd.DataFrame({"y": values}))
+    def collapses(name):
+        with warnings.catch_warnings(action="ignore"):
+            return "collapsed" in " ".join(tw.fit(name, pd.DataFrame({"y": values}), "mle", seed=0).problems)
+
+    assert collapses("hmm")
+    best = maximum(tw.model("hmm"), pd.DataFrame({"y": values}))
     assert min(abs(best.values[f"mean[{k}]"] - values[0]) for k in (0, 1)) < 1e-9
     assert maximum(
         tw.model("hmm", emission="categorical"), pd.DataFrame({"y": values})
     ).log_likelihood == pytest.approx(0, abs=1e-6)
     counts = maximum(tw.model("hmm", emission="poisson"), pd.DataFrame({"y": values}))
     assert counts.log_likelihood == pytest.approx(stats.poisson.logpmf(values, values[0]).sum(), abs=1e-6)
-    with (
-        pytest.warns(UserWarning, match="held at a floor") if len(values) > 1 else nullcontext()
-    ):  # no step to collapse
-        maximum(tw.model("lds"), pd.DataFrame({"y": values}))
+    assert collapses("lds") == (len(values) > 1)  # one row has no step to collapse
 
 
-@pytest.mark.filterwarnings("ignore:hmm. a state fits")
 @pytest.mark.parametrize("distance", [45, 1e6])
 def test_an_outlier_leaves_the_other_states_alone(distance):
     table = tw.model("hmm").simulate(400, seed=0, **STICKY, mean=[0, 5], sd=1)[["y"]]

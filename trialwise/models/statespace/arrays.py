@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from trialwise.errors import InputError
+from trialwise.models.base import Model
 from trialwise.models.parameters import Parameter
 from trialwise.models.priors import POSITIVE, REAL, Link, Prior
+from trialwise.models.statespace.centring import Centring, at_mean_name
 from trialwise.recursion.constraints import PLAIN, SIMPLEX, Constraint
 
 # Arrays by name. Inside the package each has two leading axes: draws, and places (one, a sequence, or a row).
@@ -33,6 +35,7 @@ class Block:
     fallback: float | None = None  # stands in where a caller gives no value
     square: bool = False  # a number stands for that multiple of the identity
     held: np.ndarray | None = field(default=None, repr=False)
+    centring: Centring | None = None
     kind = PLAIN
 
     @cached_property
@@ -58,7 +61,23 @@ class Block:
 
     def scalar_name(self, index: Index) -> str:
         """Empty where the entry follows from others."""
-        return self.entry(index)
+        return at_mean_name(self.entry(index)) if self.centring and self.centring.entries[index] else self.entry(index)
+
+    @cached_property
+    def centred_entries(self) -> dict[str, Index]:
+        """The intercepts that are sampled at their regressors' means."""
+        indices = np.argwhere(self.centring.entries).tolist() if self.centring else []
+        return {self.entry(tuple(index)): tuple(index) for index in indices}
+
+    def centred(self, centring: Centring, model: Model) -> "Block":
+        """With this centring, but for the entries that the user has tied to the origin by a value or a prior."""
+        if model.coding == "format-2":
+            return replace(self, centring=replace(centring, entries=np.zeros(self.shape, bool)))
+        named = {name.partition(":")[0] for name in model.priors}
+        entries = np.broadcast_to(centring.entries, self.shape) & self.free & (self.name not in model.priors)
+        for index in np.ndindex(self.shape):
+            entries[index] &= self.entry(index) not in named
+        return replace(self, centring=replace(centring, entries=entries))
 
     def scalar(self, index: Index) -> Parameter:
         family, *arguments = self.prior

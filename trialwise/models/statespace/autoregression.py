@@ -1,5 +1,6 @@
 """The autoregressive emission: a Gaussian whose mean follows earlier rows."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from trialwise.errors import InputError
 from trialwise.models.statespace import m_step
 from trialwise.models.statespace.arrays import Arrays, Block
 from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.centring import Centring
 from trialwise.models.statespace.discrete import drawn
 from trialwise.recursion.chain_walk import autoregress
 
@@ -33,9 +35,20 @@ class Autoregressive(Gaussian):
         scale = self.scale
         prior = "Normal", 0.0, 0.7 * np.squeeze(scale.spread[:, None] / scale.spread)
         coefficients = Block(f"coefficients{self.suffix}", "pull of an earlier row", dict(axes), prior)
-        spread = 2 * np.hypot(scale.spread, scale.centre)
-        intercept = Block(f"intercept{self.suffix}", "mean after rows of zeros", self.axes, ("Normal", 0.0, spread))
-        return [intercept.holding(self.model.fixed), super().blocks()[1], coefficients.holding(self.model.fixed)]
+        return [self._intercept(coefficients), super().blocks()[1], coefficients.holding(self.model.fixed)]
+
+    def _intercept(self, coefficients: Block) -> Block:
+        scale = self.scale
+        block = Block(f"intercept{self.suffix}", "mean, but for the pull of earlier rows", self.axes, ()).holding(
+            self.model.fixed
+        )
+        owners = np.arange(self.states * self.size).reshape(self.states, 1, self.size, 1)
+        means = np.tile(scale.centre, (self.lags, 1, 1))
+        block = block.centred(Centring(np.array(True), coefficients.name, owners, means), self.model)
+        assert block.centring
+        centred = block.centring.entries
+        spread = np.where(centred, scale.spread, np.hypot(scale.spread, scale.centre))
+        return replace(block, prior=("Normal", centred * scale.centre, 2 * spread))
 
     def encode(self, values: np.ndarray, sequences: "Sequences") -> np.ndarray:
         own, encoded = values[sequences.rows][:, self.positions], np.empty((len(values), self.encoded_size))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import Sequences, Trials
+from trialwise.data.cells import listed
 from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws
@@ -58,10 +59,15 @@ class StateSpace(Scoring):
         by_sequence = draws.at(rows[sequences.starts[:-1]])
         by_row = draws.at(rows) if draws.per_trial else {}
 
+        changing = {name for name, block in self.blocks.items() if draws.per_trial.intersection(block.free_names)}
+        for name, block in self.blocks.items():  # intercepts are computed from their slopes, place by place
+            if block.centring and changing & {name, block.centring.slopes}:
+                changing |= {name, block.centring.slopes}
+
         def arrays(some: slice) -> Arrays:
             values, count = {}, len(range(draws.count)[some])
             for block in self.blocks.values():
-                source = by_row if draws.per_trial.intersection(block.free_names) else by_sequence
+                source = by_row if block.name in changing else by_sequence
                 for name in block.free_names:
                     values[name] = np.broadcast_to(source[name], (len(source[name]), draws.count))[:, some].T
             return {n: np.broadcast_to(a, (count, *a.shape[1:])) for n, a in self._from_scalars(values).items()}
@@ -160,6 +166,29 @@ class StateSpace(Scoring):
         columns = self._bind(trials)[0]._columns()
         for values in self._gathered(trials, draws, generate).swapaxes(0, 1):
             yield with_observed(trials, columns, values)
+
+    def degeneracies(self, trials: Trials, draws: Draws) -> list[str]:
+        """A variance that has collapsed, at the median of the draws, in any sequence."""
+        model, batch = self._bind(trials)
+        if not model._floors():
+            return []
+        rows = batch.sequences.first_rows
+        medians = {name: np.median(each, axis=1) for name, each in draws.at(rows).items()}
+        table = pd.DataFrame({name: np.broadcast_to(each, len(rows)) for name, each in medians.items()}, rows)
+        table = table.assign(subject=trials.subject[rows]).dropna().drop_duplicates()
+        arrays = model._from_scalars({name: table[name].to_numpy()[:, None] for name in medians})
+        arrays = {name: np.broadcast_to(each[:, 0], (len(table), *each.shape[2:])) for name, each in arrays.items()}
+        collapsed = {
+            trials.subjects[subject]
+            for place, subject in enumerate(table["subject"])
+            if model._widened({name: each[place] for name, each in arrays.items()}) is not None
+        }
+        whose = f" for subject {listed(sorted(collapsed))}" * (len(trials.subjects) > 1)
+        problem = (
+            f"A variance has collapsed{whose}: some observations are fitted exactly, so the likelihood is set by a "
+            "floor or the prior, not by the data. Use fewer states, fix that sd, or model repeated values as levels."
+        )
+        return [problem] * bool(collapsed)
 
     # Forecasts.
 

@@ -234,9 +234,7 @@ class DiscreteStates(StateSpace):
         model, trials, _, _ = self._at(trials, parameters)
         both = zip(("", "_filtered"), self._posterior(trials, parameters, "smoothed", "filtered"), strict=True)
         columns = {f"state_{n}{end}": each[:, k] for end, each in both for k, n in enumerate(model._state_labels())}
-        return trials.keys().assign(
-            **columns, viterbi=np.array(model._state_labels())[self.viterbi(trials, **parameters)]
-        )
+        return trials.keyed(columns | {"viterbi": np.array(model._state_labels())[self.viterbi(trials, **parameters)]})
 
     def draws_latents(self, trials: Trials) -> bool:
         return False

@@ -1,6 +1,5 @@
 """Maximum likelihood: EM from several starts, finished by a quasi-Newton search on the exact gradient."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -128,14 +127,8 @@ def search(model: "Scoring", batch: Batch, rng: np.random.Generator, thorough: b
         each for each, near in zip(ranked, np.isclose(levels[1:], levels[:-1], 0, 1e-3), strict=True) if not near
     ]
     best = max(map(finish, finalists[:FINALISTS]), key=merit)
-    if (widened := model._widened(best.parameters)) is not None:
-        if not thorough:
-            return replace(best, parameters=widened)
-        warnings.warn(
-            f"{model.name}: a state fits some observations exactly, so its sd is held at a floor and the "
-            "log-likelihood depends on that floor. Use fewer states, fix an sd, or sample with method='nuts'.",
-            stacklevel=2,
-        )
+    if not thorough and (widened := model._widened(best.parameters)) is not None:
+        return replace(best, parameters=widened)
     return best
 
 

@@ -13,6 +13,7 @@ from trialwise.models.parameters import Parameter
 from trialwise.models.priors import POSITIVE, Prior
 from trialwise.models.statespace.arrays import SMALLEST, Arrays, Axes, Block, Index
 from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.centring import Centring
 from trialwise.models.statespace.columns import Column
 from trialwise.models.statespace.discrete import drawn
 from trialwise.models.statespace.forecasts import components
@@ -228,7 +229,16 @@ class Logistic(Emission):
             )
         prior = "Normal", 0.0, 2.0 / np.append(1.0, self.model._scale(*covariates).spread)
         axes = self.axes | {"covariate": ["intercept", *covariates]}
-        return [Weights(f"weights{self.suffix}", "change in log odds", axes, prior).holding(self.model.fixed)]
+        block = Weights(f"weights{self.suffix}", "change in log odds", axes, prior).holding(self.model.fixed)
+        is_intercept = np.arange(self.encoded_size) == 0
+        owners = np.arange(self.states)[:, None] * self.encoded_size
+        centring = Centring(is_intercept & bool(covariates), block.name, owners, self._means)
+        return [block.centred(centring, self.model)]
+
+    @property
+    def _means(self) -> np.ndarray:
+        """Of the covariates, after a zero for the intercept."""
+        return np.append(0.0, self.model._scale(*self.model.options["covariates"]).centre)
 
     def design(self, values: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(values)), values[:, len(self.model.options["observed"]) :]])
@@ -264,7 +274,9 @@ class Logistic(Emission):
         shared, even = np.nan_to_num(block.template), np.stack([signed.T @ signed] * self.states)
         for _ in range(3):
             shared = self._ascend(shared, expit(-shared @ signed.T) @ signed, even)
-        varied = shared * rng.gamma(4.0, 0.25, (self.states, 1)) + rng.normal(0, 0.2 * block.prior[2], block.shape)
+        noise = block.free * rng.normal(0, 0.2 * block.prior[2], block.shape)
+        noise[:, 0] -= noise @ self._means  # so that a change of slope turns the line about the data
+        varied = shared * rng.gamma(4.0, 0.25, (self.states, 1)) + noise
         return {"weights": np.where(block.free, varied, block.template)}
 
     def sample(self, batch: Batch, taken: Arrays, rng: np.random.Generator) -> np.ndarray:

@@ -14,6 +14,7 @@ from trialwise.models.statespace.arrays import Arrays, Block, numbers
 from trialwise.models.statespace.autoregression import Autoregressive
 from trialwise.models.statespace.base import Results
 from trialwise.models.statespace.batch import Batch, draw_count
+from trialwise.models.statespace.centring import AT_MEAN
 from trialwise.models.statespace.columns import Column, is_choice, names_of
 from trialwise.models.statespace.discrete import MAX_STATES, DiscreteStates, drawn
 from trialwise.models.statespace.emissions import Categorical, Emission, Logistic, Poisson
@@ -69,6 +70,8 @@ class HiddenMarkov(DiscreteStates):
             raise unknown("covariance", options["covariance"], ["full", "diagonal"])
         if "intercept" in options["covariates"]:
             raise InputError("the weights have an intercept already. Drop it from covariates.")
+        if AT_MEAN in options["covariates"]:
+            raise InputError(f"{AT_MEAN} names the log odds at the covariates' means. Rename that column.")
 
     # Structure.
 
@@ -215,7 +218,7 @@ class HiddenMarkov(DiscreteStates):
     # Labels.
 
     def _order_key(self, arrays: Arrays) -> np.ndarray:
-        return self.emissions[0].order_key(self.emissions[0].own(arrays))
+        return self.emissions[0].order_key(self.emissions[0].own(self._at_means(arrays)))
 
     def _arranged(self, arrays: Arrays, for_sampling: bool) -> Arrays:
         return labels.arranged(self, arrays, for_sampling)

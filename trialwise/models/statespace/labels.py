@@ -156,6 +156,7 @@ def arranged(model: "HiddenMarkov", arrays: Arrays, for_sampling: bool) -> Array
 
 def _profile(model: "HiddenMarkov", arrays: Arrays) -> np.ndarray:
     """(states, features): what tells a state from the others."""
+    arrays = model._at_means(arrays)
     features = [np.diag(arrays["transition"])[:, None]]
     for name, block in model.blocks.items():
         if name not in ("initial", "transition"):

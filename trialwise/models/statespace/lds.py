@@ -275,7 +275,7 @@ class LinearDynamical(StateSpace):
         ):
             for k, (mean, sd) in enumerate(zip(moments.mean.T, moments.sd.T, strict=True)):
                 columns |= {f"state_{k}{ending}": mean, f"state_{k}{ending}_sd": sd}
-        return trials.keys().assign(**columns)
+        return trials.keyed(columns)
 
     def _hidden_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Results:
         both, states = self._means(batch, self._shaken(batch, arrays, rng)), range(self.options["states"])

@@ -1,5 +1,6 @@
 """A linear dynamical system's arrays: what is fixed by default, their priors, and where EM starts."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ from trialwise.models.parameters import family_of
 from trialwise.models.statespace import m_step
 from trialwise.models.statespace.arrays import Arrays, Axes, Block
 from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.centring import Centring, at_mean_name
 from trialwise.models.statespace.covariance import Covariance
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ def _held(model: "LinearDynamical", block: Block, default: np.ndarray) -> Block:
     freed = {*model.free, *model.formulas, *(name.partition(":")[0] for name in model.priors)}
     default = np.array(np.broadcast_to(default, block.shape))
     for index in np.ndindex(block.shape if freed else 0):
-        if freed & {block.name, block.entry(index)}:
+        if freed & {block.name, block.entry(index), at_mean_name(block.entry(index))}:
             default[index] = np.nan
     return block.holding(model.fixed, default)
 
@@ -31,6 +33,22 @@ def state_scale(model: "LinearDynamical", loadings: np.ndarray, noise: np.ndarra
         through_loadings = np.nan_to_num(spread[:, None] / np.abs(loadings), nan=np.inf, posinf=np.inf).min(axis=0)
     fallback = np.where(np.diag(noise) > 0, 2 * np.sqrt(np.diag(noise)), np.median(spread))
     return np.where(np.isfinite(through_loadings), through_loadings, fallback)
+
+
+def _drift(model: "LinearDynamical", transition: Block, centre: np.ndarray, size: np.ndarray, located: bool) -> Block:
+    """`transition_offset`, with a prior under which a state at its `centre` stays about there.
+
+    `located` says that the state has to carry the columns' means.
+    """
+    states = len(centre)
+    block = Block("transition_offset", "the state's drift", {"state": range(states)}, (), fallback=0.0)
+    block = _held(model, block, np.zeros(1))
+    unknown = transition.free.any(axis=1)
+    block = block.centred(Centring(unknown & located, "transition", np.arange(states)[:, None], centre), model)
+    assert block.centring
+    centred = block.centring.entries
+    mean = np.where(unknown, centred * centre, centre - np.nan_to_num(transition.template) @ centre)
+    return replace(block, prior=("Normal", mean, np.where(unknown & ~centred, np.hypot(size, centre), size)))
 
 
 def blocks(model: "LinearDynamical") -> list[Block]:
@@ -69,13 +87,16 @@ def blocks(model: "LinearDynamical") -> list[Block]:
         model, Block("emission_offset", "observation at a state of zero", column, prior, fallback=0.0), np.array(shift)
     )
     left = np.where(offset.free, 0.0, scale.centre - offset.template)
-    centre = np.linalg.lstsq(np.nan_to_num(loadings), left)[0]
-    reach = (
-        np.hypot(size, centre)
-        if np.isfinite(loadings).all()
-        else np.hypot(size, size * np.abs(left / scale.spread).max())
-    )
+    centre = np.linalg.lstsq(np.nan_to_num(loadings), left)[0]  # the state that gives the columns their means
+    if not np.isfinite(loadings).all():  # that state could then be anywhere this far out
+        known, reach = False, np.hypot(size, size * np.abs(left / scale.spread).max())
+    elif model.coding == "format-2":
+        known, reach = False, np.hypot(size, centre)
+    else:
+        known, reach = True, size
     dynamics = "Normal", 0.5 * np.eye(len(states)), 0.7 * size[:, None] / size
+    transition = Block("transition", "pull of the last state", state | {"last_state": states}, dynamics, square=True)
+    transition = transition.holding(model.fixed)
     steps = size * np.median(scale.noise / scale.spread) / 2
     start = [
         Block("initial_mean", "mean of the first state", state, ("Normal", centre, 2 * reach)).holding(model.fixed),
@@ -83,14 +104,8 @@ def blocks(model: "LinearDynamical") -> list[Block]:
     ]
     return [
         *start[: 2 * (options["initial"] == "free")],
-        Block("transition", "pull of the last state", state | {"last_state": states}, dynamics, square=True).holding(
-            model.fixed
-        ),
-        _held(
-            model,
-            Block("transition_offset", "the state's drift", state, ("Normal", 0.0, reach), fallback=0.0),
-            np.zeros(1),
-        ),
+        transition,
+        _drift(model, transition, centre * known, reach, known and not offset.free.all()),
         covariance("transition", "sd of the state's step", state, steps),
         Block(
             "emission",

@@ -11,6 +11,7 @@ from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Maximum
 from trialwise.models.statespace.arrays import Arrays
 from trialwise.models.statespace.batch import Batch, remembered
+from trialwise.models.statespace.centring import AT_MEAN
 from trialwise.models.statespace.em import Climb, climb, search
 from trialwise.models.statespace.settings import ArrayModel
 from trialwise.recursion.constraints import FreeValues
@@ -65,8 +66,11 @@ class Scoring(ArrayModel):
         return columns
 
     def _bind(
-        self, trials: Trials, given: Mapping[str, Any] | None = None, measured: bool = False
+        self, trials: Trials, given: Mapping[str, Any] | None = None, measured: bool = True
     ) -> tuple[Self, Batch]:
+        """Scalars have a meaning only once the columns are `measured`; whole arrays need none of that."""
+        measured = measured or self.options["scales"] is not None
+
         def prepare() -> tuple[list[str], tuple[Self, Batch]]:
             model = self._adapted(trials, given or {})
             model = model.for_table(trials) if measured else model
@@ -82,7 +86,7 @@ class Scoring(ArrayModel):
 
     def _at(self, trials: Any, given: Mapping[str, Any]) -> tuple[Self, Trials, Batch, Arrays]:
         trials = read_trials(trials)
-        model, batch = self._bind(trials, given)
+        model, batch = self._bind(trials, given, measured=any(AT_MEAN in name for name in given))
         return model, trials, batch, model._given(given, {len(trials): slice(None)})
 
     def _refuse_impossible(self, trials: Trials, batch: Batch, pointwise: np.ndarray) -> None:
@@ -126,7 +130,14 @@ class Scoring(ArrayModel):
         program = Program(batch.plan, batch.packed)
         free = FreeValues(program, set(per_trial))
         slots = {name: free.add(block.constraint) for name, block in self.blocks.items()}
+        backward = []
+        for name, block in self.blocks.items():
+            if block.centring and block.centred_entries:
+                slots[name], last = block.centring.add_intercepts(program, slots[name], slots[block.centring.slopes])
+                backward.append(last)
         self._add_gradient(batch, program, slots)
+        for each in backward:
+            program.add(*each)
         return free.finish()
 
     def likelihood(self, trials: Trials, per_trial: Collection[str] = ()) -> Likelihood:
@@ -138,7 +149,7 @@ class Scoring(ArrayModel):
     def em(self, trials: Any, /, steps: int = 100, **parameters: Any) -> Climb:
         """Up to `steps` steps of EM from these parameters. Entries that the model fixes stay as they are."""
         trials = read_trials(trials)
-        model, batch = self._bind(trials, parameters, measured=True)
+        model, batch = self._bind(trials, parameters)
         arrays = {name: array[0, 0] for name, array in model._given(parameters, {}).items()}
         for name, block in model.blocks.items():
             arrays[name] = np.where(block.free, arrays[name], block.template)

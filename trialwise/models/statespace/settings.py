@@ -12,6 +12,7 @@ from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models.base import Model
 from trialwise.models.parameters import Parameter, family_of
 from trialwise.models.statespace.arrays import Arrays, Block, Probabilities, fitted_to, numbers
+from trialwise.models.statespace.centring import at_mean_name
 from trialwise.models.statespace.columns import Column, Scale, default_observed, names_of, scale_of
 from trialwise.models.statespace.covariance import Covariance
 
@@ -66,13 +67,24 @@ class ArrayModel(Model):
 
     def for_table(self, trials: Trials) -> Any:
         model = self._adapted(trials, {})
-        if model.options["scales"] is not None:
-            return model
-        measured = [column for column in model._columns() if not column.levels]
-        measured += [Column(name) for name in model.options.get("covariates") or ()]
-        return model.with_settings(
-            scales={each.name: list(scale_of(each.read(trials), trials.sequences())) for each in measured}
-        )
+        if model.options["scales"] is None:
+            measured = [column for column in model._columns() if not column.levels]
+            measured += [Column(name) for name in model.options.get("covariates") or ()]
+            model = model.with_settings(
+                scales={each.name: list(scale_of(each.read(trials), trials.sequences())) for each in measured}
+            )
+        return model._naming_scalars()
+
+    def _naming_scalars(self) -> Self:
+        """With what is said of an intercept in `formulas` and `free` said of the scalar that stands for it."""
+        renamed = {name: at_mean_name(name) for block in self.blocks.values() for name in block.centred_entries}
+        if not renamed.keys() & {*self.formulas, *self.free}:
+            return self
+        formulas = [each.text.replace(name, renamed.get(name, name), 1) for name, each in self.formulas.items()]
+        return self.with_settings(formulas=formulas, free=[renamed.get(name, name) for name in self.free])
+
+    def parameters(self, trials: Trials | None = None) -> dict[str, Parameter]:
+        return Model.parameters(self._described(trials)._naming_scalars(), trials)
 
     def _scale(self, *names: str) -> Scale:
         """Each field is an array over the columns."""
@@ -128,8 +140,10 @@ class ArrayModel(Model):
     def derived(self, trials: Trials, centres: dict[str, "xr.DataArray"]) -> dict[str, "xr.DataArray"]:
         import xarray as xr
 
-        model, derived = self._adapted(trials, {}), {}
+        model = self.for_table(trials)
+        derived: dict[str, xr.DataArray] = {}
         for block in model.blocks.values():
+            derived |= model._intercepts(block, centres)
             if block.free_names and (
                 isinstance(block, Probabilities) or (isinstance(block, Covariance) and block.full)
             ):
@@ -139,22 +153,53 @@ class ArrayModel(Model):
                 derived[block.name] = xr.DataArray(array, {**values[0].coords, **axes}, (*values[0].dims, *axes))
         return derived
 
+    def _intercepts(self, block: Block, centres: dict[str, "xr.DataArray"]) -> dict[str, "xr.DataArray"]:
+        """Those of the block's intercepts that are sampled at the means, back at the user's origin."""
+        if block.centring is None:
+            return {}
+        slopes, terms = self.blocks[block.centring.slopes].constraint, block.centring.terms
+        intercepts = {name: centres[at_mean_name(name)] for name in block.centred_entries}
+        for owner, position, mean in zip(terms.row, terms.col, terms.data, strict=True):
+            name = block.entry(tuple(map(int, np.unravel_index(owner, block.shape))))
+            slope = centres[slopes.names[position]] if slopes.names[position] else slopes.constants[position]
+            intercepts[name] = intercepts[name] - mean * slope
+        return intercepts
+
     # Arrays.
+
+    def _shifts(self, arrays: Arrays, leading: int) -> Arrays:
+        """For each array with centred intercepts: its scalars less its entries."""
+        return {
+            name: block.centring.shift(arrays[block.centring.slopes], leading)
+            for name, block in self.blocks.items()
+            if block.centring and block.centred_entries
+        }
+
+    def _at_means(self, arrays: Arrays) -> Arrays:
+        """Arrays of their natural shape, with each centred intercept moved to its regressors' means."""
+        return arrays | {name: arrays[name] + shift for name, shift in self._shifts(arrays, 0).items()}
 
     def _from_scalars(self, values: Mapping[str, np.ndarray]) -> Arrays:
         """From each free scalar, of shape (draws, places)."""
-        blocks = self.blocks.items()
-        return self._complete(
-            {name: block.from_scalars([values[n] for n in block.free_names]) for name, block in blocks}
-        )
+        arrays = {
+            name: block.from_scalars([values[n] for n in block.free_names]) for name, block in self.blocks.items()
+        }
+        return self._complete(arrays | {name: arrays[name] - shift for name, shift in self._shifts(arrays, 2).items()})
 
     def _to_scalars(self, arrays: Arrays) -> dict[str, float]:
+        arrays = self._at_means(arrays)
         return {n: value for name, block in self.blocks.items() for n, value in block.free_values(arrays[name]).items()}
 
     def _given(self, given: Mapping[str, Any], places: Mapping[int, Any]) -> Arrays:
         """The arrays of one draw, from a caller's arrays or scalars and what is fixed."""
         given = {name: value for name, value in given.items() if not (name == "initial" and isinstance(value, str))}
         self._refuse_unknown(given, self.blocks, whole_entries=False)
+        # An intercept may be given as it stands, which wins, or by its scalar.
+        centred = [name for block in self.blocks.values() for name in block.centred_entries]
+        by_scalar = {name for name in centred if name not in given and at_mean_name(name) in given}
+        if by_scalar and self.options["scales"] is None:
+            raise InputError(f"this model has not seen the means of a table. Give {min(by_scalar)}, or use fit.model.")
+        given |= {at_mean_name(name): given[name] for name in centred if name in given}
         arrays, missing = {}, []
         for name, block in self.blocks.items():
             whole = [alias for alias in block.aliases() if alias in given]
@@ -170,6 +215,11 @@ class ArrayModel(Model):
             arrays[name] = block.checked(array)[None]
         if missing:
             raise InputError(f"{self.name} needs a value for {', '.join(missing)}. Pass each as a keyword.")
+        for name, shift in self._shifts(arrays, 2).items() if by_scalar else ():
+            moved = np.zeros(self.blocks[name].shape, bool)
+            for entry, index in self.blocks[name].centred_entries.items():
+                moved[index] = entry in by_scalar and name not in given
+            arrays[name] = arrays[name] - moved * shift
         return self._complete(arrays)
 
 

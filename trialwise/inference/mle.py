@@ -3,20 +3,21 @@
 import numpy as np
 import xarray as xr
 
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.inference import posterior
+from trialwise.inference.edges import find_edges, names_by_unit
 from trialwise.inference.optimise import Units, stacked
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
-from trialwise.models.parameters import family_of
 
 ROWS_AT_ONCE = 400_000
-SAME_LIKELIHOOD = 1e-3
+MOST_STARTS = 1000
 SCREENED = 12  # points tried for each start that is climbed
 
 
 def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts: int = 16) -> Fit:
+    whole_number("starts", starts, 1, MOST_STARTS)
     model, trials, unit = design.model, design.trials, design.unit
     if sampled := model.sampled_paths(trials):
         names = ", ".join(name.partition(":")[0] for name in sampled)
@@ -27,14 +28,14 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
     natural = {name: each.link.inverse(x[points > 0, i]) for i, (name, each) in enumerate(design.parameters.items())}
     if (order := model.relabelling(trials, natural)) is not None:
         x[points > 0] = np.take_along_axis(x[points > 0], order, axis=1)
-    on_bound = _on_bound(design, x)
-    on_bound &= [family_of(name) not in model.hidden() for name in design.parameters]
+    edges = find_edges(design, x)
     statistics = {
         "log_likelihood": value,
         "trials": points.astype(int),
         "aic": 2 * free - 2 * value,
         "bic": free * np.log(np.maximum(points, 1)) - 2 * value,
-        "at_bound": np.array([" ".join(np.array(list(design.parameters))[each]) for each in on_bound], dtype=str),
+        "at_bound": names_by_unit(design, edges.at_bound),
+        "not_estimated": names_by_unit(design, edges.untouched),
         "converged": settled,
     }
     problems = []
@@ -48,18 +49,8 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
         "maxima": xr.Dataset({name: ("unit", each) for name, each in statistics.items()}),
     }
     details = {name: float(statistics[name][points > 0].sum()) for name in ("log_likelihood", "aic", "bic")}
-    return Fit.of(design, "mle", groups, problems, details)
-
-
-def _on_bound(design: Design, x: np.ndarray) -> np.ndarray:
-    """Where the edge of a parameter's range does as well as its estimate; a search stops short on such a plateau."""
-    units, marked = Units(design.model, design.trials, design.unit), np.zeros(x.shape, bool)
-    with np.errstate(all="ignore"):
-        level = units(x)[0] - SAME_LIKELIHOOD
-        for index, edges in enumerate(zip(units.low, units.high, strict=True)):
-            for edge in edges:
-                marked[:, index] |= units(np.where(np.arange(x.shape[1]) == index, edge, x))[0] > level
-    return marked
+    floored = [name for name, held in zip(design.parameters, edges.floored.any(axis=0), strict=True) if held]
+    return Fit.of(design, "mle", groups, problems, details | {"floored": floored})
 
 
 def _own_maxima(design: Design, rng: np.random.Generator, progress: bool) -> tuple[np.ndarray, ...] | None:

@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from trialwise.errors import InputError
+from trialwise.errors import InputError, whole_number
 from trialwise.inference import posterior, smoother
+from trialwise.inference.edges import names_by_unit, never_touched
 from trialwise.inference.progress import track
 from trialwise.inference.result import Fit
 from trialwise.inference.swarm import Swarm
@@ -12,6 +13,8 @@ from trialwise.models.agent import Agent
 from trialwise.models.design import Design
 
 MOST_PARTICLES = 10_000_000
+MOST_DRAWS = 1_000_000
+MOST_VALUES = 100_000_000  # draws × parameters × subjects
 COLLAPSED_BELOW = 100  # effective particles
 
 
@@ -24,6 +27,7 @@ def fit_particle(
         )
     if particles > MOST_PARTICLES:
         raise InputError(f"{particles:,} particles is past the limit of {MOST_PARTICLES:,}. Use fewer.")
+    whole_number("draws", draws, 1, min(MOST_DRAWS, MOST_VALUES // design.size))
     player = design.model.player(design.trials)
     sequences, subjects = player.sequences, design.trials.subjects
     # One Normal cannot hold a walk that feeds the beliefs, or one whose width is itself unknown. For those, `latents`
@@ -60,6 +64,8 @@ def fit_particle(
             {"log_evidence": ("subject", evidence), "smallest_ess": ("subject", smallest)}, {"subject": list(subjects)}
         ),
     }
+    if len(subjects) > 1:  # a single subject's summary is its posterior, which `informed` qualifies
+        groups["filter"]["not_estimated"] = "subject", names_by_unit(design, never_touched(design))
     if record:
         groups["smoother"] = record.as_dataset()
     return Fit.of(

@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,46 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import trialwise as tw
+from trialwise.diagnostics import verdicts
+from trialwise.diagnostics.comparison import ranked
+from trialwise.diagnostics.scores import Score
 from trialwise.inference.fitting import ConvergenceWarning
 
 
-def test_standard_errors_are_taken_over_subjects(fits):
+def rivals(subjects, sessions, lead, seed):
+    """The comparison of two made-up scores, one of which leads by `lead` a trial. Sessions differ in their lead."""
+    rng = np.random.default_rng(seed)
+    session = np.arange(subjects * sessions * 50) // 50
+    table = pd.DataFrame({"subject": session // sessions, "session": session % sessions, "choice": session % 2})
+    fit = SimpleNamespace(trials=tw.read_trials(table), converged=True)
+    difference = lead + rng.normal(0, 0.5, len(table)) + rng.normal(0, 0.2, session.max() + 1)[session] * (sessions > 1)
+    scores = {"a": Score(difference), "b": Score(np.zeros(len(table)))}
+    return ranked(dict.fromkeys(scores, fit), scores, "loo"), table.assign(difference=difference)
+
+
+@pytest.mark.parametrize(
+    ("subjects", "sessions", "unit", "keys"),
+    [(5, 2, "subject", ["subject"]), (2, 3, "session", ["subject", "session"]), (2, 1, "trial", None)],
+)
+def test_standard_errors_are_taken_over_the_widest_units_that_are_enough(subjects, sessions, unit, keys):
+    compared, table = rivals(subjects, sessions, 0.5, seed=0)
+    sums = table.groupby(keys or table.index)["difference"].sum()
+    assert compared.attrs["unit"] == unit
+    assert compared.loc["b", ["elpd_diff", "dse"]].tolist() == pytest.approx([-sums.sum(), stats.sem(sums) * len(sums)])
+
+
+def test_two_subjects_can_show_a_lead_and_equal_models_seldom_do():
+    def verdict(lead, seed):
+        return next(verdicts.best_model(rivals(2, 6, lead, seed)[0])).text
+
+    assert all(verdict(0.4, seed).startswith("a is best") for seed in range(10))
+    assert "holds for these 2 subjects" in verdict(0.4, 0)
+    assert sum("is best" in verdict(0, seed) for seed in range(100)) <= 10
+
+
+def test_few_subjects_still_have_their_frequencies(fits):
     table = tw.compare(fits)
-    sums = {name: tw.pointwise_scores(fit).groupby("subject")["elpd"].sum() for name, fit in fits.items()}
-    difference = sums["slippery"] - sums["sticky"]
-    assert table.loc["slippery", "elpd_diff"] == pytest.approx(difference.sum())
-    assert table.loc["slippery", "dse"] == pytest.approx(stats.sem(difference) * 4)
-    assert table["rank"].tolist() == [1, 2] and table.attrs["unit"] == "subject"
+    assert table["rank"].tolist() == [1, 2] and table.attrs["unit"] == "session"
     assert table.loc["sticky", "frequency"] == pytest.approx(5 / 6, abs=0.01)
 
 

@@ -93,7 +93,14 @@ def _ranks(fitted: Source, source: Source, number: int, rng: np.random.Generator
         # It depends on the data, so it also catches a fit that merely returns the prior (Modrák et al. 2023).
         scalars[LIKELIHOOD] = fit.model.total_log_likelihoods(trials, fit.design.draws(effects))[None]
     else:
-        scalars = {name: each for name, each in scalars.items() if name in shared}
+        # An effect is shown from its parameter's contrasts, so all of those must be shared.
+        lacking = {
+            each.parameter for name, each in fit.design.blocks.items() if "contrast" in each.kind and name not in shared
+        }
+        shown = {
+            name for parameter, each in fit.design.shown.items() if parameter not in lacking for name in each.names
+        }
+        scalars = {name: each for name, each in scalars.items() if name in shared | shown}
     rows = []
     for name, (values,) in scalars.items():
         if np.ptp(values) > 1e-12 * np.abs(values).max() or not np.isfinite(values).all():

@@ -30,7 +30,7 @@ METHODS = {
 }
 NOT_CONVERGED = "It did not converge."
 REFITTING = ("sessions", "subjects", "future")
-FEWEST_SESSIONS = 5  # for a single subject's standard errors to be taken over them
+FEWEST_UNITS = 5  # subjects or sessions, for standard errors to be taken over them
 Fits = Mapping[str, Fit] | Sequence[Fit]
 
 
@@ -51,7 +51,7 @@ def compare(fits: Fits, method: str = "loo", **options: Any) -> pd.DataFrame:
 def pointwise_scores(fit: Fit, method: str = "loo", **options: Any) -> pd.DataFrame:
     """One row a trial, with the table's keys: its share of `elpd`, and under loo its Pareto k."""
     (score,) = score_fits(named([fit]), method, **options).values()
-    return fit.trials.keys().assign(elpd=score.values, **{} if score.pareto_k is None else {"pareto_k": score.pareto_k})
+    return fit.trials.keyed({"elpd": score.values} | ({} if score.pareto_k is None else {"pareto_k": score.pareto_k}))
 
 
 def named(fits: Fits) -> dict[str, Fit]:
@@ -139,19 +139,29 @@ def score_fits(
 
 
 def _clusters(trials: Trials, rows: np.ndarray, grains: set[str]) -> tuple[str, np.ndarray]:
-    """The widest units that can be taken as independent, and each row's."""
-    subject, session = (np.unique(each[rows], return_inverse=True)[1] for each in (trials.subject, trials.session))
-    if "all" not in grains and subject.any():
-        return "subject", subject
-    if grains <= {"trial", "session"} and session.max() + 1 >= FEWEST_SESSIONS:
-        return "session", session
+    """The widest units that the scores resolve and that are enough to show a spread, and each row's."""
+    for unit, resolving in (("subject", {"trial", "subject"}), ("session", {"trial"})):
+        cluster = np.unique(getattr(trials, unit)[rows], return_inverse=True)[1]
+        if grains <= resolving and cluster.max() + 1 >= FEWEST_UNITS:
+            return unit, cluster
     return ("trial", np.arange(len(rows))) if grains == {"trial"} else ("all", np.zeros(len(rows), int))
 
 
+def _not_converged(fit: Fit) -> list[str]:
+    return [] if fit.converged else [NOT_CONVERGED, *fit.problems]
+
+
 def ranked(fits: Mapping[str, Fit], found: Mapping[str, Score], method: str) -> pd.DataFrame:
+    trials = next(iter(fits.values())).trials
     rows = np.flatnonzero(~np.isnan([each.values for each in found.values()]).all(axis=0))
-    unit, cluster = _clusters(next(iter(fits.values())).trials, rows, {each.grain for each in found.values()})
-    sums = pd.DataFrame({name: np.bincount(cluster, each.values[rows]) for name, each in found.items()})
+    grains = {each.grain for each in found.values()}
+
+    def summed(groups: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({name: np.bincount(groups, each.values[rows]) for name, each in found.items()})
+
+    unit, cluster = _clusters(trials, rows, grains)
+    sums = summed(cluster)
+    by_subject = summed(np.unique(trials.subject[rows], return_inverse=True)[1])
     sound = pd.Series({name: fit.converged and found[name].converged for name, fit in fits.items()})
     elpd = sums.sum(skipna=False)
     order = elpd[sound].sort_values(ascending=False, kind="stable").index
@@ -169,12 +179,13 @@ def ranked(fits: Mapping[str, Fit], found: Mapping[str, Score], method: str) -> 
         )
     table = table.join(pd.DataFrame([each.columns for each in found.values()], list(found)))
     details: dict[str, Any] = {"method": method, "trials": len(rows), "unit": unit, "units": len(sums)}
-    if unit == "subject" and len(order) > 1:
-        selection = select_models(sums[order])
+    details["subjects"] = len(by_subject)
+    if len(by_subject) > 1 and "all" not in grains and len(order) > 1:
+        selection = select_models(by_subject[order])
         table, details = table.join(selection), details | selection.attrs
     table["converged"] = sound
     table["warning"] = pd.Series(
-        {name: " ".join([NOT_CONVERGED] * (not fit.converged) + found[name].doubts) for name, fit in fits.items()}
+        {name: " ".join([*_not_converged(fit), *found[name].doubts]) for name, fit in fits.items()}
     )
     table.attrs = details
     return table.rename_axis("model")

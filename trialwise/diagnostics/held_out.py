@@ -9,9 +9,10 @@ from scipy import sparse
 
 from trialwise.data import Trials
 from trialwise.diagnostics.batches import quiet_fit, run_batch
-from trialwise.diagnostics.scores import PARTICLE_DRAWS, Score, log_mean_exp, scored_rows
+from trialwise.diagnostics.scores import PARTICLE_DRAWS, Score, scored_rows
 from trialwise.diagnostics.unseen import Group, Population, effective_size
 from trialwise.errors import InputError
+from trialwise.inference.pointwise import log_mean_exp
 from trialwise.inference.result import Fit
 
 PLAIN_DRAWS = 2000

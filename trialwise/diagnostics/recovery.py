@@ -12,7 +12,8 @@ from trialwise.diagnostics.batches import quiet_fit
 from trialwise.diagnostics.comparison import score_fits
 from trialwise.diagnostics.studies import Source, run_study
 from trialwise.errors import InputError, unknown, whole_number
-from trialwise.inference import posterior
+from trialwise.inference import posterior, tables
+from trialwise.inference.relabelling import relabel
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
 
@@ -74,7 +75,7 @@ def recover_parameters(
 
 def labelled_like(design: Design, true: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The truth and then the draws, with interchangeable states named alike in all."""
-    return posterior.relabel(design, np.vstack([true, draws])[None])[0]
+    return relabel(design, np.vstack([true, draws])[None])[0]
 
 
 def _recover(source: Source, number: int, rng: np.random.Generator, **options: Any) -> list[dict[str, Any]]:
@@ -87,9 +88,9 @@ def _recover(source: Source, number: int, rng: np.random.Generator, **options: A
     truth = Fit.of(design, "truth", {"posterior": posterior.as_dataset(design, effects[None])}, [], {})
     per = fit.info["per"] or "subject"
     rows: list[tuple[Any, ...]] = []
-    true, found = truth.estimates(per), fit.estimates(per)
+    true, found = tables.estimates(truth, per), fit.estimates(per)
     if len(found) == 1 or fit.info["per"] is design.per is None:
-        known = truth.summary().set_index("parameter")["mean"]
+        known = tables.summary(truth).set_index("parameter")["mean"]
         for each in fit.summary().query("parameter in @known.index").itertuples():
             rows.append(("population", "", each.parameter, known[each.parameter], each.mean, each.lower, each.upper))
     if len(found) > 1:

@@ -4,6 +4,7 @@ ArviZ smooths one trial's weights at a time and wants every value in memory. Thi
 al. 2024; the Pareto fit of Zhang & Stephens 2009) over many trials at once, and is tested against ArviZ's.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from trialwise.errors import InputError
 from trialwise.inference.cores import in_threads
+from trialwise.inference.pointwise import log_mean_exp, scoring_chunks
 from trialwise.inference.result import Fit
 
-PARTICLE_DRAWS = 256  # where each draw costs a particle filter
+PARTICLE_DRAWS = 256  # where each draw costs a particle filter, or two
 FEWEST_DRAWS = 30  # a fifth of them are the tail, and a Pareto fit needs six
 VALUES_AT_ONCE = 2**17  # so that the work stays in the processor's cache
 LARGEST_WAIC_VARIANCE = 0.4
@@ -36,21 +38,18 @@ def scored_rows(fit: Fit) -> np.ndarray:
     return fit.tree["observed_data"]["row"].to_numpy()
 
 
-def log_mean_exp(values: np.ndarray) -> np.ndarray:
-    """Along the last axis; several times as fast as SciPy's logsumexp."""
-    top = np.maximum(values.max(axis=-1, keepdims=True), -1e300)
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(values - top).mean(axis=-1)) + top[..., 0]
-
-
 def _chunks(fit: Fit, draws: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if fit.draw_count < FEWEST_DRAWS:
         raise InputError(f"it has {fit.draw_count} draws, and needs {FEWEST_DRAWS}. Fit again with more.")
-    if "log_likelihood" in fit.tree and draws is None:
+    try:
+        count = draws or (PARTICLE_DRAWS if fit.by_particles else fit.draw_count)
+        chunks = scoring_chunks(fit, min(count, fit.draw_count))
+        chunks = itertools.chain([next(chunks)], chunks)
+    except InputError:  # a user's model, opened without its file, has only what was saved
+        if "log_likelihood" not in fit.tree:
+            raise
         (stored,) = fit.tree["log_likelihood"].data_vars.values()
         chunks = iter([(scored_rows(fit), stored.to_numpy().reshape(fit.draw_count, -1).T)])
-    else:
-        chunks = fit.pointwise(min(draws or (PARTICLE_DRAWS if fit.by_particles else fit.draw_count), fit.draw_count))
     for rows, values in chunks:
         size = max(VALUES_AT_ONCE // values.shape[1], 1)
         for first in range(0, len(rows), size):
@@ -141,4 +140,15 @@ def criterion(fit: Fit, name: str) -> Score:
     """Minus half of AIC or BIC, which puts them on the scale of a log density."""
     if fit.method != "mle":
         raise InputError(f"{name} is for maximum-likelihood fits, and this is by {fit.method}. Compare by 'loo'.")
-    return Score(_spread(fit, fit.design.unit, -fit.tree["maxima"][name].to_numpy() / 2), fit.info["per"])
+    unit = fit.design.unit
+    values = np.zeros(len(fit.trials))
+    for rows, chunk in fit.pointwise(1):
+        values[rows] = chunk[:, 0]
+    # Each trial has its own likelihood, and an even share of its unit's penalty.
+    values += _spread(fit, unit, -fit.tree["maxima"][name].to_numpy() / 2 - np.bincount(unit, values))
+    return Score(values, doubts=floor_doubts(fit))
+
+
+def floor_doubts(fit: Fit) -> list[str]:
+    floored = ", ".join(fit.info.get("floored", ()))
+    return [f"The likelihood still rises where {floored} was stopped, so it depends on that limit."] * bool(floored)

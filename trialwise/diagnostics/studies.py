@@ -22,7 +22,7 @@ from trialwise.models.agent import Agent
 from trialwise.models.base import Model
 from trialwise.models.design import Design
 from trialwise.models.parameters import Parameter
-from trialwise.models.priors import as_prior
+from trialwise.models.priors import REAL, as_prior
 
 BATCH_OPTIONS = ("seed", "executor", "folder", "progress")
 
@@ -49,12 +49,16 @@ class Source:
             self.task = tasks.on_table(self.task, self.trials)
         elif self.task:
             raise InputError(f"{self.model.name} plays no task. Give a table like the one to be fitted.")
-        blocks = {name: each for name, each in self.design().blocks.items() if each.prior}
+        laid_out = self.design()
+        links = {
+            name: each.link for name, each in laid_out.blocks.items() if each.prior and "contrast" not in each.kind
+        }
+        links |= {name: REAL for shown in laid_out.shown.values() for name in shown.names}
         self.truth: dict[str, Any] = {}
         for name, value in (truth or {}).items():
-            if name not in blocks:
-                raise unknown("parameter", name, blocks, f"truth of {self.model.name}")
-            link = blocks[name].link
+            if name not in links:
+                raise unknown("parameter", name, links, f"truth of {self.model.name}")
+            link = links[name]
             if isinstance(value, numbers.Real) and not link.lower < float(value) < link.upper:
                 raise InputError(f"truth of {name} must lie between {link.lower:g} and {link.upper:g}, not {value:g}.")
             self.truth[name] = value if isinstance(value, numbers.Real) else as_prior(value, name).within(link)
@@ -76,15 +80,20 @@ class Source:
         else:
             effects = np.nan_to_num(self.posterior[[rng.integers(len(self.posterior))]])
         drawn = effects.copy()
+        shown = {}
         for name, value in self.truth.items():
-            block = design.blocks[name]
+            block = design.blocks.get(name)
             if not isinstance(value, numbers.Real):
-                value = value.link.inverse(value.quantile(rng.random(block.size)))
-            effects[0, block.span] = block.link(value)
+                value = value.link.inverse(value.quantile(rng.random(block.size if block else None)))
+            if block:
+                effects[0, block.span] = block.link(value)
+            else:
+                shown[name] = float(value)
         for block in design.blocks.values():
             if block.scale:
                 new, old = (design.predictors[block.scale].values(each.T) for each in (effects, drawn))
                 effects[0, block.span] *= (new / old)[block.scale_cells, 0]
+        effects[0] = design.with_shown_effects(effects[0], shown)
         task = {"task": self.task} if self.task else {}
         return effects, next(self.model.replicate(self.trials, design.draws(effects), rng, **task))
 

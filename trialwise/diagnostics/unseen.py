@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, stats
 from scipy.special import softmax
 
-from trialwise.diagnostics.scores import log_mean_exp
+from trialwise.inference.pointwise import log_mean_exp, shared_deviations
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
 from trialwise.models.parameters import Draws
@@ -25,6 +25,14 @@ VALUES_AT_ONCE = 1_000_000
 def effective_size(log_weights: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return np.nan_to_num(1 / (softmax(log_weights, axis=-1) ** 2).sum(axis=-1))
+
+
+def _smooth_functions(positions: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the quadratics at these positions; with no cross terms if those would be too many."""
+    standard = (positions - positions.mean(axis=0)) / positions.std(axis=0)
+    left, right = np.triu_indices(standard.shape[1])
+    squares = standard[:, left] * standard[:, right] if len(left) < len(positions) / 5 else standard**2
+    return linalg.orth(np.column_stack([np.ones(len(positions)), standard, squares]))
 
 
 class Population:
@@ -87,6 +95,23 @@ class Group:
             total += values.sum(axis=0, where=self.counted[rows, None])
         return np.where(np.isnan(total), -np.inf, total)
 
+    def filtered_log_likelihood(self, positions: np.ndarray) -> np.ndarray:
+        """`log_likelihood` where it takes a particle filter, whose noise over many trials would decide the weights.
+
+        A filter's likelihood is unbiased, so its log is low by half its variance. Two runs at each position measure
+        that variance. The noise itself is taken out of what a smooth function of the position leaves unexplained.
+        """
+        first, second = self.log_likelihood(np.tile(positions, (2, 1))).reshape(2, -1)
+        noise = np.mean((first - second) ** 2) / 2
+        if not np.isfinite(noise):
+            return first
+        basis = _smooth_functions(positions)
+        smooth_first, smooth_second = (basis @ (basis.T @ each) for each in (first, second))
+        rough = shared_deviations(first - smooth_first, second - smooth_second)
+        # The smooth part keeps a little of the noise, which raises its exponential.
+        kept_noise = (basis**2).sum(axis=1) * noise / 2
+        return (smooth_first + smooth_second) / 2 + rough + (noise - kept_noise) / 2
+
     def log_prior(self, population: Population) -> Callable[[np.ndarray], np.ndarray]:
         """A mixture, over the training draws, of the Normal that each gives the group's own offsets.
 
@@ -122,11 +147,13 @@ class Group:
         mean, shape = start.mean(axis=0), np.atleast_2d(np.cov(start.T))
         shape += np.diag(np.diag(shape)) * min(size / len(start), 1)
         log_prior, rounds = self.log_prior(population), []
+        by_particles = self.design.model.sampled_paths(self.trials)
+        log_likelihood = self.filtered_log_likelihood if by_particles else self.log_likelihood
         for _ in range(ROUNDS):
             root, standard = np.linalg.cholesky(shape), stats.multivariate_t(np.zeros(size), df=6 + size)
             steps = standard.rvs(SAMPLES, rng).reshape(SAMPLES, size)
             positions = mean + steps @ root.T
-            logs = self.log_likelihood(positions) + log_prior(positions)
+            logs = log_likelihood(positions) + log_prior(positions)
             logs -= standard.logpdf(steps) - np.log(np.diag(root)).sum()
             if effective_size(logs) > ENOUGH * SAMPLES or not np.isfinite(logs.max()):
                 return float(log_mean_exp(logs)), float(effective_size(logs))

@@ -1,5 +1,7 @@
 """What a formula means: its columns, the groups that the design adds, and that no answer depends on coding."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import plain_agents
@@ -270,3 +272,17 @@ def test_the_model_and_the_fit_print_what_was_added(tmp_path):
     for printed in (fit, fit.model):
         assert "(0 + phase|subject) + (1|subject:session)" in repr(printed)
     assert "bias:sd(phase[late]|subject)" in posterior.population(fit.design, fit.tree["posterior"].to_dataset())
+
+
+def test_a_saved_fit_keeps_the_formulas_that_it_was_fitted_with(tmp_path):
+    folder = Path(__file__).parent / "saved_fits" / "formulas_format_2"
+    tw.load_fit(folder).save(tmp_path / "again")
+    for fit in map(tw.load_fit, (folder, tmp_path / "again")):
+        saved = {name: getattr(fit, name)() for name in ("summary", "estimates", "contrasts")}
+        fit.tables.clear()
+        for name in ("summary", "estimates"):
+            pd.testing.assert_frame_equal(getattr(fit, name)(), saved[name], check_dtype=False)
+        assert np.isin(saved["contrasts"]["sd"].round(9), fit.contrasts()["sd"].round(9)).all()
+        assert sum(values.sum(axis=0) for _, values in fit.pointwise()).mean() == pytest.approx(fit.log_likelihood)
+        assert str(fit.design.blocks["beta:drug[a]"].prior) == "Normal(0, 0.5)"
+        assert "I(x - 3 ** 2)" in repr(fit.model)

@@ -78,7 +78,7 @@ class Fit:
 
     @property
     def curiosity_verdict(self) -> str | None:
-        """Whether the curiosity survives its rivals, or that this has not been tested. None if there is no curiosity."""
+        """Whether the curiosity survives its rivals, or that this is untested. None if there is no curiosity."""
         if "rivals" in self.info:
             return self.info["rivals"]["verdict"]
         return UNTESTED if self.model.reports_curiosity and "curiosity" in {*self.summary()["parameter"]} else None

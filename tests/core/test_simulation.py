@@ -73,3 +73,12 @@ def test_a_late_subject_is_paid_as_an_early_one():
     played = tw.model("biased-coin").simulate(tw.tasks.constant([0.5, 0.5], 1000, sessions=1100), seed=1).tail(40_000)
     assert (played["choice"] == "left").mean() == pytest.approx(0.5, abs=0.01)
     assert played.groupby("choice")["reward"].mean().to_numpy() == pytest.approx(0.5, abs=0.015)
+
+
+def test_points_are_scaled_alike_in_simulation_and_in_a_fit():
+    model, agent = tw.model("rescorla-wagner"), {"alpha": 0.3, "beta": 4.0}
+    played = model.simulate(tw.tasks.points([1, -1], noise=5, trials=200, sessions=10), seed=1, **agent)
+    chance = np.where(
+        played["choice"] == "right", played["choice_probability_right"], 1 - played["choice_probability_right"]
+    )
+    np.testing.assert_allclose(np.exp(model.log_likelihood(played, **agent)), chance)

@@ -1,6 +1,5 @@
-"""The check of assumed-density filtering against the exact grid, and the correction of a single subject's draws."""
+"""The check of assumed-density filtering against the exact grid, and the correction of the draws where it matters."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,48 +7,106 @@ from scipy.special import logsumexp, softmax
 
 from trialwise.models.agent import Agent
 from trialwise.models.design import Design
-from trialwise.models.parameters import Draws
 
 TOLERATED_SHIFT = 0.1  # posterior sds
 MARGIN = 0.6  # the shift is itself estimated, so correct from this share of the tolerance
-CHECKED_TRIALS, CHECKED_DRAWS = 2000, 200
+LINEAR_UP_TO = 2.0  # posterior sds; a cohort's correction is of first order
+CHECKED_DRAWS, COHORT_DRAWS = 200, 64
 
 
-def correct(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray | None, dict[str, Any]]:
-    """Which draws of each chain to keep (None for all), and what was found. Effects are (chain, draw, size)."""
+def corrected(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+    """The effects, (chain, draw, size), as the exact likelihood would have them; and what was found."""
     if not isinstance(design.model, Agent):
-        return None, {}
+        return effects, {}
     from trialwise.models.play import grid
+
+    if not grid.applies(design.model.player(design.trials), design.draws(effects[0, :1])):
+        return effects, {}
+    effects, found = (
+        _reweighted(design, effects, rng) if len(design.trials.subjects) == 1 else _shifted(design, effects)
+    )
+    return effects, {"trials_checked": len(design.trials)} | found
+
+
+def _evenly(draws: np.ndarray, count: int) -> np.ndarray:
+    return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(int)]
+
+
+def _errors(design: Design, draws: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each sequence's rows, and for each draw its exact log-likelihood less the approximate one."""
+    from trialwise.models.play import grid
+
+    assert isinstance(design.model, Agent)
+    pairs = grid.by_sequence(design.model.player(design.trials), design.draws(draws))
+    return [(rows, exact - approximate) for rows, (exact, approximate) in pairs]
+
+
+def _reweighted(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+    """One subject's draws are resampled by their importance weights."""
     from trialwise.models.play.particles import systematic
 
-    flat, trials = effects.reshape(-1, design.size), design.trials
-    some = flat[np.linspace(0, len(flat) - 1, min(CHECKED_DRAWS, len(flat))).astype(int)]
-    if not grid.applies(design.model.player(trials), design.draws(some[:1])):
-        return None, {}
-    alone = len(trials.subjects) == 1
-    rows = np.arange(len(trials)) if alone else design.model.sequences(trials).sample(CHECKED_TRIALS, rng)
-    player = design.model.player(trials if alone else trials.select(rows))
-
     def log_weights(draws: np.ndarray) -> np.ndarray:
-        whole: Draws = design.draws(draws)
-        exact, approximate = grid.log_likelihoods(player, replace(whole, at=lambda own: whole.at(rows[own])))
-        return np.nan_to_num(exact - approximate, nan=-np.inf)
+        return np.nan_to_num(np.sum([each for _, each in _errors(design, draws)], axis=0), nan=-np.inf)
 
+    flat = effects.reshape(-1, design.size)
+    some = _evenly(flat, CHECKED_DRAWS)
     errors = log_weights(some)
-    # In a cohort, only the population's effects are watched: among thousands of offsets some would move by chance.
-    watched = [b.link.inverse(some[:, b.span]) for b in design.blocks.values() if b.prior] + [some] * alone
-    values = np.concatenate(watched, axis=1)
+    natural = [block.link.inverse(some[:, block.span]) for block in design.blocks.values() if block.prior]
+    values = np.concatenate([*natural, some], axis=1)
     shift = np.abs((softmax(errors) - 1 / len(some)) @ values / np.maximum(values.std(axis=0), 1e-300)).max()
-    found: dict[str, Any] = {"trials_checked": len(rows), "largest_shift": float(shift), "corrected": False}
-    if not alone and shift > TOLERATED_SHIFT:
-        found["note"] = (
-            f"On {len(rows):,} sampled trials, the Normal approximation of the walk moves a posterior mean by "
-            f"{shift:.2f} sd. A cohort is not corrected for that; a subject fitted alone is."
-        )
-    kept = None
-    if alone and shift > MARGIN * TOLERATED_SHIFT:
-        errors, kept = log_weights(flat), np.empty(effects.shape[:2], np.int64)
+    matters = bool(shift > MARGIN * TOLERATED_SHIFT)
+    if matters:
+        errors = log_weights(flat)
+        kept = np.empty(effects.shape[:2], np.int64)
         # Resampling in order keeps a repeated draw beside itself, so the effective sample size stays honest.
         for chain, weights in enumerate(softmax(errors.reshape(kept.shape), axis=1)):
             systematic(weights, rng.random(), kept[chain])
-    return kept, found | {"corrected": kept is not None, "log_ratio": float(logsumexp(errors) - np.log(len(errors)))}
+        effects = np.take_along_axis(effects, kept[..., None], axis=1)
+    log_ratio = float(logsumexp(errors) - np.log(len(errors)))
+    return effects, {"largest_shift": float(shift), "corrected": matters, "log_ratio": log_ratio}
+
+
+def _shifted(design: Design, effects: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    """A cohort's weights would rest on a few draws. Instead all are moved by their covariance with the error.
+
+    That is exact for a Normal posterior and an error linear in the parameters.
+    """
+    flat = effects.reshape(-1, design.size)
+    centred = flat - flat.mean(axis=0)
+    some = _evenly(flat, COHORT_DRAWS)
+    errors = _errors(design, some)
+    change = centred.T @ (centred @ _error_gradient(design, some, errors)) / len(flat)
+    # Only the population's effects are watched: among thousands of offsets some would move by chance.
+    in_sds = np.abs(change) / np.maximum(flat.std(axis=0), 1e-300)
+    shift = max(float(in_sds[block.span].max()) for block in design.blocks.values() if block.prior)
+    found: dict[str, Any] = {"largest_shift": shift, "corrected": shift > MARGIN * TOLERATED_SHIFT}
+    if shift > LINEAR_UP_TO:
+        found["note"] = (
+            f"The Normal approximation of the walk moved a posterior mean by {shift:.1f} sd. The draws were moved "
+            "back, but only roughly at that distance; a subject fitted alone is corrected exactly."
+        )
+    return effects + change if found["corrected"] else effects, found
+
+
+def _error_gradient(design: Design, draws: np.ndarray, errors: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """By the effects. A sequence's error depends on few numbers, its own parameters, so it is regressed on those."""
+    predictors = [design.predictors[name] for name in design.parameters]
+    linear = [each.matrix @ draws.T for each in predictors]
+    by_cell = [np.zeros(len(each)) for each in linear]
+    for rows, error in errors:
+        usable = np.isfinite(error)
+        if usable.sum() < 2 * len(predictors):
+            continue
+        shares = [np.unique(each.cell[rows], return_counts=True) for each in predictors]
+        means = [counts @ values[cells] / len(rows) for values, (cells, counts) in zip(linear, shares, strict=True)]
+        regressors = np.column_stack([*means, np.ones(len(draws))])
+        slopes = np.linalg.lstsq(regressors[usable], error[usable])[0][:-1]
+        for gradient, slope, (cells, counts) in zip(by_cell, slopes, shares, strict=True):
+            gradient[cells] += slope * counts / len(rows)
+    return np.sum([each.matrix.T @ gradient for each, gradient in zip(predictors, by_cell, strict=True)], axis=0)
+
+
+def correct(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray | None, dict[str, Any]]:
+    """For callers that still apply the result themselves: the effects are corrected in place."""
+    effects[...], found = corrected(design, effects, rng)
+    return None, found

@@ -9,9 +9,13 @@ from trialwise.data import Trials
 from trialwise.errors import InputError
 
 
+def largest_reward(rewards: np.ndarray) -> float:
+    return float(np.nanmax(np.abs(rewards), initial=0.0)) or 1.0
+
+
 def reward_scale(trials: Trials) -> float:
     """The largest absolute reward, so that one set of priors serves points, millilitres and 0/1."""
-    return float(np.nanmax(np.abs(trials.reward), initial=0.0)) or 1.0
+    return largest_reward(trials.reward)
 
 
 def reward_levels(trials: Trials) -> list[float]:

@@ -123,18 +123,26 @@ def _lanes(player: Player, batch: Batch) -> Iterator[tuple[float, float, tuple]]
         sd, steepest = own["sd"][0], np.abs(slope).max() + 1e-12
         # Fine enough for the walk's step and for the sharpest choice, unless the walk is far wider than its step.
         fine = sd / min(math.ceil(sd * steepest / 2 + 1e-9), MOST_SUBDIVISIONS)
-        spacing = max(fine, min(math.sqrt(own["variance"].mean()) / 10, 0.2 / steepest), 1e-100)
+        # The first trial's variance is zero only to rounding, and may be all that a sequence has.
+        width = math.sqrt(max(own["variance"].mean(), 0.0))
+        spacing = max(fine, min(width / 10, 0.2 / steepest), 1e-100)
         arguments = lead, slope * spacing, own["lapse"].copy(), player.data[SCORED][rows], sd / spacing
         yield own[LOG_LIKELIHOOD].sum(), spacing, arguments
 
 
-def log_likelihoods(player: Player, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-    """The whole table's log-likelihood for each draw: exact, and as the recursion approximates it."""
-    totals = np.zeros((2, draws.count))
+def by_sequence(player: Player, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each sequence's rows, and its log-likelihood of shape (2, draws): exact, and as the recursion approximates it."""
+    no_paths = np.empty((2, 0, 0))
     for batch in player.batches(draws):
-        for lane, (approximate, _, arguments) in enumerate(_lanes(player, batch)):
-            totals[:, lane % draws.count] += _filter(*arguments, np.empty((2, 0, 0)))[0], approximate
-    return totals[0], totals[1]
+        pairs = [(_filter(*arguments, no_paths)[0], approximate) for approximate, _, arguments in _lanes(player, batch)]
+        for sequence, own in enumerate(np.reshape(pairs, (-1, draws.count, 2))):
+            yield batch.rows[batch.present[:, sequence], sequence], own.T
+
+
+def log_likelihoods(player: Player, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """The same two for the whole table."""
+    exact, approximate = np.sum([each for _, each in by_sequence(player, draws)], axis=0)
+    return exact, approximate
 
 
 def paths(player: Player, batch: Batch, rng: np.random.Generator) -> np.ndarray:

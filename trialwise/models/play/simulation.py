@@ -11,8 +11,11 @@ from trialwise.errors import InputError
 from trialwise.models.parameters import Draws
 from trialwise.models.play.player import Player
 from trialwise.models.play.wiring import CHOICE, REWARD, Trial
+from trialwise.models.rewards import largest_reward
 from trialwise.models.tasks import Task
 from trialwise.recursion.forward import Forward
+
+MOST_REPLAYS = 8
 
 
 def play(
@@ -34,20 +37,37 @@ def play(
     forward = player.built(
         ("simulation", design.arms, task.baited, points, latents), player.every_walk("random"), build
     )
-    scale = agent.options["reward_scale"] or np.abs(task.offers if task.levels is None else task.levels).max() or 1.0
+    given_scale = agent.options["reward_scale"]
+    scale = given_scale or np.nanmax(np.abs(task.offers if task.levels is None else task.levels)) or 1.0
     low, high = (0, 1) if agent.binary_rewards or task.levels is None else np.divide(task.levels, scale)
     player.data |= {f"offer {arm}": offers for arm, offers in enumerate(task.offers.T)}
     player.data |= {"payoff noise": task.noise, "reward scale": scale, "low reward": low, "high reward": high}
     player.data |= dict(zip(("low payout", "high payout"), task.levels or (), strict=False))
 
+    seed = int(rng.integers(2**52))
+    result = _run(player, forward, draws, seed, shown)
+    # A fit divides points by the largest that was paid, which is known only after playing. So the same luck is played
+    # again at that scale, until the two agree.
+    for _ in range(MOST_REPLAYS if points and not given_scale else 0):
+        scale = largest_reward(result["reward"])
+        if scale == player.data["reward scale"]:
+            break
+        player.data["reward scale"] = scale
+        result = _run(player, forward, draws, seed, shown)
+    return result
+
+
+def _run(player: Player, forward: Forward, draws: Draws, seed: int, shown: np.ndarray) -> dict[str, np.ndarray]:
+    """`shown` says on which rows the agent sees what each arm paid."""
+    design = player.trials
     shape = len(design), draws.count
     result: dict[str, np.ndarray] = {"choice": np.full(shape, -1, np.int8), "reward": np.empty(shape)}
-    for batch in player.batches(draws, int(rng.integers(2**52))):
+    for batch in player.batches(draws, seed):
         for window, outputs in batch.run(forward):
             rows, values = batch.table_rows(window), {n: batch.by_row(each, window) for n, each in outputs.items()}
             values["choice"], values["reward"] = values.pop(CHOICE).astype(np.int8), values.pop(REWARD)
-            for arm, name in enumerate(reported):
-                values[f"outcome_{design.arms[arm]}"] = np.where(shown[rows, arm, None], values.pop(name), np.nan)
+            for arm, label in enumerate(design.arms[: shown.shape[1]]):
+                values[f"outcome_{label}"] = np.where(shown[rows, arm, None], values.pop(f"paid {arm}"), np.nan)
             for name, each in values.items():
                 if name not in result:
                     result[name] = np.full(shape, np.nan)

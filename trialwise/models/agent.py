@@ -143,9 +143,6 @@ class Agent(Model):
             walks += [Walk(name, sd, reversion if reversion in parameters else None) for name in names]
         return walks
 
-    def walk_sds(self, trials: Trials | None) -> Collection[str]:
-        return {walk.sd for walk in self.walks(self.parameters(trials))}
-
     def draws_latents(self, trials: Trials) -> bool:
         return bool(self.walks(self.parameters(trials)))
 

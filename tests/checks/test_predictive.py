@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import trialwise as tw
+from trialwise.diagnostics import verdicts
 from trialwise.diagnostics.behaviour import Play
 from trialwise.diagnostics.curves import Curve
 
@@ -133,3 +134,26 @@ def test_priors_that_allow_explosive_dynamics_can_be_checked_on_a_long_series(mo
     table = pd.DataFrame({"y": np.random.default_rng(0).normal(size=4000)})
     spread = tw.prior_checks(model, table, runs=100).table().query("check == 'distribution of y' and point == 99")
     assert spread["lower"].item() < spread["observed"].item() < 1e6 < spread["upper"].item() < np.inf
+
+
+def test_a_covariate_made_from_earlier_choices_does_not_fail_the_right_model():
+    rng = np.random.default_rng(0)
+    stimulus = np.repeat(rng.normal(size=200), 5)  # it has a memory of its own, but owes the choices nothing
+    y = np.zeros(1001, int)
+    for t, x in enumerate(stimulus):
+        y[t + 1] = x + 3 * (y[t] - 0.5) + rng.logistic() > 0
+    table = pd.DataFrame({"y": y[1:], "last": y[:-1], "stimulus": stimulus})
+    right, wrong = (
+        tw.predictive_checks(tw.fit("hmm", table, "mle", states=1, observed="y", covariates=each, seed=1))
+        for each in ("stimulus,last", "stimulus")
+    )
+    assert not right.summary()["missed"].any()
+    assert "last" in right.skipped["autocorrelation of y"]
+    assert wrong.summary().loc["autocorrelation of y", "missed"]
+
+
+def test_passing_only_one_step_checks_is_not_called_a_match(sticky):
+    table = sticky.table.drop(columns=["p_left", "p_right"])
+    checks = tw.predictive_checks(tw.fit("q-learning", table, "mle", seed=1))
+    finding = next(verdicts.misses(checks))
+    assert finding.worrying and "largely untested" in finding.text

@@ -9,7 +9,7 @@ import pandas as pd
 from trialwise.data import read_trials
 from trialwise.diagnostics import behaviour
 from trialwise.diagnostics.curves import FREE_RUNNING, Curve
-from trialwise.diagnostics.series import series_curves
+from trialwise.diagnostics.series import beyond_simulation, series_curves
 from trialwise.errors import InputError, whole_number
 from trialwise.inference.cores import one_blas_thread
 from trialwise.inference.result import Fit
@@ -89,5 +89,6 @@ def _checks(
         raise InputError(f"{model.name} plays no task. Leave task out.")
     else:
         curves = series_curves(design, effects, fitted, rng)
+        skipped |= beyond_simulation(design)
     skipped |= {each.name: "the table has no such trials." for each in curves if not each.usable().any()}
     return Checks([each for each in curves if each.name not in skipped], skipped)

@@ -11,6 +11,7 @@ from trialwise.models.design import Design
 PERCENTILES = [1, 5, 10, 25, 50, 75, 90, 95, 99]
 LAGS = range(1, 11)
 BINS = 10
+CLEAR_DEPENDENCE = 4.0  # standard errors
 PREDICTIONS = 20_000_000  # values held at once
 
 
@@ -51,6 +52,18 @@ class Series:
         sums = [(centred[lag:] * own) @ centred[:-lag] for lag, own in zip(LAGS, self.pairs, strict=True)]
         return ratio(ratio(sums, self._pair_counts()), values.var())
 
+    def feeds(self, covariates: np.ndarray) -> np.ndarray:
+        """Which covariates, (table rows, covariates), follow the last observation given their own last values."""
+        before, after = self.rows[:-1][self.pairs[0]], self.rows[1:][self.pairs[0]]
+        known = np.column_stack([np.ones(len(before)), covariates[before]])
+        both = np.column_stack([self.observed[before], covariates[after]])
+        residuals = both - known @ np.linalg.lstsq(known, both)[0]
+        sizes = np.linalg.norm(residuals, axis=0)
+        # What the last values explain wholly, as they do a trial's number, leaves only rounding error.
+        sizes[sizes <= 1e-9 * np.linalg.norm(both, axis=0)] = np.inf
+        correlations = residuals[:, 0] @ residuals[:, 1:] / sizes[0] / sizes[1:]
+        return np.abs(correlations) * len(before) ** 0.5 > CLEAR_DEPENDENCE
+
     def free_running(self, statistics: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Curve]:
         marginals, memories = map(np.array, zip(*statistics, strict=True))
         titles = ("level", "share") if self.levels else ("percentile", self.name)
@@ -71,6 +84,23 @@ class Series:
         yield Curve(f"residuals of {self.name}", ONE_STEP, title, "share", middles, np.array(shares))
         name = f"residual autocorrelation of {self.name}"
         yield Curve(name, ONE_STEP, "lag", "correlation", LAGS, np.array(memories))
+
+
+def beyond_simulation(design: Design) -> dict[str, str]:
+    """The checks that a right model would miss, since simulations keep a covariate that was made from the data."""
+    model, trials = design.model, design.trials
+    if not (names := model.options.get("covariates")):
+        return {}
+    covariates = np.column_stack([trials.numbers(name) for name in names])
+    skipped = {}
+    for name, observed in zip(
+        model.options["observed"], model.observed(trials).reshape(len(trials), -1).T, strict=True
+    ):
+        if fed := list(np.array(names)[Series(design, name, observed).feeds(covariates)]):
+            skipped[f"autocorrelation of {name}"] = (
+                f"a simulation cannot recompute {', '.join(fed)}, which earlier values of {name} bear on."
+            )
+    return skipped
 
 
 def series_curves(design: Design, effects: np.ndarray, residuals: bool, rng: np.random.Generator) -> list[Curve]:

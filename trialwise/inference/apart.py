@@ -11,7 +11,7 @@ import xarray as xr
 
 from trialwise.errors import unknown
 from trialwise.inference import posterior, tables
-from trialwise.models.design import UNITS, unit_keys
+from trialwise.models.design import UNITS, at_start, unit_keys
 from trialwise.models.parameters import family_of
 
 if TYPE_CHECKING:
@@ -88,6 +88,8 @@ def _marked(fit: "Fit", mark: str, labels: pd.Index) -> pd.DataFrame:
         for name, variable in (values | fit.model.derived(fit.trials, values)).items()
         for label, each in posterior.elements(name, variable, ("unit", "draw"))
     }
+    # A drifting quantity's average shares the marks of its start, which is what `derived` gave.
+    found |= {at_start(name): found[name] for name in design.drifting_quantities}
     return pd.DataFrame(found).reindex(columns=labels, fill_value=False)
 
 

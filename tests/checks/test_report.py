@@ -45,7 +45,7 @@ def test_the_page_opens_with_findings_ends_with_methods_and_needs_no_other_file(
     page = Page(report.read_text("utf-8"))
     assert list(page.text)[1:] == ["findings", "data", "estimates", "latents", "checks", "comparison", "methods"]
     assert re.search(
-        r"sticky converged.*sticky is best.*match the data.*missed.*run lengths", page.text["findings"], re.S
+        r"sticky converged.*sticky is best.*checks found a misfit.*missed.*run lengths", page.text["findings"], re.S
     )
     for fact in ("Ito & Doya", "LogNormal(1.1, 1)", "forgetting = 0.1", f"numpy {np.__version__}", "4 subjects"):
         assert fact in page.text["methods"]

@@ -6,6 +6,7 @@ from importlib.metadata import version
 import pandas as pd
 
 from trialwise.diagnostics.effect_findings import effects
+from trialwise.diagnostics.verdicts import fitted_apart
 from trialwise.diagnostics.wording import Finding, interval, listed
 from trialwise.inference.posterior import LARGEST_R_HAT, SMALLEST_ESS
 from trialwise.inference.result import Fit
@@ -35,6 +36,10 @@ def convergence(name: str, fit: Fit) -> Finding:
 
 def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
     summary = fit.summary().set_index("parameter")
+    if "median" in summary:
+        yield from fitted_apart(fit)
+        yield from _curiosity(fit)
+        return
     vague = summary.index[~summary["informed"].astype("string").fillna("True").eq("True")]
     names = {name: name for name in summary.index.drop(vague) if ":" not in name}
     if "curiosity" in names and "drift" in summary.index and "curiosity_start" not in summary.index:
@@ -44,14 +49,18 @@ def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
     if centres:
         kind = "Maximum likelihood" if fit.method == "mle" else "Means and 95% intervals"
         yield Finding("Estimates", f"{kind}: {listed(centres)}.")
-    if verdict := fit.curiosity_verdict:
-        yield Finding("Curiosity", verdict, not fit.info.get("rivals", {}).get("survives"))
+    yield from _curiosity(fit)
     yield from effects(fit)
     if len(vague):
         text = f"The data did not inform {listed(list(vague), ', ')}: what is shown there is mostly the prior."
         yield Finding("Priors", text, True)
     if sensitivity is not None and len(leaning := sensitivity.index[sensitivity["diagnosis"] != ""].difference(vague)):
         yield Finding("Priors", f"Sensitive to the priors: {listed(list(leaning), ', ')}.")
+
+
+def _curiosity(fit: Fit) -> Iterator[Finding]:
+    if verdict := fit.curiosity_verdict:
+        yield Finding("Curiosity", verdict, not fit.info.get("rivals", {}).get("survives"))
 
 
 def methods(name: str, fit: Fit) -> str:

@@ -21,7 +21,10 @@ def plot_forest(fit: Fit, shrinkage: bool = True) -> Figure:
     """
     estimates, summary = fit.estimates("subject"), fit.summary().set_index("parameter")
     shown = np.unique(np.linspace(0, len(estimates) - 1, MOST_SUBJECTS).round().astype(int))
-    names = [name for name in summary.index if name in estimates][:MOST_PANELS]
+    names = [name for name in summary.index if name in estimates and estimates[name].notna().any()][:MOST_PANELS]
+    band, label = ["lower", "upper"], "population"
+    if "median" in summary:
+        band, label = ["lower_quartile", "upper_quartile"], "median and quartiles"
     alone = None
     if shrinkage and fit.info["per"] is None:
         model = fit.model.without_terms()
@@ -35,8 +38,9 @@ def plot_forest(fit: Fit, shrinkage: bool = True) -> Figure:
     figure, axes = panels(-(-len(names) // columns), columns, 2.3 * columns + 0.8, 0.9 + 0.13 * len(y), sharey=True)
     for panel, name in zip(axes.flat, names, strict=False):
         lower, upper = (estimates.get(f"{name}_{part}", estimates[name]) for part in ("lower", "upper"))
-        panel.axvspan(*summary.loc[name, ["lower", "upper"]].astype(float), color=ACCENT, alpha=0.12, linewidth=0)
-        panel.axvline(summary.loc[name, "mean"], color=ACCENT, linewidth=0.8, label="population")
+        centre = summary.loc[name, "mean"]
+        panel.axvspan(*summary.loc[name, band].astype(float).fillna(centre), color=ACCENT, alpha=0.12, linewidth=0)
+        panel.axvline(centre, color=ACCENT, linewidth=0.8, label=label)
         panel.hlines(y, lower, upper, color=colour(0), linewidth=1.2)
         panel.plot(estimates[name], y, "o", color=colour(0), markersize=3, label="subject")
         if alone is not None and name in alone:

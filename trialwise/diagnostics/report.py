@@ -27,6 +27,7 @@ from trialwise.diagnostics.session_plot import plot_session
 from trialwise.diagnostics.wording import Finding
 from trialwise.errors import InputError
 from trialwise.inference.result import Fit
+from trialwise.models.own import Absent
 
 SIGNATURE = '<meta name="generator" content="trialwise">'
 MOST_ROWS = 200  # of a table on the page
@@ -128,6 +129,8 @@ def _compared(fits: dict[str, Fit], method: str | None) -> tuple[pd.DataFrame | 
 
 
 def _part(name: str, fit: Fit, pictures: dict[str, bytes]) -> Part:
+    if fit.info["per"] and "median" not in fit.summary() and not isinstance(fit.model, Absent):
+        fit = Fit(fit.model, fit.trials, fit.tree, fit.info)  # before format 3, the saved summary held means
     part, affordable = Part(name, fit, pictures=pictures), AFFORDABLE // len(fit.trials)
     subjects = fit.estimates()
     subjects = subjects.drop(columns=[each for each in subjects if str(each).endswith(("_sd", "_lower", "_upper"))])

@@ -13,6 +13,7 @@ import xarray as xr
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference import apart, latent_table, tables
+from trialwise.inference.pointwise import log_likelihood_group
 from trialwise.models.base import Model, added_lines
 from trialwise.models.design import Design, at_start
 from trialwise.models.parameters import Draws
@@ -168,21 +169,15 @@ class Fit:
                 draws[name] = xr.Variable(dimensions, each.T.reshape([draws.sizes[dim] for dim in dimensions]))
 
     def add_log_likelihood(self, largest: int) -> None:
-        rows, posterior = self.tree["observed_data"]["row"].to_numpy(), self.tree["posterior"]
-        size = len(rows) * self.draw_count
+        size = self.tree["observed_data"].sizes["row"] * self.draw_count
         if "log_likelihood" in self.tree or size > largest:
             return
         try:
             if self.by_particles and size > largest / 10:
                 return
-            values = np.empty((len(rows), self.draw_count))
-            for own, chunk in self.pointwise():
-                values[np.searchsorted(rows, own)] = chunk
+            self.tree["log_likelihood"] = log_likelihood_group(self)
         except InputError:  # a user's model, opened without its file
             return
-        by_chain = values.T.reshape(posterior.sizes["chain"], -1, len(rows))
-        coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": rows}
-        self.tree["log_likelihood"] = xr.Dataset({self.model.observed_name: (tuple(coords), by_chain)}, coords)
 
     def _table(self, name: str, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         table = self.tables.get(name)

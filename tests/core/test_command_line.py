@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shlex
@@ -10,7 +11,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import trialwise as tw
 from trialwise.cli import main
+from trialwise.inference.fitting import METHODS
+from trialwise.models.registry import MODELS
 
 GOOD = "choice,reward\n" + "left,1\nleft,0\nright,1\nright,1\nleft,0\n" * 4
 
@@ -45,6 +49,7 @@ def test_simulate_fit_and_test_against_the_null(table, tmp_path):
         "ess_bulk",
         "r_hat",
     ]
+    assert record["rivals"]["verdict"]
     assert list(latents["trial"]) == list(range(1, 81))
     assert (latents["curiosity_lower"] < latents["curiosity_mean"]).all()
     assert {"posterior.nc", "estimates.csv", "session.png", "report.html"} <= set(record["files"])
@@ -64,11 +69,36 @@ def test_a_fit_that_does_not_converge_keeps_its_draws_and_exits_3(table, tmp_pat
     assert "Poorly sampled" in capsys.readouterr().err
 
 
-def test_a_failed_report_does_not_cost_the_fit(table, tmp_path, monkeypatch):
-    monkeypatch.setattr("trialwise.diagnostics.outputs.write_report", lambda *_, **__: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        run("fit", table, "--model", "q-learning", "--method", "mle", "--out", tmp_path / "out")
-    assert json.loads((tmp_path / "out" / "fit.json").read_text())["method"] == "mle"
+def test_effects_reach_the_model(tmp_path, monkeypatch):
+    (tmp_path / "in.csv").write_text(GOOD)
+    monkeypatch.setattr("trialwise.cli.fit.run", lambda model, trials, **settings: settings)
+    monkeypatch.setattr("trialwise.cli.fit.finish", lambda settings, destination: settings.get("effects", "none"))
+    arguments = ["fit", tmp_path / "in.csv", "--model", "recu", "--out", tmp_path / "out"]
+    assert run(*arguments, "--effects", "phase * group") == "phase * group"
+    assert run(*arguments) == "none"
+
+
+@pytest.mark.parametrize(("asked", "written"), [("", "utf-8"), ("cp1252", "cp1252")])
+def test_every_model_can_be_piped_in_a_windows_code_page(monkeypatch, asked, written):
+    monkeypatch.setenv("PYTHONIOENCODING", asked)
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert [run("models", name) for name in MODELS] == [0] * len(MODELS)
+    pipe.flush()
+    assert ("α" if written == "utf-8" else r"\u03b1") in pipe.buffer.getvalue().decode(written)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--model", "q-learning", "--trials", 10**12],
+        ["--model", "q-learning", "--subjects", 10**9],
+        ["--model", "q-learning", "--task-option", f"sessions={10**9}"],
+        ["--model", "markov", "--trials", 10**8],
+    ],
+)
+def test_a_table_too_long_to_read_is_not_simulated(tmp_path, capsys, arguments):
+    assert run("simulate", *arguments, "--out", tmp_path / "out.csv") == 2
+    assert "past the limit" in capsys.readouterr().err
 
 
 def test_the_readmes_examples_run(table, tmp_path, monkeypatch):
@@ -98,6 +128,9 @@ def test_the_readmes_examples_run(table, tmp_path, monkeypatch):
         (GOOD, ["--prior", "alpha=Gamma(2)"], "Gamma takes"),
         (GOOD, ["--formula", "alpha ~ (1|subject)"], "one subject"),
         (GOOD, ["--method", "particle", "--option", "particles=1000000000"], "limit"),
+        *[(GOOD, ["--method", each, "--option", f"draws={10**12}"], "draws") for each in METHODS],
+        *[(GOOD, ["--option", f"{each}={10**12}"], each) for each in ("tune", "chains", "cores", "repairs")],
+        (GOOD, ["--method", "mle", "--option", f"starts={10**12}"], "starts"),
         (GOOD, ["--out", "in.csv/below"], "cannot be written"),
         (GOOD, ["--out", "."], "no part of a fit"),
     ],
@@ -115,7 +148,7 @@ def test_bad_input_gets_one_line_and_no_output(tmp_path, monkeypatch, capsys, co
 WATCHED = """
 import sys, time
 from trialwise.cli import main
-from trialwise.inference import nutpie_run, storage
+from trialwise.inference import nutpie_run, saving
 def announcing(module, name, delay):
     original = getattr(module, name)
     def announced(*arguments):
@@ -123,14 +156,14 @@ def announcing(module, name, delay):
         time.sleep(delay)
         return original(*arguments)
     setattr(module, name, announced)
-announcing(*{"sampling": (nutpie_run, "_wait", 0), "saving": (storage, "write_csv", 60)}[sys.argv[1]])
+announcing(*{"sampling": (nutpie_run, "_wait", 0), "saving": (saving, "write_csv", 60)}[sys.argv[1]])
 sys.exit(main(sys.argv[2:]))
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize(("phase", "stop"), [("sampling", "SIGINT"), ("sampling", "SIGKILL"), ("saving", "SIGKILL")])
-def test_a_stopped_fit_leaves_no_result(table, tmp_path, phase, stop):
+def test_a_stopped_fit_leaves_its_finished_draws_or_nothing(table, tmp_path, phase, stop):
     draws = 1_000_000 if phase == "sampling" else 300
     arguments = ["fit", table, "--model", "recu", "--out", tmp_path / "out", "--option", f"draws={draws}"]
     with subprocess.Popen(
@@ -143,8 +176,10 @@ def test_a_stopped_fit_leaves_no_result(table, tmp_path, phase, stop):
         time.sleep(0.5)
         process.send_signal(getattr(signal, stop))
         assert process.wait(60) == (130 if stop == "SIGINT" else -signal.SIGKILL)
-    assert not (tmp_path / "out").exists()
-    assert not list(tmp_path.rglob("fit.json"))
+    if phase == "sampling":
+        assert not (tmp_path / "out").exists()
+    else:
+        assert len(tw.load_fit(tmp_path / "out").latents()) == 80
 
 
 def test_the_light_commands_import_no_pymc(table):

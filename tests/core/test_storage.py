@@ -1,7 +1,8 @@
 """Saving and opening fits, and never losing or faking a result."""
 
-import errno
+import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import pandas as pd
 import pytest
 
 import trialwise as tw
-from trialwise.inference import storage
 
 SAVED = Path(__file__).parent / "saved_fits"
 
@@ -74,18 +74,152 @@ def test_only_an_earlier_fit_is_replaced_and_only_when_asked(fit, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_a_save_that_fails_leaves_what_was_there(fit, tmp_path, failure):
-    def fail(_):
-        raise failure
+def test_whatever_is_in_info_is_kept(fit, tmp_path):
+    noted = tw.Fit(fit.model, fit.trials, fit.tree, dict(fit.info))
+    noted.tables = fit.tables
+    noted.info["note"] = {"names": ["inf", None], "gains": [np.float64(0.1), -np.inf, np.nan], "kept": np.True_}
+    noted.save(tmp_path)
+    np.testing.assert_equal(tw.load_fit(tmp_path).info["note"], noted.info["note"])
+    json.loads((tmp_path / "fit.json").read_text(), parse_constant=pytest.fail)
 
-    fit.save(tmp_path / "old")
-    (tmp_path / "empty").mkdir()
-    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
-    for name in ("old", "empty", "new"):
-        with pytest.raises(type(failure)):
-            storage.save(fit, tmp_path / name, overwrite=True, extras=fail)
-    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+def flip_a_bit(content, rng):
+    changed = bytearray(content)
+    changed[rng.integers(len(content))] ^= 1 << rng.integers(8)
+    return bytes(changed)
+
+
+def zero_some_bytes(content, rng):
+    start = rng.integers(len(content))
+    return (content[:start] + bytes(64) + content[start + 64 :])[: len(content)]
+
+
+def cut_short(content, rng):
+    return content[: rng.integers(len(content))]
+
+
+def swap_two_rows(content, rng):
+    rows = content.split(b"\n")
+    first, second = rng.choice(len(rows), 2, replace=False)
+    rows[first], rows[second] = rows[second], rows[first]
+    return b"\n".join(rows)
+
+
+def drop_a_row(content, rng):
+    rows = content.split(b"\n")
+    del rows[rng.integers(len(rows))]
+    return b"\n".join(rows)
+
+
+def assert_same_numbers(fit, other):
+    for table in ("summary", "estimates", "contrasts", "latents"):
+        found, expected = getattr(fit, table)(), getattr(other, table)()
+        pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_exact=True)
+    assert fit.idata.identical(other.idata)
+    assert fit.trials.fingerprint() == other.trials.fingerprint()
+    assert (repr(fit.model), fit.log_likelihood, fit.converged) == (
+        repr(other.model),
+        other.log_likelihood,
+        other.converged,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "can_be_recomputed"),
+    [
+        ("fit.json", 40, False),
+        ("posterior.nc", 40, False),
+        ("trials.parquet", 40, False),
+        ("latents.csv", 10, True),
+        ("summary.csv", 5, True),
+        ("estimates.csv", 5, True),
+        ("contrasts.csv", 5, True),
+    ],
+)
+def test_a_changed_file_gives_the_same_numbers_or_is_refused_by_name(fit, tmp_path, name, changes, can_be_recomputed):
+    fit.save(tmp_path)
+    content, rng = (tmp_path / name).read_bytes(), np.random.default_rng(1)
+    kinds = itertools.cycle([flip_a_bit, zero_some_bytes, cut_short, swap_two_rows, drop_a_row])
+    for change in itertools.islice(kinds, changes):
+        (tmp_path / name).write_bytes(change(content, rng))
+        try:
+            again = tw.load_fit(tmp_path)
+        except tw.InputError as refusal:
+            assert name in str(refusal)
+            assert not can_be_recomputed
+        else:
+            assert_same_numbers(again, fit)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [('"format_version": 3', '"format_version": 2'), ("beta ~ drug", "alpha ~ drug"), ('"seed": 1', '"seed": 2')],
+)
+def test_an_edited_record_is_refused(fit, tmp_path, before, after):
+    fit.save(tmp_path)
+    (tmp_path / "fit.json").write_text((tmp_path / "fit.json").read_text().replace(before, after))
+    with pytest.raises(tw.InputError, match=r"fit\.json was changed"):
+        tw.load_fit(tmp_path)
+
+
+def test_an_edited_table_in_the_record_is_recomputed_and_its_layout_is_free(fit, tmp_path):
+    fit.save(tmp_path)
+    record = json.loads((tmp_path / "fit.json").read_text())
+    record["tables"]["summary"]["mean"]["values"][0] = 7.0
+    (tmp_path / "fit.json").write_text(json.dumps(record, indent=4), newline="\r\n")
+    assert_same_numbers(tw.load_fit(tmp_path), fit)
+
+
+class Stubborn(tw.Agent):
+    weight = tw.Real("the pull of earlier choices", "Normal(0, 1)")
+
+    def start(self, p):
+        return tw.State(count=p.each_arm(0.0))
+
+    def preference(self, state, p):
+        return p.weight * state.count
+
+    def learn(self, state, p, chosen, reward):
+        return tw.State(count=0.5 * state.count + chosen)
+
+
+def test_an_own_models_latents_survive_saving_in_place_and_are_refused_once_changed(fit, tmp_path):
+    own = tw.fit(Stubborn, fit.trials, method="mle", seed=1)
+    own.save(tmp_path)
+    tw.load_fit(tmp_path).save(tmp_path, overwrite=True)
+    pd.testing.assert_frame_equal(tw.load_fit(tmp_path).latents(), own.latents())
+    sort_rows(tmp_path / "latents.csv")
+    with pytest.raises(tw.InputError, match=r"latents\.csv"):
+        tw.load_fit(tmp_path).latents()
+    pd.testing.assert_frame_equal(tw.load_fit(tmp_path, model=Stubborn).latents(), own.latents())
+
+
+def sort_rows(path):
+    header, *rows = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join([header, *sorted(rows, reverse=True)]))
+
+
+@pytest.mark.parametrize("name", ["recu_format_1", "glm_hmm_format_2"])
+def test_an_early_formats_sorted_latents_are_recomputed(name, tmp_path):
+    folder = shutil.copytree(SAVED / name, tmp_path / "fit")
+    assert tw.load_fit(folder).tables["latents"]() is not None
+    sort_rows(folder / "latents.csv")
+    means = tw.load_fit(folder).latents().filter(regex="(belief|state).*_mean")
+    np.testing.assert_allclose(means, pd.read_csv(SAVED / name / "latents.csv")[means.columns], atol=0.02)
+
+
+@pytest.mark.parametrize("pattern", [r"^[^:]+$", r":offset\("], ids=["a centre", "an offset"])
+def test_an_early_formats_zeroed_draws_are_refused(pattern, tmp_path):
+    folder = shutil.copytree(SAVED / "glm_hmm_format_2", tmp_path / "fit")
+    saved = tw.load_fit(folder)
+    variables = saved.tree["posterior"].data_vars
+    name = next(name for name in variables if re.search(pattern, name) and name.startswith("weight"))
+    some_draws = variables[name].to_numpy().tobytes()[16:80]
+    content = (folder / "posterior.nc").read_bytes()
+    assert some_draws in content
+    (folder / "posterior.nc").write_bytes(content.replace(some_draws, bytes(64)))
+    with pytest.raises(tw.InputError, match=r"posterior\.nc"):
+        tw.load_fit(folder)
 
 
 @pytest.mark.parametrize(

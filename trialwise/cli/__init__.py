@@ -1,5 +1,7 @@
 """The command line. Exit status: 0 done, 1 the system failed, 2 bad input, 3 not converged, 130 interrupted."""
 
+import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +20,7 @@ def trialwise() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _print_any_text()
     try:
         return trialwise.main(arguments, "trialwise", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -26,9 +29,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, click.ClickException) as error:
         return _fail(error.format_message() if isinstance(error, click.ClickException) else error, 2)
     except (click.Abort, KeyboardInterrupt):
-        return _fail("interrupted. No result was written.", 130)
+        return _fail("interrupted. No result was written.", fit.INTERRUPTED)
     except (OSError, MemoryError) as error:
-        return _fail(f"{error or 'out of memory'}. No result was written.", 1)
+        return _fail(f"{str(error) or 'out of memory'}. No result was written.", fit.FAILED)
+
+
+def _print_any_text() -> None:
+    """Windows gives a pipe or a file its local code page, which lacks the equations' letters and many users' own."""
+    encoding = None if os.environ.get("PYTHONIOENCODING") else "utf-8"
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def _fail(message: object, status: int) -> int:

@@ -13,9 +13,14 @@ from trialwise.errors import InputError
 
 if TYPE_CHECKING:
     from trialwise.data import Trials
+    from trialwise.diagnostics.outputs import Plots
+    from trialwise.inference.folders import Destination
     from trialwise.inference.result import Fit
+    from trialwise.inference.saving import SavedFit
 
+FAILED = 1
 NOT_CONVERGED = 3
+INTERRUPTED = 130
 
 
 @click.command("fit")
@@ -25,6 +30,7 @@ NOT_CONVERGED = 3
     "--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="A new folder for the results."
 )
 @click.option("--method", default="nuts", show_default=True, help="nuts, smc, particle or mle.")
+@click.option("--effects", metavar="TERMS", help="Conditions that may shift every parameter, such as 'phase * group'.")
 @click.option("--formula", "formulas", multiple=True, help="Such as 'alpha ~ drug + (1|subject)'.")
 @options.assignments("--fix", "fixed", "Hold a parameter at a value.")
 @click.option("--free", multiple=True, metavar="NAME", help="Fit a parameter that is fixed or follows another.")
@@ -37,20 +43,23 @@ def command(
     model_name: str,
     out: Path,
     method: str,
+    effects: str | None,
     settings: dict[str, Any],
     seed: int | None,
     overwrite: bool,
     **model_settings: Any,
 ) -> int:
     """Fit a model to a table of trials, and write its estimates, latents, figures and report."""
-    from trialwise.inference import folders
+    from trialwise.inference.folders import Destination
 
-    folders.check(out, overwrite)
+    destination = Destination(out, overwrite)
     trials = read()
-    for name in settings.keys() & {*model_settings, "seed", "method", "model", "trials"}:
+    for name in settings.keys() & {*model_settings, "effects", "seed", "method", "model", "trials"}:
         raise InputError(f"{name} has a flag of its own, so --option does not take it. See trialwise fit --help.")
+    if effects is not None:
+        model_settings["effects"] = effects
     result = run(model_name, trials, method=method, seed=seed, **settings, **model_settings)
-    return finish(result, out, overwrite)
+    return finish(result, destination)
 
 
 def run(model: Any, trials: "Trials", **settings: Any) -> "Fit":
@@ -61,19 +70,61 @@ def run(model: Any, trials: "Trials", **settings: Any) -> "Fit":
         return fit(model, trials, **settings)
 
 
-def finish(fit: "Fit", out: Path, overwrite: bool, figures: dict[str, Any] | None = None) -> int:
-    """Print, save with the figures and the report, and give the exit status."""
-    from trialwise.diagnostics.outputs import save_with_report
+def finish(fit: "Fit", destination: "Destination", further_plots: "Plots | None" = None) -> int:
+    """Save the draws, then print the fit and add its tables, figures and report. Gives the exit status."""
+    from trialwise.inference.saving import SavedFit
+
+    saved = SavedFit(fit, destination)
+    try:
+        failures = _complete(saved, further_plots or {})
+    except KeyboardInterrupt:
+        _warn(f"interrupted. The draws are saved in {saved.folder}, and open with tw.load_fit or `trialwise report`.")
+        return INTERRUPTED
+    for step, error in failures.items():
+        _warn(f"the {step} failed ({type(error).__name__}: {error}).")
+    if not fit.converged:
+        _warn(" ".join(["the fit did not converge.", *fit.problems]))
+    if saved.displaced:
+        _warn(f"{saved.displaced}. The fit is saved in {saved.folder} instead.")
+    elif failures:
+        _warn(f"the draws are saved in {saved.folder}, and open with tw.load_fit or `trialwise report`.")
+    if failures or saved.displaced:
+        return FAILED
+    click.echo(f"\nWrote {saved.folder}; start with {saved.folder / 'report.html'}.")
+    return 0 if fit.converged else NOT_CONVERGED
+
+
+def _complete(saved: "SavedFit", further_plots: "Plots") -> dict[str, Exception]:
+    from trialwise.diagnostics.outputs import report_steps
+    from trialwise.inference.saving import attempt
+
+    failures = attempt({"test against rivals": lambda: _test_rivals(saved.fit), "printing": lambda: _show(saved.fit)})
+    return failures | saved.complete(report_steps(saved, further_plots))
+
+
+def _test_rivals(fit: "Fit") -> None:
+    from trialwise.diagnostics.null_test import check_rivals
+
+    try:
+        check_rivals(fit)
+    except InputError as reason:
+        click.echo(f"\nCuriosity was not tested against its rivals: {reason}")
+
+
+def _show(fit: "Fit") -> None:
+    from trialwise.diagnostics.effect_findings import effects
 
     click.echo(f"\n{fit!r}")
     if len(contrasts := fit.contrasts()):
         click.echo("\n" + contrasts.to_string(index=False, max_rows=40, float_format="{:.3g}".format))
+    if fit.converged:
+        for finding in effects(fit):
+            click.echo(f"\n{finding.text}")
     if fit.log_evidence is not None:
         click.echo(f"log evidence {fit.log_evidence:.2f}")
     if fit.model.options.get("reward_scale") not in (None, 1):
         click.echo(f"The agent sees rewards divided by {fit.model.options['reward_scale']:g}.")
-    save_with_report(fit, out, overwrite, figures)
-    click.echo(f"\nWrote {out}; start with {out / 'report.html'}.")
-    if not fit.converged:
-        click.echo(" ".join(["trialwise: the fit did not converge.", *fit.problems]), err=True)
-    return 0 if fit.converged else NOT_CONVERGED
+
+
+def _warn(message: str) -> None:
+    click.echo(f"trialwise: {' '.join(message.splitlines())}", err=True)

@@ -34,7 +34,11 @@ def assignments(flag: str, name: str, help: str) -> Any:
 
 
 def new_file(path: Path, replace: bool) -> None:
+    """Refuse, before any work is done, a place where the result could not be put."""
+    from trialwise.data.files import check_writable
+
     if path.is_dir() or (path.exists() and not replace):
         raise InputError(f"{path} exists. Choose another name{'' if path.is_dir() else ', or pass --overwrite'}.")
     if not path.absolute().parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist. Make it first.")
+    check_writable(path)

@@ -1,13 +1,14 @@
 """trialwise simulate"""
 
 import inspect
+import math
 from pathlib import Path
 from typing import Any
 
 import click
 
 from trialwise.cli import options
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, unknown, whole_number
 
 TASKS = ("blocks", "constant", "cosine", "wandering", "points")
 
@@ -36,6 +37,7 @@ def command(
     overwrite: bool,
 ) -> None:
     """Write a simulated table, with the true latents, that `fit` reads as it is."""
+    from trialwise.data import limits
     from trialwise.data.writing import write_csv
     from trialwise.models import registry
     from trialwise.models.agent import Agent
@@ -45,18 +47,21 @@ def command(
     model = registry.model(model_name, **settings)
     if isinstance(model, Agent):
         played = _task(task, task_options | ({"trials": trials} if trials else {}))
+        limits.check_shape("the task × --subjects", len(played) * subjects, 1)
         for name, each in model.free_parameters(played.design).items():
             if setting_for(name, values) is None:
                 values[name] = round(float(each.link.inverse(each.prior.centre)), 4) + 0.0
                 click.echo(f"{name} = {values[name]:g} (its prior's median)")
     else:
         played = trials or 1000
+        limits.check_shape("--trials × --subjects", played * subjects, 1)
     table = model.simulate(played, subjects=subjects, seed=seed, **values)
     write_csv(table, out)
     click.echo(f"Wrote {len(table):,} trials to {out}.")
 
 
 def _task(name: str, settings: dict[str, Any]) -> Any:
+    from trialwise.data import limits
     from trialwise.models import tasks
 
     if name not in TASKS and not Path(name).exists():
@@ -67,6 +72,8 @@ def _task(name: str, settings: dict[str, Any]) -> Any:
     needed = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
     for key in settings.keys() - inspect.signature(build).parameters.keys():
         raise unknown("task option", key, inspect.signature(build).parameters)
+    lengths = (whole_number(key, settings.get(key, usual), 1) for key, usual in (("trials", 1000), ("sessions", 1)))
+    limits.check_shape("trials × sessions", math.prod(lengths), 1)
     try:
         return build(**(needed.get(name, {}) if name in TASKS else {"trials": name}) | settings)
     except InputError:

@@ -8,6 +8,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from trialwise.errors import InputError
+
 PARTIAL = ".partial-"
 _LITTER = re.compile(
     r"""
@@ -55,16 +57,24 @@ def replacing(target: str | os.PathLike[str]) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_whole(path: str | os.PathLike[str], content: str | bytes) -> None:
+def write_whole(path: str | os.PathLike[str], content: str | bytes | memoryview) -> None:
     """The file appears complete, or stays as it was. Text is UTF-8."""
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def is_held_open(path: Path) -> bool:
-    """Windows moves no file that a program such as Excel has open. Elsewhere this renaming does nothing."""
+def check_writable(path: Path) -> None:
+    """Refuse a file that `replacing` could not put in place. The nearest folder that exists is tried."""
+    if path.exists() and not path.is_file():
+        return
     try:
-        path.rename(path)
+        probe = partial_in(next(folder for folder in path.resolve().parents if folder.exists()))
+        probe.mkdir()
+        probe.rmdir()
+    except OSError as error:
+        raise InputError(f"{path.parent} cannot be written ({error.strerror}). Choose another folder.") from None
+    try:
+        if path.exists():
+            path.rename(path)  # does nothing, but Windows refuses it for a file that Excel has open
     except PermissionError:
-        return True
-    return False
+        raise InputError(f"{path} is open in another program. Close it, or choose another place.") from None

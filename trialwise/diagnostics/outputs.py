@@ -1,7 +1,7 @@
-"""A fit's folder as the command line writes it: the fit, its figures and its report."""
+"""What the command line adds to a fit's folder: its figures and its report."""
 
-import sys
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 from matplotlib.figure import Figure
 
@@ -9,31 +9,37 @@ from trialwise.diagnostics.forest_plot import plot_forest
 from trialwise.diagnostics.report import png, write_report
 from trialwise.diagnostics.session_plot import plot_session
 from trialwise.inference.result import Fit
-from trialwise.inference.storage import save
+from trialwise.inference.saving import SavedFit, Steps
 from trialwise.models.agent import Agent
 
+type Plots = dict[str, Callable[[Fit], Figure]]
 
-def save_with_report(fit: Fit, folder: Path, overwrite: bool, figures: dict[str, Figure] | None = None) -> None:
-    def extras(new: Path) -> None:
-        if isinstance(fit.model, Agent):
-            own = {"session": plot_session(fit)}
-        else:
-            from trialwise.diagnostics.state_plots import plot_fit
 
-            own = {"states": plot_fit(fit)}
-        if len(fit.trials.subjects) > 1:
-            own["forest"] = plot_forest(fit)
-        pictures = {name: png(figure) for name, figure in ((figures or {}) | own).items()}
-        for name, picture in pictures.items():
-            (new / f"{name}.png").write_bytes(picture)
-        write_report({fit.model.name: fit}, new / "report.html", pictures=pictures)
+def report_steps(saved: SavedFit, further_plots: Plots) -> Steps:
+    """A step for each figure, then one for the report, which shows those that were drawn."""
+    fit = saved.fit
+    pictures: dict[str, bytes] = {}
 
-    try:
-        save(fit, folder, overwrite, extras)
-    except OSError:
-        raise
-    except Exception:
-        # The draws may have taken hours, and a failed picture must not cost them.
-        save(fit, folder, overwrite)
-        print(f"trialwise: the fit is saved in {folder}, but its figures and report failed:", file=sys.stderr)
-        raise
+    def add_figure(name: str, plot: Callable[[Fit], Figure]) -> None:
+        pictures[name] = png(plot(fit))
+        saved.add(f"{name}.png", lambda path: path.write_bytes(pictures[name]))
+
+    def add_report() -> None:
+        saved.add("report.html", lambda path: write_report({fit.model.name: fit}, path, pictures=pictures))
+
+    plots = further_plots | _plots(fit)
+    figures = {f"{name} figure": partial(add_figure, name, plot) for name, plot in plots.items()}
+    return {**figures, "report": add_report}
+
+
+def _plots(fit: Fit) -> Plots:
+    plots: Plots = {}
+    if isinstance(fit.model, Agent):
+        plots["session"] = plot_session
+    else:
+        from trialwise.diagnostics.state_plots import plot_fit
+
+        plots["states"] = plot_fit
+    if len(fit.trials.subjects) > 1:
+        plots["forest"] = plot_forest
+    return plots

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 import secrets
 import time
 import warnings
@@ -18,7 +19,17 @@ from trialwise.models import registry
 from trialwise.models.design import Design
 
 METHODS = ("nuts", "smc", "particle", "mle")
-SMALLEST = {"draws": 4, "tune": 1, "chains": 1, "cores": 1, "starts": 1, "particles": 16, "repairs": 0, "seed": 0}
+# The least and the most of each option. Each method also limits what it would have to hold.
+RANGES = {
+    "draws": (4, 1_000_000),
+    "tune": (1, 1_000_000),
+    "chains": (1, 1_000),
+    "cores": (1, 10_000),
+    "starts": (1, 10_000),
+    "particles": (16, math.inf),
+    "repairs": (0, 100),
+    "seed": (0, math.inf),
+}
 
 
 class ConvergenceWarning(UserWarning):
@@ -47,9 +58,9 @@ def fit(
     began, own = time.perf_counter(), method_options(method)
     model = registry.model(model, **{name: value for name, value in options.items() if name not in own})
     options = {name: value for name, value in options.items() if name in own and value is not None}
-    for name, value in [*options.items(), ("seed", seed or 0)]:
-        if name in SMALLEST:
-            whole_number(name, value, SMALLEST[name])
+    for name, value in [*options.items(), ("seed", 0 if seed is None else seed)]:
+        if name in RANGES:
+            whole_number(name, value, *RANGES[name])
     if not (isinstance(accept := options.get("target_accept", 0.8), float) and 0 < accept < 1):
         raise InputError(f"target_accept must lie between 0 and 1, not {accept!r}.")
     if "starts" in options and "starts" in model.options:

@@ -5,22 +5,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from trialwise.errors import InputError
+from trialwise.errors import whole_number
 from trialwise.inference import posterior
 
 if TYPE_CHECKING:
     from trialwise.inference.result import Fit
 
+MOST_DRAWS = 1_000_000
+MOST_VALUES = 200_000_000  # of one latent in one sequence: trials × draws
+
 
 def latents(fit: "Fit", count: int | None = None) -> pd.DataFrame:
     trials = fit.trials
+    longest = fit.model.sequences(trials).lengths.max()
     if count is None:
         # Work stays near 8e7 values a latent, and one sequence's paths near 2e7.
-        affordable = min(8e7 / len(trials), 2e7 / fit.model.sequences(trials).lengths.max())
+        affordable = min(8e7 / len(trials), 2e7 / longest)
         count = int(np.clip(affordable, 128, 400 if fit.by_particles else 1008)) // 16 * 16
         count = count if fit.model.draws_latents(trials) else min(count, max(fit.draw_count, 2))
-    if count < 2:
-        raise InputError("latents need at least 2 draws.")
+    else:
+        whole_number("the latents' draws", count, 2, min(MOST_DRAWS, max(MOST_VALUES // longest, 1008)))
     columns: dict[str, np.ndarray] = {}
     names: dict[str, bool] = {}
     for chunk in fit.model.latent_draws(trials, fit.draws(count), np.random.default_rng(fit.info["seed"])):

@@ -1,142 +1,139 @@
-"""A fit as a folder of files. None of them holds code."""
+"""Opening a saved fit. No file of it holds code, and one that has changed is computed again or refused."""
 
 import functools
-import json
-import math
+import io
 import os
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow.csv
 import xarray as xr
 
 from trialwise.data import Trials
-from trialwise.data.writing import write_csv
 from trialwise.errors import InputError
-from trialwise.inference.folders import MANIFEST, staged
+from trialwise.inference import early_formats, record
 from trialwise.inference.migration import migrate
+from trialwise.inference.record import DRAWS, LATENTS, MANIFEST, TRIALS, damaged
 from trialwise.inference.result import Fit
+from trialwise.inference.saving import LIBRARIES as LIBRARIES
+from trialwise.inference.saving import save as save
 from trialwise.models import registry
+from trialwise.models.own import Absent
 
-FORMAT_VERSION = 3
-LARGEST_SAVED_POINTWISE = 4_000_000  # data points × draws; a larger log_likelihood group is computed when asked for
-LIBRARIES = ("trialwise", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy")
-
-
-def save(
-    fit: Fit, folder: str | os.PathLike[str], overwrite: bool = False, extras: Callable[[Path], None] | None = None
-) -> None:
-    """`extras` writes further files, such as figures, into the folder before it appears."""
-    with staged(folder, overwrite) as new:
-        small = {
-            "summary": ("summary", fit.summary()),
-            f"estimates per {fit.info['per'] or 'subject'}": ("estimates", fit.estimates()),
-        }
-        if len(contrasts := fit.contrasts()):
-            small["contrasts"] = "contrasts", contrasts
-        if "estimates per session" in fit.tables or _varies_by_session(fit):
-            small.setdefault("estimates per session", ("session_estimates", fit.estimates("session")))
-        for name, table in [*small.values(), ("latents", fit.latents())]:
-            write_csv(table, new / f"{name}.csv")
-        fit.trials.save(new / "trials.parquet")
-        fit.add_log_likelihood(LARGEST_SAVED_POINTWISE)
-        tree = fit.tree.copy()
-        if "log_likelihood" in tree and tree["log_likelihood"].nbytes > 8.1 * LARGEST_SAVED_POINTWISE:
-            del tree["log_likelihood"]
-        # Built in memory: HDF5 can crash the interpreter when the disk fills under it.
-        (new / "posterior.nc").write_bytes(tree.to_netcdf(engine="h5netcdf"))
-        if extras:
-            extras(new)
-        model = registry.describe(fit.model)
-        record = {
-            "format_version": FORMAT_VERSION,
-            "model": model.pop("name"),
-            "options": model.pop("settings"),
-            "model_details": model,
-            "log_likelihood": fit.log_likelihood,
-            "versions": {name: version(name) for name in LIBRARIES},
-            **fit.info,
-            "files": sorted(path.name for path in new.iterdir()),
-            # The CSV files guard text against spreadsheets; these are the exact tables.
-            "tables": {key: _as_record(table) for key, (_, table) in small.items()}
-            | {"contrasts": _as_record(contrasts)},
-        }
-        (new / MANIFEST).write_text(json.dumps(_plain(record), indent=1, allow_nan=False), "utf-8")
-
-
-def _varies_by_session(fit: Fit) -> bool:
-    if fit.info["per"] or ("estimates per subject" in fit.tables and "design" not in vars(fit)):
-        return False
-    cells = (fit.design.predictors[name].cell for name in fit.design.parameters)
-    several = fit.trials.session.max() >= len(fit.trials.subjects)
-    return several and any((pd.Series(cell).groupby(fit.trials.subject).nunique() > 1).any() for cell in cells)
-
-
-def _as_record(table: pd.DataFrame) -> dict[str, Any]:
-    return {
-        name: {"dtype": _dtype(column), "values": column.astype(_dtype(column)).tolist()}
-        for name, column in table.items()
-    }
-
-
-def _dtype(column: pd.Series) -> str:
-    return str(column.dtype) if column.dtype.kind in "biuf" else "str"
-
-
-def _plain(value: Any) -> Any:
-    """As strict JSON, which has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return None if value is pd.NA else value
+type LatentsCheck = Callable[[bytes], bool]
 
 
 def load_fit(folder: str | os.PathLike[str], model: Any = None) -> Fit:
-    """Open a saved fit. A user's own agent opens for its numbers alone, unless its class is passed as `model`."""
+    """Open a saved fit.
+
+    Parameters
+    ----------
+    folder : str or path
+        What `fit.save` or `trialwise fit --out` wrote.
+    model : str or class, optional
+        For a fit of your own agent: its class, or "their_file.py:TheirAgent". Without it, such a fit opens for its
+        saved numbers alone.
+
+    Returns
+    -------
+    Fit
+        Tables that are missing or were changed are computed again from the draws.
+
+    Raises
+    ------
+    InputError
+        If the draws, the trials or the model's record were changed or damaged. It names the file.
+
+    Examples
+    --------
+    >>> tw.load_fit("results").summary()  # doctest: +SKIP
+    """
     folder = Path(folder)
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is no finished fit: it has no {MANIFEST}. Give the folder that --out named.")
     try:
-        info = json.loads((folder / MANIFEST).read_text("utf-8"))
-        if (found := info.pop("format_version")) > FORMAT_VERSION:
-            raise InputError(f"{folder} has format {found}, from a later trialwise. Upgrade trialwise to open it.")
-        record = {"name": info.pop("model"), "settings": info.pop("options"), **info.pop("model_details")}
-        tables = {
-            key: pd.DataFrame(
-                {name: pd.Series(each["values"], dtype=object).astype(each["dtype"]) for name, each in table.items()}
-            )
-            for key, table in info.pop("tables").items()
-        }
+        info, tables = record.read(folder / MANIFEST)
+        found_format = info.pop("format_version")
+        described = {"name": info.pop("model"), "settings": info.pop("options"), **info.pop("model_details")}
         del info["files"]
-        trials, tree = (
-            Trials.load(folder / "trials.parquet"),
-            xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"),
-        )
-        migrate(found, record, tree)
-        stamp = (folder / "latents.csv").stat().st_mtime_ns
+        if found_format >= record.FIRST_WITH_CHECKSUMS:
+            trials, tree, is_intact = _open(folder, info.pop("file_checksums"))
+        else:
+            trials, tree, is_intact = _open_early(folder, tables["summary"], info["per"])
+        migrate(found_format, described, tree)
     except InputError:
         raise
+    except FileNotFoundError as error:
+        raise damaged(Path(error.filename), "is missing") from None
+    except PermissionError as error:
+        raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder} is damaged ({type(error).__name__}: {error}). Restore it, or fit again.") from None
-    fit = Fit(
-        registry.restore(record) if model is None else registry.model(model, **record["settings"]), trials, tree, info
+        raise damaged(folder, f"is damaged ({type(error).__name__}: {error})") from None
+    model = registry.restore(described) if model is None else registry.model(model, **described["settings"])
+    fit = Fit(model, trials, tree, info)
+    fit.tables |= tables
+    fit.tables["latents"] = functools.partial(
+        _saved_latents, folder.resolve() / LATENTS, is_intact, trials, can_recompute=not isinstance(model, Absent)
     )
-    fit.tables |= tables | {
-        "latents": functools.partial(_saved_latents, folder.resolve() / "latents.csv", stamp, trials)
-    }
     return fit
 
 
-def _saved_latents(path: Path, stamp: int, trials: Trials) -> pd.DataFrame | None:
-    """None if the file has changed since the fit was opened."""
-    if not path.exists() or path.stat().st_mtime_ns != stamp:
-        return None
-    keys, values = trials.keys(), pd.read_csv(path, engine="pyarrow")
-    return trials.keyed(values.iloc[:, keys.shape[1] :].astype(float)) if len(values) == len(keys) else None
+def _open(folder: Path, checksums: dict[str, list[str]]) -> tuple[Trials, xr.DataTree, LatentsCheck]:
+    for name in (TRIALS, DRAWS):
+        if record.file_checksum(folder / name) not in checksums[name]:
+            raise damaged(folder / name)
+
+    def is_intact(latents: bytes) -> bool:
+        return record.checksum(latents) in checksums.get(LATENTS, ())
+
+    return Trials.load(folder / TRIALS), _read_draws(folder / DRAWS), is_intact
+
+
+def _open_early(folder: Path, summary: pd.DataFrame, per: str | None) -> tuple[Trials, xr.DataTree, LatentsCheck]:
+    trials = Trials.load(folder / TRIALS)
+    tree = _read_draws(folder / DRAWS)
+    early_formats.check_draws(folder / DRAWS, tree, summary, per)
+    path = folder.resolve() / LATENTS
+    stamp = _stamp(path)
+
+    def is_intact(latents: bytes) -> bool:
+        # Another fit of the same table may have taken the folder since.
+        return _stamp(path) == stamp and early_formats.latents_line_up(latents, trials)
+
+    return trials, tree, is_intact
+
+
+def _stamp(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
+def _read_draws(path: Path) -> xr.DataTree:
+    # HDF5 takes a lock on a file that it opens itself, which some network drives refuse.
+    with path.open("rb") as file:
+        try:
+            return xr.load_datatree(file, engine="h5netcdf")
+        except (OSError, RuntimeError, ValueError, KeyError, TypeError):
+            raise damaged(path) from None
+
+
+def _saved_latents(path: Path, is_intact: LatentsCheck, trials: Trials, can_recompute: bool) -> pd.DataFrame | None:
+    """None asks for them to be computed again."""
+    try:
+        content = path.read_bytes()
+        if is_intact(content):
+            return trials.keyed(_values(content, trials.keys().shape[1]))
+    except (OSError, ValueError):
+        pass
+    if not can_recompute:
+        raise InputError(
+            f"{path} is missing or was changed, and computing it again needs your model: "
+            'tw.load_fit(folder, model="their_file.py:TheirAgent").'
+        )
+    return None
+
+
+def _values(content: bytes, key_count: int) -> pd.DataFrame:
+    table = pyarrow.csv.read_csv(io.BytesIO(content), parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True))
+    return table.select(range(key_count, table.num_columns)).to_pandas().astype(float)

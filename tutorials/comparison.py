@@ -49,7 +49,7 @@ print(tw.compare(rat_fits, "future", folds=2 if QUICK else 5).to_string())
 # %% [markdown]
 # ## The mice
 #
-# With five animals or more the standard errors are taken over animals. `frequency` and `protected_exceedance` allow each
+# From five animals up, standard errors are taken over animals. `frequency` and `protected_exceedance` allow each
 # mouse its own model. The real ReCU fit takes some minutes.
 
 # %%

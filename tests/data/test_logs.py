@@ -74,7 +74,7 @@ def test_psychopy(tmp_path):
         read_trials(path)
     trials = read_trials(path, keep="trials.thisN")
     assert played(trials) == PLAYED and trials.where(0) == "log.csv, line 5"
-    assert pd.read_csv(path).loc[trials.keyed({}).index, "resp"].tolist() == SIDES
+    assert pd.read_csv(path).loc[trials.keys().index, "resp"].tolist() == SIDES
 
 
 def test_gorilla(tmp_path):
@@ -186,9 +186,9 @@ def test_outputs_line_up_with_the_users_frame(relabel):
     output = trials.keyed({"copy": trials.numbers("x")})
     assert table.assign(copy=output["copy"]).eval("copy == x").all()
     assert output.groupby("subject").size().sum() == len(table)
-    assert trials.keyed({}).index.equals(table.index) and trials.table.index.equals(pd.RangeIndex(len(table)))
-    assert trials.select(np.array([3, 0])).keyed({}).index.equals(table.index[[3, 0]])
-    assert read_trials(table, keep={"choice": 1}).keyed({}).index.equals(table.index[table.choice == 1])
+    assert trials.keys().index.equals(table.index) and trials.table.index.equals(pd.RangeIndex(len(table)))
+    assert trials.select(np.array([3, 0])).keys().index.equals(table.index[[3, 0]])
+    assert read_trials(table, keep={"choice": 1}).keys().index.equals(table.index[table.choice == 1])
 
 
 def test_the_layouts_in_the_docs(tmp_path, monkeypatch):
@@ -200,3 +200,15 @@ def test_the_layouts_in_the_docs(tmp_path, monkeypatch):
         Path(call.split('"')[1]).write_text(table)
         trials = eval(call, {"tw": tw})
         assert (trials.choice.tolist(), trials.reward.tolist()) == ([1, 0], [1, 0])
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["x" * 400_000, "<p>a; b</p>\n" * 90, "Hello, and, well, welcome, to this, task, of ours,\nnow, go, on"],
+    ids=len,
+)
+def test_a_cell_may_hold_a_whole_page(tmp_path, page):
+    rows = jspsych()
+    rows[0]["stimulus"] = page
+    trials = read_trials(saved(tmp_path, rows), keep={"task": "choice"}, later="outcome")
+    assert played(trials)[1:-1] == PLAYED

@@ -64,6 +64,14 @@ def test_one_far_reward_is_odd():
     assert "3000 at the table, row 17 is an outlier" in line
 
 
+def test_a_stray_key_and_a_rare_minus_one_are_odd():
+    assert "Arm k is hardly ever chosen" in read_trials({"choice": [*"fj" * 100, "k"]}).describe()
+    assert read_trials({"choice": [*"fjjjk" * 40]}).oddities() == []
+    for rewards in ([0, 1, 1] * 30 + [-1, -1], [*range(10, 100), -1]):
+        assert "reward -1 is rare" in with_rewards(rewards).describe()
+    assert with_rewards([0, 1, -1] * 30).oddities() == []
+
+
 def test_different_reward_codings_are_odd():
     wins, halves = np.random.default_rng(0).integers(2, size=80), np.repeat([1, 2], 40)
     signed = np.where(halves == 1, wins, 2 * wins - 1)

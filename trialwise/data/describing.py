@@ -132,6 +132,13 @@ def _odd_choices(trials: TrialTable) -> Iterator[str]:
     if len(rows):
         count = _counted(len(np.unique(trials.session[rows])), "session")
         yield f"{count} of 30 or more choices without a switch; the first is at {trials.where(rows[0])}."
+    counts = chosen.sum(axis=0)
+    stray = np.flatnonzero((counts > 0) & (counts < 0.04 * counts.sum() / len(counts)))
+    if len(stray) and len(counts) > 2:
+        yield (
+            f"Arm {listed(trials.arms[arm] for arm in stray)} is hardly ever chosen; the first is at "
+            f"{trials.where(int(np.argmax(trials.choice == stray[0])))}. If it is a slip, give missed= (--missed)."
+        )
     never = [arm for position, arm in enumerate(trials.arms) if not (trials.choice == position).any()]
     if never:
         yield f"Arm {listed(never)} was never chosen."
@@ -153,15 +160,22 @@ def _odd_rewards(trials: TrialTable) -> Iterator[str]:
     mixed = by_subject or _mixed_coding(trials, trials.session, lambda row: f"the session at {trials.where(row)}")
     if outlier or mixed:
         yield from filter(None, [outlier, mixed])
-    elif len(levels) == 3 and counts.min() < 0.01 * counts.sum():
-        rare = levels[counts.argmin()]
+    elif (rare := _rare_level(levels, counts)) is not None:
         first = trials.where(int(np.argmax(trials.reward == rare)))
-        yield f"The reward {rare:g} is rare and may be a code; the first is at {first}."
+        yield f"The reward {rare:g} is rare and may be a code, for unknown_reward=; the first is at {first}."
     tries = np.bincount(choices, minlength=len(trials.arms))
     wins = np.bincount(choices, rewards > levels[0], minlength=len(trials.arms))
     barren = np.array(trials.arms)[(tries >= 10) & (wins == 0)]
     if len(barren):
         yield f"Arm {listed(barren)} never paid. If it is the code for a miss, give missed= (--missed)."
+
+
+def _rare_level(levels: np.ndarray, counts: np.ndarray) -> float | None:
+    """A third level beside two common ones, or a -1 that stands apart below all the others."""
+    if len(levels) == 3 and counts.min() < 0.01 * counts.sum():
+        return levels[counts.argmin()]
+    stands_apart = len(levels) > 2 and levels[0] == -1 and (levels[1] > 0 or len(levels) == 3)
+    return -1 if stands_apart and counts[0] < 0.05 * counts.sum() else None
 
 
 def _outlier(trials: TrialTable) -> str | None:

@@ -129,7 +129,7 @@ class TrialTable:
         keys = self.table[[name for name in names if name is not None]].copy()
         if "trial" not in self.roles:
             keys["trial" if "trial" not in keys else "trial_number"] = keys.groupby(self.session).cumcount() + 1
-        return keys
+        return self._with_index(keys)
 
     def where(self, row: int) -> str:
         """The row's place in the user's file, such as "rat.csv, line 17"."""

@@ -4,6 +4,7 @@ import os
 from dataclasses import fields
 
 from trialwise.data.describing import describe, oddities
+from trialwise.data.storage import load, save
 from trialwise.data.table import TrialTable
 
 
@@ -27,14 +28,10 @@ class Trials(TrialTable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, from which `Trials.load` restores this without interpreting anything again."""
-        from trialwise.data.storage import save
-
         save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Trials":
         """Restore what `save` wrote."""
-        from trialwise.data.storage import load
-
         stored = load(path)
         return cls(**{field.name: getattr(stored, field.name) for field in fields(stored) if field.init})

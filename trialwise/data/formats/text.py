@@ -33,6 +33,7 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 # What another encoding looks like when it is read as Windows-1252.
 _GARBLED = re.compile(r"[‚ƒ„†‡ˆ‰Š‹ŒŽ˜š›žŸ]|[ÂÃ][\xa0-\xbf]|[^\x00-\x7f]{4}")
 _HEAD_BYTES = 1 << 18
+_DIALECT_CHARACTERS = 10_000
 _SAMPLE_ROWS = 10_000
 
 
@@ -43,13 +44,17 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
         raise _unknown_encoding(name)
     head = data[:_HEAD_BYTES].decode(errors="ignore").replace("\0", "").split("\n")[:HEAD_ROWS]
     delimiters = ",;\t|" if split_name(path)[1] in (".csv", ".tsv") else ",;\t| "
-    sample = head[: max(3, int(np.searchsorted(np.cumsum([len(line) for line in head]), 10_000)))]
-    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=list(delimiters))
+    # The detector's time grows with the square of a cell's length, and logs hold whole web pages and images.
+    sample = "\n".join(head)
+    if len(sample) > _DIALECT_CHARACTERS:
+        sample = sample[:_DIALECT_CHARACTERS].rsplit("\n", 1)[0]
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(delimiters))
     delimiter = (dialect and dialect.delimiter) or ","
     if delimiter == " ":  # Columns lined up with runs of spaces.
         data = re.sub(rb"(?m)^ +| +$| +(?= )", b"", data)
         head = data[:_HEAD_BYTES].decode(errors="ignore").split("\n")[:HEAD_ROWS]
 
+    csv.field_size_limit(max(csv.field_size_limit(), _HEAD_BYTES))
     reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
     first, named = find_header(rows, request)
@@ -107,6 +112,10 @@ def _parse(
             numbers[1:] += np.cumsum(breaks[codes])[:-1]
             delimiters = np.asarray(pc.count_substring(column.dictionary, delimiter))
             swallowed = ((breaks > 0) & (delimiters >= np.maximum(breaks - 1, 1) * (width - 1)))[codes]
+            # Prose has commas too. Swallowed rows have a row's worth for each line, or else leave the row uneven.
+            is_suspect = (delimiters % max(width - 1, 1) == 0)[codes]
+            is_suspect[list(uneven)] = True
+            swallowed &= is_suspect
             if swallowed.any():
                 line = numbers[np.argmax(swallowed)]
                 raise InputError(f'{name}, line {line}: a quote (") is not closed on this line. Close or remove it.')

@@ -46,7 +46,10 @@ def read_rewards(raw: RawTable, name: str, used: np.ndarray, coding: Coding) -> 
         values[rows] = labels.spread((_REWARD_WORDS.get(squeezed(text), np.nan) for text in labels.texts), float)
         unread = rows[np.isnan(values[rows])]
         if len(unread):
-            problem = "is no number. Correct it, or list the values that mean a reward with rewarded= (--rewarded)."
+            problem = (
+                "is no number. Correct it, list the values that mean a reward with rewarded= (--rewarded), "
+                "or give it as unknown_reward= (--unknown-reward)."
+            )
             raise raw.origin.bad_cell(int(unread[0]), column, problem)
     return np.where(used, values, np.nan)
 

@@ -64,7 +64,7 @@ def test_the_population_gets_its_exact_posterior_given_the_subjects(monkeypatch)
 
 
 def test_a_poorly_mixed_fit_is_carried_on_with_jumps(monkeypatch):
-    monkeypatch.setattr("trialwise.inference.nuts.STUCK_BELOW", 1.0)
+    monkeypatch.setattr("trialwise.inference.attempts.STUCK_BELOW", 1.0)
     model = tw.model("hmm", observed="y", emission="poisson")
     table = model.simulate(150, 4, seed=0, initial=0.5, transition=[[0.9, 0.1], [0.2, 0.8]], rate=[2, 9])
     plain, repaired = (tw.fit(model, table, **QUICK, draws=n, repairs=r) for n, r in ((500, 0), (100, 1)))

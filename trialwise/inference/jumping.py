@@ -1,99 +1,95 @@
-"""Hamiltonian trajectories that alternate with jumps between each subject's modes.
+"""Hamiltonian trajectories that alternate with jumps between modes: the posterior's own, and each subject's.
 
-One subject's data can often be explained in several ways: by other hidden states, or by forgetting in place of
-stickiness. NUTS crosses between those once in hundreds of draws. This sampler takes over from such a run.
+Data can often be explained in several ways: by other hidden states, or by forgetting in place of stickiness. NUTS
+crosses between those once in hundreds of draws, or never. This sampler takes over from such a run.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from trialwise.inference.cores import run_chains
-from trialwise.inference.density import Density
-from trialwise.inference.laplace import Coordinates
-from trialwise.inference.objective import Objective
-from trialwise.inference.progress import track
+from trialwise.inference.chains import Chain, Run
+from trialwise.inference.peak_jumps import PeakJumps
 from trialwise.inference.subject_jumps import Jumps
-from trialwise.inference.subject_modes import Modes
 
-DURATION, MOST_STEPS = 2.6, 256  # of a trajectory on average, in posterior sds
+DURATION = 2.6  # of a trajectory on average, in posterior sds
+DIVERGENCE = 1000.0  # an error in the energy
 MOST_TUNING = 200
 
 
-class _Sampler:
-    def __init__(
-        self, objective: Objective, coordinates: Coordinates, draws: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        self.objective, self.coordinates, self.density = objective, coordinates, Density(objective, coordinates)
-        self.jumps = Jumps(Modes(objective, draws, rng))
-        points = np.array([self.position(each) for each in draws[:: -(-len(draws) // 400)]])
-        slopes = np.array([self.density(each)[1] for each in points])
-        self.scale = np.nan_to_num(np.sqrt(points.std(axis=0) / slopes.std(axis=0)), nan=1.0).clip(1e-3, 1e3)
+class JumpingSampler:
+    @np.errstate(all="ignore")
+    def __init__(self, peak_jumps: PeakJumps, subject_jumps: Jumps | None) -> None:
+        self.peak_jumps, self.subject_jumps = peak_jumps, subject_jumps
+        self.scales = []
+        for peak, density in zip(peak_jumps.peaks, peak_jumps.densities, strict=True):
+            positions = np.array([peak.coordinates.position(density.objective, each) for each in peak.draws])
+            gradients = np.array([density(each)[1] for each in positions])
+            scale = np.sqrt(positions.std(axis=0) / gradients.std(axis=0))
+            self.scales.append(np.nan_to_num(scale, nan=1.0).clip(1e-3, 1e3))
 
-    def position(self, effects: np.ndarray) -> np.ndarray:
-        """The inverse of `Density.effects`."""
-        return self.coordinates.position(self.objective, effects)
-
-    def trajectory(self, x: np.ndarray, size: float, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        steps = int(np.clip(round(DURATION * rng.uniform(0.5, 1.5) / size), 1, MOST_STEPS))
-        (level, slope), momentum, end = self.density(x), rng.normal(size=len(x)), x
-        energy, stride, error = 0.5 * momentum @ momentum - level, size * rng.uniform(0.7, 1.1) * self.scale, 0.0
+    def _trajectory(
+        self, peak: int, start: np.ndarray, step_size: float, run: Run
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        if run.stopped.is_set():
+            raise KeyboardInterrupt
+        density, rng = self.peak_jumps.densities[peak], run.rng
+        wanted = max(round(DURATION * rng.uniform(0.5, 1.5) / step_size), 1)
+        steps = min(wanted, 2**run.max_tree_depth)
+        stride = step_size * rng.uniform(0.7, 1.1) * self.scales[peak]
+        log_density, gradient = density(start)
+        momentum = rng.normal(size=len(start))
+        energy = 0.5 * momentum @ momentum - log_density
+        end, error = start, 0.0
         for _ in range(steps):
-            momentum += 0.5 * stride * slope
-            level, slope = self.density(end := end + stride * momentum)
-            momentum += 0.5 * stride * slope
-            if not (error := float(0.5 * momentum @ momentum - level - energy)) < 1000:
+            momentum += 0.5 * stride * gradient
+            end = end + stride * momentum
+            log_density, gradient = density(end)
+            momentum += 0.5 * stride * gradient
+            error = float(0.5 * momentum @ momentum - log_density - energy)
+            if not error < DIVERGENCE:
                 error = np.inf
                 break
-        chance = float(np.exp(-max(error, 0.0)))
-        accepted = rng.random() < chance
-        statistics = {"diverging": error == np.inf, "energy": energy + (error if accepted else 0.0), "n_steps": steps}
-        return end if accepted else x, statistics | {"step_size": size, "mean_tree_accept": chance}
+        before, after = (self.peak_jumps.log_membership(density.effects(each))[peak] for each in (start, end))
+        accepted = after - before - error > -rng.exponential()
+        statistics = {
+            "diverging": error == np.inf,
+            "energy": energy + (error if accepted else 0.0),
+            "n_steps": steps,
+            "step_size": step_size,
+            "acceptance_rate": float(np.exp(-max(error, 0.0))),
+            "reached_max_treedepth": steps < wanted,
+        }
+        return end if accepted else start, statistics
 
     @np.errstate(all="ignore")
-    def chain(
-        self,
-        effects: np.ndarray,
-        settings: dict[str, Any],
-        rng: np.random.Generator,
-        stopped: threading.Event,
-        progress: bool,
-    ) -> list[Any]:
-        tune, size, kept = min(settings["tune"], MOST_TUNING), len(effects) ** -0.25, []
-        for iteration in track(range(tune + settings["draws"]), "Sampling with jumps", progress):
-            if stopped.is_set():
-                break
-            x, statistics = self.trajectory(self.position(effects), size, rng)
-            effects, statistics["jumps"] = self.jumps(self.density.effects(x), rng)
-            if iteration < tune:
-                size *= np.exp(
-                    (statistics["mean_tree_accept"] - settings["target_accept"]) * 3 / (iteration + 10) ** 0.8
-                )
-            else:
-                kept.append((effects, statistics))
-        return kept
+    def chain(self, effects: np.ndarray, run: Run) -> Chain:
+        """Carry on from these effects. Each peak has its own step size."""
+        step_sizes = np.full(len(self.scales), len(effects) ** -0.25)
+        # A peak that the chain would seldom visit needs its step size too, so each is tuned from a draw of its own.
+        for index, each in enumerate(self.peak_jumps.peaks if len(step_sizes) > 1 else ()):
+            position = each.coordinates.position(self.peak_jumps.objective, each.draws[-1])
+            for iteration in range(run.tune // 2):
+                position, statistics = self._trajectory(index, position, step_sizes[index], run)
+                step_sizes[index] *= _adjustment(statistics["acceptance_rate"], iteration, run)
+        draws, records = [], []
+        for iteration in range(run.tune + run.draws):
+            peak, position = self.peak_jumps.place(effects, run.rng)
+            position, statistics = self._trajectory(peak, position, step_sizes[peak], run)
+            if iteration < run.tune:
+                step_sizes[peak] *= _adjustment(statistics["acceptance_rate"], iteration, run)
+            statistics["peak"] = self.peak_jumps.jump(peak, position, run.rng)
+            effects = self.peak_jumps.densities[statistics["peak"]].effects(position)
+            if self.subject_jumps:
+                effects, statistics["jumps"] = self.subject_jumps(effects, run.rng)
+            if iteration >= run.tune:
+                draws.append(effects)
+                records.append(statistics)
+            run.advance(1)
+        return Chain(np.array(draws), {name: np.array([each[name] for each in records]) for name in records[0]})
 
 
-def sample_with_jumps(
-    objective: Objective,
-    coordinates: Coordinates,
-    earlier: np.ndarray,
-    rng: np.random.Generator,
-    progress: bool,
-    settings: dict[str, Any],
-) -> tuple[np.ndarray, xr.Dataset]:
-    """Carry on from the `earlier` effects, (chain, draw, size), whose states are labelled alike."""
-    with np.errstate(all="ignore"):
-        sampler = _Sampler(objective, coordinates, earlier.reshape(-1, earlier.shape[-1]), rng)
-
-    def chain(number: int, own: np.random.Generator, stopped: threading.Event) -> list[Any]:
-        return sampler.chain(earlier[number, -1], settings, own, stopped, progress and number == len(earlier) - 1)
-
-    chains = run_chains(chain, len(earlier), settings["cores"], rng)
-    statistics = {
-        name: (("chain", "draw"), [[draw[1][name] for draw in each] for each in chains]) for name in chains[0][0][1]
-    }
-    effects = np.array([[draw[0] for draw in each] for each in chains])
-    return effects, xr.Dataset(statistics, {"chain": np.arange(len(effects)), "draw": np.arange(effects.shape[1])})
+def _adjustment(acceptance_rate: float, iteration: int, run: Run) -> float:
+    """Of the step size. It is relative to the rate of rejection, so that a target near 1 is reached as fast."""
+    shortfall = (run.target_accept - acceptance_rate) / (1 - run.target_accept)
+    return float(np.exp(-min(shortfall, 5) * 0.6 / (iteration + 10) ** 0.8))

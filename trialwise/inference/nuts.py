@@ -1,29 +1,24 @@
 """NUTS by nutpie, in coordinates taken from the data, repairing itself where a run falls short."""
 
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from trialwise.errors import InputError
 from trialwise.inference import posterior
-from trialwise.inference.correction import correct
-from trialwise.inference.density import Density
-from trialwise.inference.jumping import sample_with_jumps
-from trialwise.inference.laplace import Laplace
-from trialwise.inference.nutpie_run import FEW_UNKNOWNS, sample, spare_cores
+from trialwise.inference.attempts import MOST_SATURATED, Attempt, Limits, Outcome, next_attempt
+from trialwise.inference.chains import most_draws, refuse_too_many
+from trialwise.inference.correction import corrected
+from trialwise.inference.nutpie_run import FEW_UNKNOWNS
 from trialwise.inference.objective import Objective
-from trialwise.inference.relabelling import relabel
 from trialwise.inference.result import Fit
-from trialwise.inference.start import starting_effects
+from trialwise.inference.sampling import Sampling
 from trialwise.inference.subject_modes import Modes, independent_subjects
 from trialwise.models.design import Design
 
-MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
-MOST_GROWTH, MOST_GROWTH_WITH_JUMPS = 4, 12  # a repair takes at most this many times the draws first asked for
-DRAWS, TUNE, LARGE_TABLE = 1000, 400, 40_000
-NEARLY_MIXED = 1.04  # R-hat
-STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
+DRAWS, TUNE = 1000, 400
+LARGE_TABLE = 40_000  # trials
 RIVAL_WITHIN = 6.0  # nats of a subject's best mode
 
 
@@ -40,83 +35,111 @@ def fit_nuts(
     repairs: int = 3,
     training: np.ndarray | None = None,
 ) -> Fit:
-    asked, storable = draws or DRAWS, MOST_STORED // (design.size * chains)
-    # On a large table draws are dear and nearly independent, so the first run is half as long.
-    halves = 2 if len(design.trials) >= LARGE_TABLE else 1
-    draws, tune = draws or DRAWS // halves, tune or TUNE // halves
-    if design.size * draws * chains > MOST_STORED:
-        raise InputError(
-            f"{design.size:,} unknowns × {draws * chains:,} draws is past the limit of {MOST_STORED:,} stored values. "
-            "Ask for fewer draws, fit fewer sessions, or for drifting parameters use method='particle'."
-        )
-    objective = Objective(design, training)
-    laplace, start = Laplace(objective), starting_effects(objective, rng)
-    if not np.isfinite(objective.by_slot(start)[0].sum()):
-        raise InputError(
-            f"{design.model.name} gives {design.trials.source} no probability. Check the fixed values and priors."
-        )
-    coordinates = laplace(start)
+    # On a large table draws are costly and nearly independent, so the first run is half as long.
+    divisor = 2 if len(design.trials) >= LARGE_TABLE else 1
     # Small posteriors are cheap, and the furthest from Normal.
-    accept = target_accept or (0.9 if design.size <= FEW_UNKNOWNS else 0.8)
-    can_jump = independent_subjects(design) and training is None
-    attempts: list[dict[str, Any]] = []
-    earlier = None  # draws that mixed poorly, where that may be for lack of jumps between a subject's modes
-    sound = None  # draws and their statistics that fell short only in number, and so are kept
+    usual_accept = 0.9 if design.size <= FEW_UNKNOWNS else 0.8
+    attempt = Attempt(draws or DRAWS // divisor, tune or TUNE // divisor, target_accept or usual_accept)
+    refuse_too_many(design.size, attempt.draws, chains, attempt.tune)
+    limits = Limits(draws or DRAWS, most_draws(design.size, chains), independent_subjects(design) and training is None)
+
+    sampling = Sampling(Objective(design, training), chains, cores, rng, progress)
+    records = []
     while True:
-        fresh = draws - (0 if sound is None else sound[0].shape[1])
-        settings = {"draws": fresh, "tune": tune, "chains": chains, "cores": cores, "target_accept": accept}
-        if earlier is None:
-            with spare_cores(objective, start, chains, cores) as shared:
-                effects, statistics = sample(Density(shared, coordinates), rng, progress, settings)
-        else:
-            effects, statistics = sample_with_jumps(objective, coordinates, earlier, rng, progress, settings)
-        if sound is not None:
-            effects = np.concatenate([sound[0], effects], axis=1)
-            statistics = xr.concat([sound[1], statistics], "draw").assign_coords(draw=np.arange(draws))
-        found, effects = effects, relabel(design, effects)
-        has_labels = effects is not found
-        kept, check = correct(design, effects, rng) if training is None else (None, {})
-        effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
-        dataset = posterior.as_dataset(design, effects)
-        mixing, diverging = posterior.mixing(posterior.population(design, dataset)), statistics["diverging"].to_numpy()
-        problems = _divergence_problem(design, found, diverging) + posterior.mixing_problem(mixing)
-        divergences = int(diverging.sum())
-        attempts.append({"draws": draws, "tune": tune, "target_accept": accept, "divergences": divergences})
-        attempts[-1] |= {"smallest_ess": float(mixing["ess_bulk"].min()), "gradients": int(statistics["n_steps"].sum())}
-        attempts[-1] |= {"with_jumps": True} if earlier is not None else {}
-        if len(attempts) > repairs:
+        sampling.run(attempt)
+        result = _assess(sampling, attempt, limits, reweight=training is None)
+        records.append(result.record)
+        following = next_attempt(attempt, result.outcome, limits)
+        if following is None or len(records) > repairs:
             break
-        jumped, worst, poor = earlier is not None, mixing["r_hat"].max(), posterior.unmixed(mixing)
-        stuck = can_jump and poor["ess_bulk"].min() < STUCK_BELOW * chains * draws
-        if can_jump and has_labels and not (jumped or stuck):
-            # A subject's states may match the others' in a second way, which NUTS can miss without a sign.
-            stuck = Modes(objective, effects.reshape(-1, design.size), rng).any_rival(RIVAL_WITHIN)
-        if not (problems or (stuck and not jumped)):
-            break
-        if divergences:
-            accept = 1 - (1 - accept) / 4
-        earlier = effects if jumped or stuck else None
-        if len(poor):
-            growth = 2 if stuck and not jumped else np.clip(1000 / poor["ess_bulk"].min(), 2, MOST_GROWTH)
-            draws = min(int(draws * growth), asked * (MOST_GROWTH_WITH_JUMPS if jumped else MOST_GROWTH), storable)
-        if not worst > 1.1 or (has_labels and earlier is not None):
-            coordinates = laplace.around((effects if has_labels else found).reshape(-1, design.size))
-        nearly = not divergences and jumped == (earlier is not None) and worst < NEARLY_MIXED and draws > found.shape[1]
-        sound, tune = ((found, statistics), tune) if nearly else (None, min(2 * tune, max(tune, 1600)))
-        del effects, found, dataset
-    details = {"attempts": attempts} | ({"grid_check": check} if check else {})
-    return Fit.of(design, "nuts", {"posterior": dataset, "sample_stats": statistics}, problems, details)
+        attempt = following
+        del result  # its draws would double the memory of the next attempt
+    groups = {"posterior": result.draws, "sample_stats": result.statistics}
+    return Fit.of(design, "nuts", groups, result.problems, {"attempts": records, **result.details})
+
+
+@dataclass(frozen=True, eq=False)
+class _Result:
+    draws: xr.Dataset
+    statistics: xr.Dataset
+    outcome: Outcome
+    problems: list[str]
+    record: dict[str, Any]  # for the fit's list of attempts
+    details: dict[str, Any]
+
+
+def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, reweight: bool) -> _Result:
+    design, effects = sampling.design, sampling.effects
+    statistics = sampling.statistics()
+    # A faulty trajectory counts, whether or not reweighting keeps its draw.
+    diverging = statistics["diverging"]
+    saturated = float(statistics["reached_max_treedepth"].mean())
+    problems = _divergence_problem(design, effects, diverging) + _saturation_problem(saturated)
+    problems += sampling.peak_problem()
+    details = sampling.peak_details()
+    gradients = int(statistics["n_steps"].sum())
+
+    effects, check = corrected(design, effects, sampling.rng) if reweight else (effects, {})
+    if check:
+        details["grid_check"] = check
+    if (kept := check.pop("kept", None)) is not None:
+        statistics = {name: np.take_along_axis(each, kept, axis=1) for name, each in statistics.items()}
+    draws = posterior.as_dataset(design, effects)
+    mixing = posterior.mixing(posterior.population(design, draws))
+    unmixed = posterior.unmixed(mixing)
+    problems += posterior.mixing_problem(mixing)
+
+    # A subject's states may match the others' in a second way, which NUTS can miss without a sign.
+    rival_subject_modes = (
+        limits.subjects_can_jump
+        and sampling.has_labels
+        and not attempt.subject_jumps
+        and Modes(sampling.objective, effects.reshape(-1, design.size), sampling.rng).any_rival(RIVAL_WITHIN)
+    )
+    if rival_subject_modes:
+        problems.append("Some subject's states match the others' in two ways, which were not weighed: allow a repair.")
+
+    outcome = Outcome(
+        divergences=tuple(diverging.sum(axis=1).tolist()),
+        saturated=saturated,
+        largest_r_hat=float(mixing["r_hat"].max()),
+        unmixed_ess=float(unmixed["ess_bulk"].min()) if len(unmixed) else None,
+        rival_peaks=sampling.has_rival_peaks,
+        rival_subject_modes=rival_subject_modes,
+    )
+    record = asdict(attempt) | {
+        "kept_chains": list(attempt.kept_chains),
+        "with_jumps": attempt.with_jumps,
+        "divergences": int(diverging.sum()),
+        "largest_r_hat": outcome.largest_r_hat,
+        "smallest_ess": float(mixing["ess_bulk"].min()),
+        "gradients": gradients,
+    }
+    variables = {name: (posterior.SAMPLE, each) for name, each in statistics.items()}
+    by_draw = xr.Dataset(variables, {name: draws[name] for name in posterior.SAMPLE})
+    return _Result(draws, by_draw, outcome, problems, record, details)
 
 
 def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarray) -> list[str]:
     if not diverging.any():
         return []
-    blocks = [block for block in design.blocks.values() if block.prior]
-    values = effects[..., [block.span.start for block in blocks]]
-    apart = (values[diverging].mean(axis=0) - values.mean(axis=(0, 1))) / (values.std(axis=(0, 1)) + 1e-300)
-    worst = int(np.abs(apart).argmax())
+    blocks = [block for block in design.blocks.values() if block.kind in ("centre", "effect", "sd")]
+    values = {block.name: effects[..., block.span.start] for block in blocks}
+    for parameter in design.parameters:
+        values |= design.shown_effects(parameter, effects)
+    shifts = {name: (each[diverging].mean() - each.mean()) / (each.std() + 1e-300) for name, each in values.items()}
+    worst = max(shifts, key=lambda name: abs(shifts[name]))
     return [
-        f"{diverging.sum()} divergent transition(s), mostly where {blocks[worst].name} is "
-        f"{'high' if apart[worst] > 0 else 'low'}. The posterior likely has a cliff or funnel there: "
+        f"{diverging.sum()} divergent transition(s), mostly where {worst} is "
+        f"{'high' if shifts[worst] > 0 else 'low'}. The posterior likely has a cliff or funnel there: "
         "narrow that prior, or fix or pool the parameter."
+    ]
+
+
+def _saturation_problem(share: float) -> list[str]:
+    if share <= MOST_SATURATED:
+        return []
+    return [
+        f"{share:.0%} of trajectories were cut short at the largest tree depth. The posterior likely has a long, "
+        "thin ridge: fix one of the parameters that trade off, or narrow its prior."
     ]

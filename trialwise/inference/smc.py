@@ -12,14 +12,16 @@ from scipy.special import logsumexp, softmax
 
 from trialwise.errors import InputError
 from trialwise.inference import posterior
+from trialwise.inference.chains import refuse_too_many
 from trialwise.inference.cores import run_chains
-from trialwise.inference.correction import correct
+from trialwise.inference.correction import corrected
 from trialwise.inference.density import Density
-from trialwise.inference.laplace import Coordinates
+from trialwise.inference.laplace import Coordinates, Laplace
 from trialwise.inference.metropolis import moves
 from trialwise.inference.objective import Objective
+from trialwise.inference.peaks import covers, find_peaks, nearest, population_effects
 from trialwise.inference.progress import track
-from trialwise.inference.relabelling import relabel
+from trialwise.inference.relabelling import relabel, relabel_within
 from trialwise.inference.result import Fit
 from trialwise.models.design import Design
 from trialwise.models.play.particles import systematic
@@ -28,6 +30,7 @@ LARGEST_EVIDENCE_SPREAD = 1.0  # the sd between chains, in nats
 KEPT_SHARE = 0.5  # of the particles, in effective number, at each rise in temperature
 FORGOTTEN = 0.15  # the correlation with where they were, below which particles have moved enough
 MOST_MOVES, WALK_EVERY = 40, 4
+RIVAL_WITHIN = 4.0  # nats of mass below the best peak; a peak with that much should hold some particles
 MOST_UNKNOWNS = 2000  # a move takes time as their cube
 
 
@@ -42,28 +45,48 @@ def fit_smc(
 ) -> Fit:
     if design.size > MOST_UNKNOWNS:
         raise InputError(f"{design.size:,} unknowns is past SMC's limit of {MOST_UNKNOWNS:,}. Use method='nuts'.")
+    refuse_too_many(design.size, draws, chains)
     tempering = _Tempering(design)
-    results = run_chains(
-        lambda number, own, stopped: tempering.chain(draws, own, stopped, progress and number == chains - 1),
-        chains,
-        cores,
-        rng,
-    )
-    effects, evidence = map(np.array, zip(*results, strict=True))
-    effects = relabel(design, effects)
-    kept, check = correct(design, effects, rng)
-    effects = effects if kept is None else np.take_along_axis(effects, kept[..., None], axis=1)
+    # Only independent populations can show each other wrong, so a single chain is made of two.
+    sizes = [draws] * chains if chains > 1 else [draws // 2, draws - draws // 2]
+
+    def population(number: int, own: np.random.Generator, stopped: threading.Event) -> tuple[np.ndarray, float]:
+        return tempering.chain(sizes[number], own, stopped, progress and number == len(sizes) - 1)
+
+    particles, log_evidences = zip(*run_chains(population, len(sizes), cores, rng), strict=True)
+    evidence = np.array(log_evidences)
+    peaks = find_peaks(Laplace(tempering.objective), rng)
+    rivals = np.array([peak.coordinates.centre for peak in peaks if peak.log_mass > peaks[0].log_mass - RIVAL_WITHIN])
+    # The peaks go through the same relabelling as the draws, to be comparable with them.
+    found = np.concatenate([rivals, *particles])
+    labelled = relabel(design, found)
+    rivals, effects = np.split(labelled, [len(rivals)])
+    problems = _lost_peak_problem(design, effects, rivals)
+    if labelled is not found and len(rivals) > 1:
+        effects = relabel_within(design, effects, nearest(design, effects, rivals))
+    effects = effects.reshape(chains, draws, design.size)
+    effects, check = corrected(design, effects, rng)
+    check.pop("kept", None)  # no statistic belongs to a single particle
     dataset = posterior.as_dataset(design, effects)
-    problems = posterior.mixing_problem(posterior.mixing(posterior.population(design, dataset)))
+    problems += posterior.mixing_problem(posterior.mixing(posterior.population(design, dataset)))
     if evidence.std() > LARGEST_EVIDENCE_SPREAD:
         problems.append(f"The chains' log evidences differ by {np.ptp(evidence):.1f}. Draw more, or use method='nuts'.")
     exact = check["log_ratio"] if check and len(design.trials.subjects) == 1 else 0.0
     details = {
-        "log_evidence": float(logsumexp(evidence) - np.log(chains) + exact),
-        "log_evidence_se": float(evidence.std(ddof=min(1, chains - 1)) / np.sqrt(chains)),
+        "log_evidence": float(logsumexp(evidence) - np.log(len(evidence)) + exact),
+        "log_evidence_se": float(evidence.std(ddof=1) / np.sqrt(len(evidence))),
     }
-    groups = {"posterior": dataset, "sample_stats": xr.Dataset({"log_marginal_likelihood": ("chain", evidence)})}
+    by_chain = evidence if chains > 1 else [logsumexp(evidence) - np.log(len(evidence))]
+    groups = {"posterior": dataset, "sample_stats": xr.Dataset({"log_marginal_likelihood": ("chain", by_chain)})}
     return Fit.of(design, "smc", groups, problems, details | ({"grid_check": check} if check else {}))
+
+
+def _lost_peak_problem(design: Design, effects: np.ndarray, centres: np.ndarray) -> list[str]:
+    """Tempering can pass a narrow mode by in every chain alike, which no comparison of chains would show."""
+    population = population_effects(design)
+    if all(covers(effects[:, population], centre) for centre in centres[:, population]):
+        return []
+    return ["A search found a mode of the posterior that the particles missed. Draw more, or use method='nuts'."]
 
 
 class _Tempering:
@@ -115,7 +138,8 @@ class _Tempering:
                     raise KeyboardInterrupt
                 if not _correlations(start, x).max() > max(FORGOTTEN, 3 / np.sqrt(count)):
                     break
-        return self.prior.at_each(x.T)[1][rng.permutation(count)], evidence
+        # Left in order, copies of one particle stay side by side, where the effective sample size sees them.
+        return self.prior.at_each(x.T)[1], evidence
 
 
 def _rise(log_likelihood: np.ndarray, most: float) -> float:

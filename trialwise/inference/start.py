@@ -1,40 +1,95 @@
-"""Where the search for the posterior's peak begins."""
+"""Where the search for the posterior's peaks begins."""
 
 import numpy as np
 
+from trialwise.data import Trials
 from trialwise.inference.objective import Objective
 from trialwise.inference.optimise import Units, stacked
+from trialwise.models.base import Model
+from trialwise.models.parameters import Draws
 
-STARTS, TRIALS = 16, 4000
+STARTS = 16
+TRIALS = 4000  # about this many are searched
+MOST_POINTS = 5
+# Pooling distorts a peak's height, and by more on a larger table. Lower than this, a peak is not worth climbing.
+FAINTEST, FAINTEST_PER_TRIAL = 20.0, 0.01  # nats
+SAME_PREDICTIONS = 4.0  # a squared distance, in posterior sds
 # A start at the very edge of a range leaves no gradient to follow.
 LIMITS = {"logit": 8.0, "log": 300.0, "none": np.inf}
 
 
 def starting_effects(objective: Objective, rng: np.random.Generator) -> np.ndarray:
-    """The model's own suggestion, or else the best of several peaks with all subjects pooled."""
-    design = objective.design
-    effects, given = np.zeros(design.size), design.model.starting_values(objective.trials, rng)
-    for name, block in design.blocks.items():
-        if block.prior:
-            with np.errstate(all="ignore"):
-                start, limit = block.link(given[name]) if name in given else np.nan, LIMITS[block.link.name]
-            effects[block.span] = block.prior.centre if np.isnan(start) else np.clip(start, -limit, limit)
-    if given or design.paths:
-        return effects
-    candidates = np.tile(effects, (STARTS, 1))
-    candidates[:, [design.blocks[name].span.start for name in design.parameters]], priors = _pooled_peaks(
-        objective, rng
-    )
-    with np.errstate(all="ignore"):
-        values = priors + [objective.by_slot(each)[0].sum() for each in candidates]
-    return candidates[np.nan_to_num(values, nan=-np.inf).argmax()]
+    """The most promising of the `starting_points`."""
+    return starting_points(objective, rng)[0]
 
 
-def _pooled_peaks(objective: Objective, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Peaks found on a sample of the sequences, and the log prior of each."""
-    model, trials = objective.design.model, objective.trials
+@np.errstate(all="ignore")
+def starting_points(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
+    """The model's own suggestion if it has one, then other peaks with all subjects pooled, the highest first."""
+    design, model = objective.design, objective.design.model
+    given = model.starting_values(objective.trials, rng)
+    suggested = _with_values(objective, given)
+    if design.paths:
+        return [suggested]
+    centres = [design.blocks[name].span.start for name in design.parameters]
+    trials = objective.trials
     trials = trials.select(model.sequences(trials).where(model.scored(trials) | trials.forced).sample(TRIALS, rng))
+    points = np.tile(suggested, (STARTS, 1))
+    points[:, centres] = _pooled_peaks(model, trials, suggested[centres], rng)
+
+    heights = np.array([objective.by_slot(point)[0].sum() for point in points])
+    values = {}
+    for (name, parameter), column in zip(design.parameters.items(), points[:, centres].T, strict=True):
+        heights += parameter.prior.log_density(column)
+        values[name] = parameter.link.inverse(column)[None]
+    heights = np.nan_to_num(heights, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+    order = np.argsort(-heights, kind="stable")
+    order = order[heights[order] >= heights.max() - FAINTEST - FAINTEST_PER_TRIAL * len(objective.trials)]
+    if given:
+        # The model's own stands for the peak that it led to: it saw the whole table, and has the usual labels.
+        order = np.append(0, order[order != 0])
+        points[0] = suggested
+    distances = prediction_distances(model, trials, Draws.of(values, STARTS))
+    return list(points[distinct(order, distances < SAME_PREDICTIONS)[:MOST_POINTS]])
+
+
+def prediction_distances(model: Model, trials: Trials, draws: Draws) -> np.ndarray:
+    """For each pair of draws, the sum over trials of the squared difference in log-likelihood.
+
+    Near a peak that is their squared distance in posterior sds. It is zero between copies of one explanation, such as
+    states under other labels or a latent with its sign turned.
+    """
+    distances = np.zeros((draws.count, draws.count))
+    for _, values in model.pointwise(trials, draws):
+        for index in range(draws.count):
+            distances[index] += ((values - values[:, [index]]) ** 2).sum(axis=0)
+    return distances
+
+
+def distinct(order: np.ndarray, alike: np.ndarray) -> list[int]:
+    """Those in `order` that are like none kept before them."""
+    kept: list[int] = []
+    for index in order:
+        if not alike[index, kept].any():
+            kept.append(int(index))
+    return kept
+
+
+def _with_values(objective: Objective, given: dict[str, float]) -> np.ndarray:
+    """Effects with these natural values, and otherwise at the centre of the prior."""
+    effects = np.zeros(objective.design.size)
+    for name, block in objective.design.blocks.items():
+        if block.prior:
+            start = block.link(given[name]) if name in given else np.nan
+            limit = LIMITS[block.link.name]
+            effects[block.span] = block.prior.centre if np.isnan(start) else np.clip(start, -limit, limit)
+    return effects
+
+
+def _pooled_peaks(model: Model, trials: Trials, suggested: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(starts, parameters) on the link scale. The first is climbed from `suggested`, the others from around it."""
     units = Units(model, stacked(trials, STARTS), np.repeat(np.arange(STARTS), len(trials)), with_prior=True)
-    offsets = 1.5 * units.scale * rng.normal(size=(STARTS, len(units.scale))) * (np.arange(STARTS) > 0)[:, None]
-    peaks = units.climb([each.prior.centre for each in units.parameters] + offsets, tolerance=0.3, iterations=25)[0]
-    return peaks, np.sum([each.prior.log_density(peaks[:, i]) for i, each in enumerate(units.parameters)], axis=0)
+    widths = np.linspace(0.5, 2, STARTS)[:, None] * units.scale
+    starts = rng.normal(suggested, widths)
+    starts[0] = suggested
+    return units.climb(starts, tolerance=0.3, iterations=25)[0]

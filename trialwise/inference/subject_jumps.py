@@ -22,7 +22,7 @@ SWEEPS = 2000  # in all, of subjects: the more they are, the less any one of the
 class Jumps:
     def __init__(self, modes: Modes) -> None:
         self.modes, self.subjects, objective = modes, modes.subjects, modes.subjects.objective
-        self.inverse_root, self.count = np.linalg.inv(modes.root), min(CANDIDATES, modes.level.shape[1])
+        self.inverse_root, self.count = np.linalg.inv(modes.root), min(CANDIDATES, modes.log_density.shape[1])
         self.chances = _chances(modes.log_weight / 2, self.count)
         self.ends, self.log_weight = self.chances.cumsum(axis=1), modes.log_weight - np.log(self.chances.clip(1e-300))
         self.population = np.array([self.subjects.centres, self.subjects.sds])
@@ -32,7 +32,7 @@ class Jumps:
     def _places(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From (subjects, points, parameters): the place within each mode, and each mode's log density."""
         places = (values[:, None] - self.modes.peak[:, :, None]) @ self.modes.root.swapaxes(-1, -2)
-        return places, self.modes.level[..., None] - 0.5 * np.einsum("smpd,smpd->smp", places, places)
+        return places, self.modes.log_density[..., None] - 0.5 * np.einsum("smpd,smpd->smp", places, places)
 
     def _candidates(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Points for each subject, its own first, and their log weights before the likelihood and the prior."""
@@ -90,13 +90,13 @@ def _log_prior(priors: tuple, row: int, column: int, x: float, cell: np.ndarray)
 
 @jit(fastmath={"contract", "reassoc"})
 def _choose(
-    points: np.ndarray, weights: np.ndarray, mean: np.ndarray, firmness: np.ndarray, uniform: float, odds: np.ndarray
+    points: np.ndarray, weights: np.ndarray, mean: np.ndarray, precision: np.ndarray, uniform: float, odds: np.ndarray
 ) -> int:
     top = -np.inf
     for index in range(len(points)):
         distance = 0.0
         for j in range(len(mean)):
-            distance += firmness[j] * (points[index, j] - mean[j]) ** 2
+            distance += precision[j] * (points[index, j] - mean[j]) ** 2
         odds[index] = weights[index] - 0.5 * distance
         top = max(top, odds[index])
     for index in range(len(points)):
@@ -114,9 +114,9 @@ def _sweep(
     """Which point each subject ends with. `population`, the means and the sds on their link scale, moves in place."""
     count, (uniforms, normals, exponentials) = len(points), noise
     held, odds, cell = np.zeros(count, np.int64), np.empty(points.shape[1]), np.empty(3)
-    firmness = np.empty(points.shape[2])
+    precision = np.empty(points.shape[2])
     for sweep in range(len(uniforms)):
-        for j in range(len(firmness)):
+        for j in range(len(precision)):
             total = squares = 0.0
             mean, x = population[0, j], population[1, j]
             for subject in range(count):
@@ -132,9 +132,9 @@ def _sweep(
             gain = _log_prior(priors, 1, j, other, cell) - _log_prior(priors, 1, j, x, cell)
             if gain + count * math.log(sd / new) + squares / 2 * (sd**-2 - new**-2) > -exponentials[sweep, 1, j]:
                 population[1, j], sd = other, new
-            firmness[j] = sd**-2
+            precision[j] = sd**-2
         for subject in range(count):
             held[subject] = _choose(
-                points[subject], weights[subject], population[0], firmness, uniforms[sweep, subject], odds
+                points[subject], weights[subject], population[0], precision, uniforms[sweep, subject], odds
             )
     return held

@@ -56,34 +56,37 @@ class Subjects:
 
     def likelihood(self, effects: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         totals, by_slot = self.objective.by_slot(self.placed(effects, values))
-        levels = np.bincount(self.owner, totals, len(values))
-        return np.where(np.isnan(levels), -np.inf, levels), self.objective.by_effect(by_slot)[self.offsets]
+        by_subject = np.bincount(self.owner, totals, len(values))
+        return np.where(np.isnan(by_subject), -np.inf, by_subject), self.objective.by_effect(by_slot)[self.offsets]
 
     def curvature(self, effects: np.ndarray, values: np.ndarray, sd: np.ndarray) -> np.ndarray:
         """Of the likelihood, by differences of its gradient; never negative."""
-        slope = self.likelihood(effects, values)[1]
-        columns = [(slope - self.likelihood(effects, values + step)[1]) * sd / 1e-5 for step in np.diag(1e-5 * sd)]
+        gradient = self.likelihood(effects, values)[1]
+        columns = [(gradient - self.likelihood(effects, values + step)[1]) * sd / 1e-5 for step in np.diag(1e-5 * sd)]
         scaled = np.nan_to_num(np.stack(columns, axis=1))
         sizes, axes = np.linalg.eigh((scaled + scaled.swapaxes(1, 2)) / 2)
         return (axes * sizes.clip(0)[:, None]) @ axes.swapaxes(1, 2) / sd / sd[:, None]
 
 
-def _climb(height: Any, values: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _climb(target: Any, values: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """BFGS for all subjects in step, from this inverse curvature. A subject that falls shortens its own stride."""
-    (level, slope), stride = height(values), np.ones((len(values), 1))
+    (log_density, gradient), stride = target(values), np.ones((len(values), 1))
     for _ in range(CLIMBING_STEPS):
-        step = stride * times(inverse, slope)
-        if not ((step * slope).sum(axis=1) > 1e-3).any():
+        step = stride * times(inverse, gradient)
+        if not ((step * gradient).sum(axis=1) > 1e-3).any():
             break
-        new_level, new_slope = height(values + step)
-        rose, change = (new_level > level)[:, None], np.nan_to_num(slope - new_slope)
+        new_log_density, new_gradient = target(values + step)
+        rose, change = (new_log_density > log_density)[:, None], np.nan_to_num(gradient - new_gradient)
         bend = (step * change).sum(axis=1, keepdims=True)
         share = ((rose & (bend > 1e-12)) / bend.clip(1e-12))[..., None]
         turn = np.eye(step.shape[1]) - share * step[..., None] * change[:, None]
         inverse = turn @ inverse @ turn.swapaxes(1, 2) + share * step[..., None] * step[:, None]
-        values, slope = np.where(rose, values + step, values), np.where(rose, new_slope, slope)
-        level, stride = np.where(rose[:, 0], new_level, level), np.where(rose, np.minimum(2 * stride, 1), stride / 4)
-    return values, level
+        values, gradient = np.where(rose, values + step, values), np.where(rose, new_gradient, gradient)
+        log_density, stride = (
+            np.where(rose[:, 0], new_log_density, log_density),
+            np.where(rose, np.minimum(2 * stride, 1), stride / 4),
+        )
+    return values, log_density
 
 
 class Modes:
@@ -101,29 +104,31 @@ class Modes:
         mean, sd = subjects.centring @ effects, np.mean([subjects.population(each)[1] for each in picked], axis=0)
         everyone, freedom = np.arange(len(subjects.offsets)), max(len(subjects.offsets) / 3, 2)
 
-        def firmness(values: np.ndarray) -> np.ndarray:
+        def prior_precision(values: np.ndarray) -> np.ndarray:
             return (freedom + 1) / (freedom * sd**2 + (values - mean) ** 2)
 
-        def height(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (level, slope), firm = subjects.likelihood(effects, values), firmness(values)
-            return level + (freedom + 1) / 2 * np.log(firm).sum(axis=1), slope - firm * (values - mean)
+        def log_density(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            log_likelihood, gradient = subjects.likelihood(effects, values)
+            of_prior = prior_precision(values)
+            log_prior = (freedom + 1) / 2 * np.log(of_prior).sum(axis=1)
+            return log_likelihood + log_prior, gradient - of_prior * (values - mean)
 
         def precision(values: np.ndarray) -> np.ndarray:
-            return subjects.curvature(effects, values, sd) + firmness(values)[:, None] * np.eye(len(sd))
+            return subjects.curvature(effects, values, sd) + prior_precision(values)[:, None] * np.eye(len(sd))
 
         starts = [subjects.values(each) for each in picked]
         starts += [rng.normal(mean, wider * sd, starts[0].shape) for wider in np.linspace(1, 3, STARTS - len(starts))]
         inverse = np.linalg.inv(precision(starts[0]))
-        peaks, levels = map(np.array, zip(*(_climb(height, each, inverse) for each in starts), strict=True))
-        levels[~(levels >= levels.max(axis=0) - FAINTEST)] = -np.inf
+        peaks, log_densities = map(np.array, zip(*(_climb(log_density, each, inverse) for each in starts), strict=True))
+        log_densities[~(log_densities >= log_densities.max(axis=0) - FAINTEST)] = -np.inf
         found: list[tuple[np.ndarray, ...]] = []
-        while len(found) < MOST_MODES and np.isfinite(levels).any():
-            best = levels.argmax(axis=0)
+        while len(found) < MOST_MODES and np.isfinite(log_densities).any():
+            best = log_densities.argmax(axis=0)
             root = np.linalg.cholesky(precision(peak := peaks[best, everyone]), upper=True)
-            found.append((peak, root, levels[best, everyone]))
-            levels[(times(root, peaks - peak) ** 2).sum(axis=-1) < SAME_MODE] = -np.inf
-        self.peak, self.root, self.level = (np.stack(each, axis=1) for each in zip(*found, strict=True))
-        self.log_weight = self.level - np.log(np.diagonal(self.root, axis1=-2, axis2=-1)).sum(axis=-1)
+            found.append((peak, root, log_densities[best, everyone]))
+            log_densities[(times(root, peaks - peak) ** 2).sum(axis=-1) < SAME_MODE] = -np.inf
+        self.peak, self.root, self.log_density = (np.stack(each, axis=1) for each in zip(*found, strict=True))
+        self.log_weight = self.log_density - np.log(np.diagonal(self.root, axis1=-2, axis2=-1)).sum(axis=-1)
 
     def any_rival(self, nats: float) -> bool:
         """Whether some subject has a second mode within this much of its best."""

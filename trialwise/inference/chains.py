@@ -1,0 +1,77 @@
+"""What the samplers' chains have in common: their limits, their record and their progress bar."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trialwise.errors import InputError, whole_number
+from trialwise.inference.progress import track
+
+MOST_CHAINS = 128
+MOST_TUNE = 100_000
+MOST_DRAWS = 4_000_000  # of all chains together
+MOST_STORED = 400_000_000  # unknowns × draws, at eight bytes each
+
+
+def most_draws(unknowns: int, chains: int) -> int:
+    """That one chain may have."""
+    return min(MOST_DRAWS, MOST_STORED // unknowns) // chains
+
+
+def refuse_too_many(unknowns: int, draws: int, chains: int, tune: int = 1) -> None:
+    whole_number("chains", chains, 1, MOST_CHAINS)
+    whole_number("tune", tune, 1, MOST_TUNE)
+    total = int(draws) * int(chains)
+    if total > MOST_DRAWS:
+        raise InputError(f"{chains} chain(s) of {draws:,} draws are past the limit of {MOST_DRAWS:,}. Ask for fewer.")
+    if unknowns * total > MOST_STORED:
+        raise InputError(
+            f"{unknowns:,} unknowns × {total:,} draws is past the limit of {MOST_STORED:,} stored values. "
+            "Ask for fewer draws, fit fewer sessions, or for drifting parameters use method='particle'."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Draws of the effects, (draws, size), and the sampler's statistics of each under ArviZ's names."""
+
+    effects: np.ndarray
+    statistics: dict[str, np.ndarray]
+
+    def followed_by(self, more: "Chain") -> "Chain":
+        statistics = {name: np.concatenate([each, more.statistics[name]]) for name, each in self.statistics.items()}
+        return Chain(np.concatenate([self.effects, more.effects]), statistics)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one chain is to do, and its ties to the other threads."""
+
+    draws: int
+    tune: int
+    target_accept: float
+    max_tree_depth: int
+    rng: np.random.Generator
+    stopped: threading.Event
+    advance: Callable[[int], None]  # tells the progress bar of this many more iterations
+
+
+@contextlib.contextmanager
+def shared_bar(total: int, description: str, shown: bool) -> Iterator[Callable[[int], None]]:
+    """One progress bar that any thread may advance."""
+
+    def steps() -> Generator[int]:
+        yield from track(range(total), description, shown)
+
+    bar, lock = steps(), threading.Lock()
+
+    def advance(count: int) -> None:
+        with lock:
+            for _ in range(count):
+                next(bar, None)
+
+    with contextlib.closing(bar):
+        yield advance

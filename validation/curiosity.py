@@ -129,8 +129,17 @@ def designs(repeats=10):
         )
 
 
+def horizon():
+    """People are known to seek information when more choices lie ahead (Wilson et al. 2014)."""
+    first_free = pd.read_csv(HORIZON).query("trial <= 5").astype({"horizon": "category"})
+    formulas = [f"{name} ~ horizon + (1 + horizon|subject)" for name in ("info_weight", "beta", "stickiness")]
+    # A game has one scored choice, which cannot inform an offset of its own.
+    fit = tw.fit("recu-points", first_free, formulas=formulas, grouping="as-written", seed=1, chains=2, progress=False)
+    print(fit, fit.contrasts().to_string(), tw.null_test(fit), sep="\n")
+
+
 if __name__ == "__main__":
-    for check in (null, strangers, power, designs):
+    for check in (null, strangers, power, designs, horizon):
         if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
             began = time.process_time()
             check()

@@ -72,7 +72,10 @@ def judged(fit: Fit, net: dict[str, Any]) -> dict[str, Any]:
     own = fit.summary().set_index("parameter")["mean"].get("curiosity", net["estimate"])
     survives = bool(clear and own * net["estimate"] > 0)
     if survives:
-        verdict = f"survives its rivals: net of {RIVALS} it is {figures}, so these choices {direction} information."
+        verdict = (
+            f"survives its rivals: net of {RIVALS} it is {figures}, "
+            f"so these choices {direction} information in a way that none of those explains."
+        )
     elif clear:
         verdict = f"changes sign against its rivals: net of {RIVALS} it is {figures}, so do not trust this fit's own."
     else:

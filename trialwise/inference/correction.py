@@ -42,7 +42,7 @@ def _errors(design: Design, draws: np.ndarray) -> list[tuple[np.ndarray, np.ndar
 
 
 def _reweighted(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-    """One subject's draws are resampled by their importance weights."""
+    """One subject's draws are resampled by their importance weights. `kept` says which, for each chain."""
     from trialwise.models.play.particles import systematic
 
     def log_weights(draws: np.ndarray) -> np.ndarray:
@@ -55,6 +55,7 @@ def _reweighted(design: Design, effects: np.ndarray, rng: np.random.Generator) -
     values = np.concatenate([*natural, some], axis=1)
     shift = np.abs((softmax(errors) - 1 / len(some)) @ values / np.maximum(values.std(axis=0), 1e-300)).max()
     matters = bool(shift > MARGIN * TOLERATED_SHIFT)
+    kept = None
     if matters:
         errors = log_weights(flat)
         kept = np.empty(effects.shape[:2], np.int64)
@@ -63,7 +64,7 @@ def _reweighted(design: Design, effects: np.ndarray, rng: np.random.Generator) -
             systematic(weights, rng.random(), kept[chain])
         effects = np.take_along_axis(effects, kept[..., None], axis=1)
     log_ratio = float(logsumexp(errors) - np.log(len(errors)))
-    return effects, {"largest_shift": float(shift), "corrected": matters, "log_ratio": log_ratio}
+    return effects, {"largest_shift": float(shift), "corrected": matters, "log_ratio": log_ratio, "kept": kept}
 
 
 def _shifted(design: Design, effects: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
@@ -104,9 +105,3 @@ def _error_gradient(design: Design, draws: np.ndarray, errors: list[tuple[np.nda
         for gradient, slope, (cells, counts) in zip(by_cell, slopes, shares, strict=True):
             gradient[cells] += slope * counts / len(rows)
     return np.sum([each.matrix.T @ gradient for each, gradient in zip(predictors, by_cell, strict=True)], axis=0)
-
-
-def correct(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray | None, dict[str, Any]]:
-    """For callers that still apply the result themselves: the effects are corrected in place."""
-    effects[...], found = corrected(design, effects, rng)
-    return None, found

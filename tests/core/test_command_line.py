@@ -5,7 +5,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -144,41 +143,36 @@ def test_bad_input_gets_one_line_and_no_output(tmp_path, monkeypatch, capsys, co
     assert [each.name for each in tmp_path.iterdir()] == ["in.csv"]
 
 
-# Says when the fit reaches the function named, and dawdles there if that is the saving.
-WATCHED = """
-import sys, time
+# Sends itself a signal half a second after it reaches the function named, and dawdles there if that is the saving.
+STOPPED = """
+import signal, sys, threading, time
 from trialwise.cli import main
 from trialwise.inference import nutpie_run, saving
-def announcing(module, name, delay):
-    original = getattr(module, name)
-    def announced(*arguments):
-        print("reached", file=sys.stderr, flush=True)
-        time.sleep(delay)
-        return original(*arguments)
-    setattr(module, name, announced)
-announcing(*{"sampling": (nutpie_run, "_wait", 0), "saving": (saving, "write_csv", 60)}[sys.argv[1]])
-sys.exit(main(sys.argv[2:]))
+module, name, seconds = {"sampling": (nutpie_run, "_wait", 0), "saving": (saving, "write_csv", 60)}[sys.argv[1]]
+original = getattr(module, name)
+def stopped(*arguments):
+    threading.Timer(0.5, signal.raise_signal, [getattr(signal, sys.argv[2])]).start()
+    for _ in range(10 * seconds):
+        time.sleep(0.1)
+    return original(*arguments)
+setattr(module, name, stopped)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main(sys.argv[3:]))
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize(("phase", "stop"), [("sampling", "SIGINT"), ("sampling", "SIGKILL"), ("saving", "SIGKILL")])
+@pytest.mark.parametrize(("phase", "stop"), [("sampling", "SIGINT"), ("sampling", "SIGTERM"), ("saving", "SIGTERM")])
 def test_a_stopped_fit_leaves_its_finished_draws_or_nothing(table, tmp_path, phase, stop):
+    """SIGTERM has no handler, so on every system it ends the process with no cleaning up."""
     draws = 1_000_000 if phase == "sampling" else 300
-    arguments = ["fit", table, "--model", "recu", "--out", tmp_path / "out", "--option", f"draws={draws}"]
-    with subprocess.Popen(
-        [sys.executable, "-c", WATCHED, phase, *arguments],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        assert process.stderr.readline() == "reached\n"
-        time.sleep(0.5)
-        process.send_signal(getattr(signal, stop))
-        assert process.wait(60) == (130 if stop == "SIGINT" else -signal.SIGKILL)
+    arguments = ["fit", table, "--model", "q-learning", "--out", tmp_path / "out", "--option", f"draws={draws}"]
+    status = subprocess.run([sys.executable, "-c", STOPPED, phase, stop, *arguments], timeout=600).returncode
+    killed = 3 if sys.platform == "win32" else -signal.SIGTERM
+    assert status == (130 if stop == "SIGINT" else killed)
     if phase == "sampling":
         assert not (tmp_path / "out").exists()
     else:
+        assert not (tmp_path / "out" / "summary.csv").exists()
         assert len(tw.load_fit(tmp_path / "out").latents()) == 80
 
 

@@ -100,6 +100,12 @@ def test_a_table_too_long_to_read_is_not_simulated(tmp_path, capsys, arguments):
     assert "past the limit" in capsys.readouterr().err
 
 
+def test_too_many_arms_are_not_simulated(tmp_path, capsys):
+    task = ["--task", "wandering", "--task-option", f"arms={10**9}"]
+    assert run("simulate", "--model", "q-learning", *task, "--out", tmp_path / "out.csv") == 2
+    assert "from 2 to 100" in capsys.readouterr().err
+
+
 def test_the_readmes_examples_run(table, tmp_path, monkeypatch):
     readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)

@@ -72,6 +72,8 @@ def _task(name: str, settings: dict[str, Any]) -> Any:
     needed = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
     for key in settings.keys() - inspect.signature(build).parameters.keys():
         raise unknown("task option", key, inspect.signature(build).parameters)
+    if "arms" in settings:
+        whole_number("arms", settings["arms"], 2, limits.MAX_ARMS)
     lengths = (whole_number(key, settings.get(key, usual), 1) for key, usual in (("trials", 1000), ("sessions", 1)))
     limits.check_shape("trials × sessions", math.prod(lengths), 1)
     try:

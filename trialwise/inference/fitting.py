@@ -19,11 +19,11 @@ from trialwise.models import registry
 from trialwise.models.design import Design
 
 METHODS = ("nuts", "smc", "particle", "mle")
-# The least and the most of each option. Each method also limits what it would have to hold.
+# The least and the most of each option. Each method also limits its chains or particles, and what it would hold.
 RANGES = {
     "draws": (4, 1_000_000),
     "tune": (1, 1_000_000),
-    "chains": (1, 1_000),
+    "chains": (1, math.inf),
     "cores": (1, 10_000),
     "starts": (1, 10_000),
     "particles": (16, math.inf),

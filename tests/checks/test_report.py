@@ -47,7 +47,7 @@ def test_the_page_opens_with_findings_ends_with_methods_and_needs_no_other_file(
     assert re.search(
         r"sticky converged.*sticky is best.*checks found a misfit.*missed.*run lengths", page.text["findings"], re.S
     )
-    for fact in ("Ito & Doya", "LogNormal(1.1, 1)", "forgetting = 0.1", f"numpy {np.__version__}", "4 subjects"):
+    for fact in ("Ito & Doya", "LogNormal(1.1, 1)", "forgetting = 0.1", f"numpy {np.__version__}", "as independent"):
         assert fact in page.text["methods"]
     assert page.tags.count("img") == 7 and all(link.startswith(("data:", "#")) for link in page.links)
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logit
 
 import trialwise as tw
-from trialwise.diagnostics import findings, verdicts
+from trialwise.diagnostics import findings, state_plots, verdicts
 
 
 def coins(rights):
@@ -48,6 +48,7 @@ def test_a_row_that_a_subject_never_visited_is_no_estimate(tmp_path):
         assert estimates["transition[C,C]"].isna().tolist() == [True, False]
         assert estimates["transition[B,A]"].isna().tolist() == [False, True]
         assert summary_of(each).loc["transition[C,C]", ["mean", "estimated"]].tolist() == pytest.approx([0.75, 1])
+        assert "0.75" in [text.get_text() for text in state_plots.plot_diagram(each).axes[0].texts]
         # A row with a single outcome was visited all the same.
         assert estimates["transition[A,C]"][1] == pytest.approx(1)
 

@@ -18,13 +18,14 @@ FAINTEST = 0.005  # a less likely move gets no arrow; a tenth of this, where the
 
 
 def _transition(fit: Fit) -> tuple[np.ndarray, list[str], list[str]]:
-    """The mean over draws and any subjects, with the labels of its rows and columns."""
+    """The summary's matrix, with the labels of its rows and columns."""
     if isinstance(fit.model, LinearDynamical) or not hasattr(fit.model, "blocks"):
         raise InputError(f"{fit.model.name} has no discrete states to draw. Fit hmm or markov.")
-    block, posterior = fit.model.blocks["transition"], fit.tree["posterior"]
-    matrix = posterior["transition"].to_numpy() if "transition" in posterior else block.template
+    block = fit.model.blocks["transition"]
+    summary = fit.summary().set_index("parameter")["mean"]
+    entries = [summary.get(block.entry(index), block.template[index]) for index in np.ndindex(block.shape)]
     before, after = ([plain(label) for label in labels] for labels in block.axes.values())
-    return np.nanmean(matrix.reshape(-1, *block.shape), axis=0), before, after
+    return np.nan_to_num(entries).reshape(block.shape), before, after
 
 
 def _rows(fit: Fit, sequence: int, start: int, steps: int) -> tuple[np.ndarray, np.ndarray, str]:

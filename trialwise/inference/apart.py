@@ -58,7 +58,10 @@ def estimates(fit: "Fit", per: str) -> pd.DataFrame:
 
 def _own_estimates(fit: "Fit") -> pd.DataFrame:
     table = tables.estimates(fit, fit.info["per"])
-    for name, untouched in _marked(fit, "not_estimated", _values(fit, table).columns).items():
+    labels, hidden = _values(fit, table).columns, fit.model.hidden()
+    # A search keeps a probability just above zero, which would read as an estimate of 1e-30.
+    table = table.round({name: 12 for name in labels if family_of(name) in hidden})
+    for name, untouched in _marked(fit, "not_estimated", labels).items():
         described = [f"{name}_{part}" for part in INTERVAL if fit.draw_count > 1]
         table.loc[untouched, [name, *described]] = np.nan
     return table

@@ -63,6 +63,16 @@ def test_a_saved_agent_still_opens():
     )
 
 
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("*_format_*")), ids=lambda folder: folder.name)
+def test_a_fit_of_every_format_opens_with_its_saved_tables_and_its_model(folder):
+    fit = tw.load_fit(folder)
+    saved = fit.tables["latents"]()
+    np.testing.assert_allclose(saved.filter(like="_mean"), pd.read_csv(folder / "latents.csv").filter(like="_mean"))
+    np.testing.assert_allclose(fit.tables["summary"]["mean"], pd.read_csv(folder / "summary.csv")["mean"])
+    total = sum(values.sum(axis=0) for _, values in fit.pointwise())
+    assert total.mean() == pytest.approx(fit.log_likelihood, abs=0.05)
+
+
 def test_only_an_earlier_fit_is_replaced_and_only_when_asked(fit, tmp_path):
     fit.save(tmp_path)
     with pytest.raises(tw.InputError, match="earlier fit"):

@@ -19,10 +19,10 @@ from trialwise.models import registry
 from trialwise.models.design import Design
 
 METHODS = ("nuts", "smc", "particle", "mle")
-# The least and the most of each option. Each method also limits its chains or particles, and what it would hold.
+# The least and the most of each option. Each method adds limits of its own, on its time and memory.
 RANGES = {
-    "draws": (4, 1_000_000),
-    "tune": (1, 1_000_000),
+    "draws": (4, 4_000_000),
+    "tune": (1, math.inf),
     "chains": (1, math.inf),
     "cores": (1, 10_000),
     "starts": (1, 10_000),

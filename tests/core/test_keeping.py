@@ -177,7 +177,7 @@ def test_a_run_killed_at_any_move_leaves_a_fit_or_a_free_folder(fits, tmp_path):
 
     def with_copy(move):
         def copy_and_move(*paths):
-            moments.append(shutil.copytree(folder, tmp_path / str(len(moments))))
+            moments.append(shutil.copytree(folder, tmp_path / str(len(moments)), copy_function=shutil.copy))
             return move(*paths)
 
         return copy_and_move

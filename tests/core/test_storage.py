@@ -26,6 +26,10 @@ def fit():
     return tw.fit("q-learning", table.drop(columns=["value_left", "value_right"]), seed=1, draws=300, **settings)
 
 
+def copy_of(name, tmp_path):
+    return shutil.copytree(SAVED / name, tmp_path / "fit", copy_function=shutil.copy)  # Wine 8 cannot run copy2
+
+
 def test_a_fit_opens_whole(fit, tmp_path):
     fit.save(tmp_path / "a")
     again = tw.load_fit(tmp_path / "a")
@@ -211,7 +215,7 @@ def sort_rows(path):
 
 @pytest.mark.parametrize("name", ["recu_format_1", "glm_hmm_format_2"])
 def test_an_early_formats_sorted_latents_are_recomputed(name, tmp_path):
-    folder = shutil.copytree(SAVED / name, tmp_path / "fit")
+    folder = copy_of(name, tmp_path)
     assert tw.load_fit(folder).tables["latents"]() is not None
     sort_rows(folder / "latents.csv")
     means = tw.load_fit(folder).latents().filter(regex="(belief|state).*_mean")
@@ -220,7 +224,7 @@ def test_an_early_formats_sorted_latents_are_recomputed(name, tmp_path):
 
 @pytest.mark.parametrize("pattern", [r"^[^:]+$", r":offset\("], ids=["a centre", "an offset"])
 def test_an_early_formats_zeroed_draws_are_refused(pattern, tmp_path):
-    folder = shutil.copytree(SAVED / "glm_hmm_format_2", tmp_path / "fit")
+    folder = copy_of("glm_hmm_format_2", tmp_path)
     saved = tw.load_fit(folder)
     variables = saved.tree["posterior"].data_vars
     name = next(name for name in variables if re.search(pattern, name) and name.startswith("weight"))
@@ -241,7 +245,7 @@ def test_an_early_formats_zeroed_draws_are_refused(pattern, tmp_path):
     ],
 )
 def test_a_folder_that_cannot_be_trusted_is_refused(tmp_path, change, message):
-    folder = shutil.copytree(SAVED / "recu_format_1", tmp_path / "fit")
+    folder = copy_of("recu_format_1", tmp_path)
     record = json.loads((folder / "fit.json").read_text())
     change(record)
     (folder / "fit.json").write_text(json.dumps(record))

@@ -82,6 +82,21 @@ def test_a_repair_keeps_a_mode_that_only_a_chain_found(monkeypatch):
     assert share(fit) == pytest.approx(0.5, abs=0.05)
 
 
+def test_a_repair_keeps_a_mode_that_a_chain_has_left(monkeypatch):
+    monkeypatch.setattr(sampling, "find_peaks", lambda *given: find_peaks(*given)[:1])
+    sample, calls = nutpie_run.sample, []
+
+    def first_chain_begins_mirrored(*arguments):
+        calls.append(sample(*arguments))
+        if len(calls) == 1:
+            calls[0].effects[:150] *= -1
+        return calls[-1]
+
+    monkeypatch.setattr(nutpie_run, "sample", first_chain_begins_mirrored)
+    fit = tw.fit(MIXTURE, clusters(0.0), seed=1, **QUICK)
+    assert share(fit) == pytest.approx(0.5, abs=0.05)
+
+
 def test_states_under_other_labels_are_no_rival():
     table = tw.read_trials(MIXTURE.simulate(60, seed=0, mean=[-2, 2]))
     laplace = Laplace(Objective(Design(MIXTURE.for_table(table), table)))

@@ -14,6 +14,7 @@ from trialwise.models.design import Design
 
 WITHIN_REACH = 7.0  # nats of mass below the best peak: a share of one in a thousand
 TYPICAL_DRAWS = 200
+STRETCHES, DRAWS_A_STRETCH = 8, 24
 SAME_PEAK = 1.5  # sds, in every effect of the population
 TAIL = 0.001  # of some draws; a point further out than this share of them is in another mode
 
@@ -116,3 +117,14 @@ def unvisited(draws: np.ndarray, groups: list[list[int]], centres: np.ndarray) -
         # In a large cohort a peak can lie outside the bulk of its own mode, so the nearest one counts too.
         visited |= {int(distances.argmin()), *(index for index, each in enumerate(centres) if covers(own, each))}
     return [index for index in range(len(centres)) if index not in visited]
+
+
+def stretches(effects: np.ndarray) -> list[np.ndarray]:
+    """Some draws from each stretch of each chain, (chain, draw, size): a record of where the chains have stayed."""
+    picked = np.linspace(0, effects.shape[1] - 1, STRETCHES * DRAWS_A_STRETCH).astype(int)
+    return list(effects[:, picked].reshape(-1, DRAWS_A_STRETCH, effects.shape[-1]))
+
+
+def lost(draws: np.ndarray, medians: np.ndarray) -> list[int]:
+    """Which earlier stretches, given by their medians, the draws no longer reach."""
+    return [index for index, median in enumerate(medians) if not covers(draws, median)]

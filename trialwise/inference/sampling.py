@@ -18,7 +18,7 @@ from trialwise.inference.jumping import MOST_TUNING, JumpingSampler
 from trialwise.inference.laplace import Laplace
 from trialwise.inference.objective import Objective
 from trialwise.inference.peak_jumps import PeakJumps
-from trialwise.inference.peaks import Peak, find_peaks, group_chains, population_effects, unvisited
+from trialwise.inference.peaks import Peak, find_peaks, group_chains, lost, population_effects, stretches, unvisited
 from trialwise.inference.relabelling import relabel, relabel_within
 from trialwise.inference.subject_jumps import Jumps
 from trialwise.inference.subject_modes import Modes
@@ -41,6 +41,7 @@ class Sampling:
         self.has_labels = False
         self._groups: list[list[int]] = []  # of chains that share a mode
         self._unvisited: list[Peak] = []
+        self._stretches: list[np.ndarray] = []  # of the chains of earlier attempts
         self._peak_jumps: PeakJumps | None = None  # once the chains jump between several peaks
 
     @property
@@ -56,6 +57,7 @@ class Sampling:
         if self.chains and self._peak_jumps is None:
             flat = (self.effects[group].reshape(-1, self.design.size) for group in self._groups)
             self.peaks = [Peak.around(self.laplace, draws) for draws in flat] + self._unvisited
+            self._stretches += stretches(self.effects)
             self.chains = [Chain(own, each.statistics) for own, each in zip(self.effects, self.chains, strict=True)]
         starts = [each.effects[-1].copy() for each in self.chains]
         if attempt.with_jumps:
@@ -114,21 +116,27 @@ class Sampling:
             labelled = relabel_within(self.design, drawn, self.statistics()["peak"].ravel())
             self.effects = labelled.reshape(self.count, -1, self.design.size)
             return
-        centres = np.array([peak.coordinates.centre for peak in self.peaks])
-        # The peaks go through the same relabelling as the draws, to be comparable with them.
-        found = np.concatenate([centres, *(each.effects for each in self.chains)])
+        centres = [peak.coordinates.centre for peak in self.peaks]
+        landmarks = np.array([*centres, *(np.median(each, axis=0) for each in self._stretches)])
+        # These go through the same relabelling as the draws, to be comparable with them.
+        found = np.concatenate([landmarks, *(each.effects for each in self.chains)])
         shape = self.count, -1, self.design.size
-        drawn = found[len(centres) :].reshape(shape)
+        drawn = found[len(landmarks) :].reshape(shape)  # shared with the chains, to hold the draws only once
         self.chains = [Chain(own, each.statistics) for own, each in zip(drawn, self.chains, strict=True)]
         labelled = relabel(self.design, found)
         self.has_labels = labelled is not found
-        self.effects = labelled[len(centres) :].reshape(shape)
+        self.effects = labelled[len(landmarks) :].reshape(shape)
 
         population = population_effects(self.design)
         watched = self.effects[..., population]
+        at_peaks, at_stretches = np.split(labelled[: len(landmarks), population], [len(centres)])
         self._groups = group_chains(watched)
-        missed = unvisited(watched, self._groups, labelled[: len(centres), population])
-        self._unvisited = [self.peaks[index] for index in missed]
+        self._unvisited = [self.peaks[index] for index in unvisited(watched, self._groups, at_peaks)]
+        left_behind = [self._stretches[index] for index in lost(watched, at_stretches)]
+        if left_behind:
+            groups = group_chains(np.array(left_behind)[..., population])
+            together = (np.concatenate([left_behind[index] for index in group]) for group in groups)
+            self._unvisited += [Peak.around(self.laplace, draws) for draws in together]
 
     def peak_details(self) -> dict[str, Any]:
         if self._peak_jumps is None:

@@ -90,11 +90,12 @@ tw.plot_session(ours)
 #
 # ## The null test
 #
-# Agents with no curiosity, and the rat's own stickiness and bias, play the rat's task and are decoded as it is.
+# The paper's question is `rivals=False`. Agents with no curiosity, and the rat's own stickiness and bias, play the
+# rat's task and are decoded as it is.
 
 # %%
 for fit in (published, ours):
-    test = tw.null_test(fit, runs=RUNS, seed=1)
+    test = tw.null_test(fit, runs=RUNS, seed=1, rivals=False)
     print(fit.model.name, test, sep="\n")
 test.plot()
 
@@ -106,6 +107,31 @@ plain = tw.fit("recu-2023", rat, fixed={"info_weight": 0, "drift": 0}, seed=1)
 print(tw.null_test(published, runs=RUNS, seed=1, null_fit=plain))
 
 # %% [markdown]
+# ## What choices can show
+#
+# The arm that has long gone unchosen is the most informative one. So any other reason to avoid it reads as negative
+# curiosity: forgetting its value, habit, or learning more from wins. This Q-learner has no curiosity at all:
+
+# %%
+task = tw.tasks.blocks(trials=500, sessions=4)
+forgetful = tw.model("q-learning").simulate(task, seed=1, alpha=0.4, forgetting=0.25, beta=4)
+fooled = tw.fit("recu-constant", forgetful, "particle", particles=PARTICLES, seed=1)
+print(fooled.summary().query("parameter == 'curiosity'"))
+
+# %% [markdown]
+# The default null test therefore estimates curiosity beside whole rival learners. Neither the Q-learner's curiosity nor
+# the rat's survives it.
+
+# %%
+for fit in (fooled, ours):
+    print(tw.null_test(fit))
+
+# %% [markdown]
+# Choices can show that uncertain arms are sought or shunned more than these rivals explain. They cannot show that the
+# motive is information, nor rule out a learner that nobody has tried. And it takes thousands of trials: 4,000 leave a
+# standard error of 2 to 3 on `info_weight`, whether they are free or partly forced, in long sessions or short. Only more
+# trials or more subjects narrow it much. `docs/models.md` has the measurements.
+#
 # ## What curiosity follows
 #
 # The paper finds that curiosity rises when the arms promise much information. We find the same correlation, but the
@@ -139,8 +165,9 @@ tw.plot_session(rivals["q-drift"])
 # |---|---|---|---|
 # | Null test, agents with no stickiness | p = 0.004 | p = 0.001 | The same finding. The authors' code doubles the volatility in one arm's expected reward, lets rewards into the weights, and smooths a trial off. |
 # | Null test, agents with the rat's stickiness and bias | not run | p = 0.12 under `recu-2023`, 0.09 under `recu` | Sticky agents decode as incurious too. |
+# | Null test against forgetting, habit and other learners | not run | curiosity −1.2 (−4.5 to 0.8), two-sided p = 0.2 | These rivals shun the idle arm too. |
 # | Curiosity's rate of change against information | positive | r = 0.62, inside a null band of −0.4 to 1.0 | Decoding makes such correlations by itself. |
 # | ReCU against drifting Q-learning | cannot be told apart | log evidence −240 for `recu`, −245 for `q-drift`, −261 for `recu-2023` | Paths are integrated out. The fixed drift and narrow priors cost the published model 20 nats. |
 # | The smoother | includes the beliefs | leaves them out | Going backwards through them inverts a contraction, which blows up. |
 #
-# All p-values are for the left tail. The choice maps agree with the authors'; see `docs/validation.md`.
+# The other p-values are for the left tail. The choice maps agree with the authors'; see `docs/validation.md`.

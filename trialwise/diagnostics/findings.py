@@ -10,7 +10,7 @@ from trialwise.diagnostics.verdicts import fitted_apart
 from trialwise.diagnostics.wording import Finding, interval, listed
 from trialwise.inference.posterior import LARGEST_R_HAT, SMALLEST_ESS
 from trialwise.inference.result import Fit
-from trialwise.inference.storage import LIBRARIES
+from trialwise.inference.saving import LIBRARIES
 from trialwise.models.own import Absent
 from trialwise.models.parameters import setting_for
 

@@ -71,6 +71,7 @@ def write_report(
     order = dict.fromkeys([*(() if compared is None else compared.index), *fits])
     parts = [_part(str(name), fits[name], dict(pictures or {}) if len(fits) == 1 else {}) for name in order]
     opening = [findings.convergence(part.name, part.fit) for part in parts]
+    opening += [Finding("Data", each, True) for each in parts[0].fit.trials.oddities()]
     if compared is not None:
         opening += verdicts.best_model(compared)
     opening += [Finding("Best model", each, True) for each in left_out]

@@ -14,6 +14,8 @@ def migrate(version: int, record: dict[str, Any], tree: xr.DataTree) -> None:
         _from_format_1(record, tree)
     if version < 3:
         _from_format_2(record["settings"])
+        if "log_likelihood" in tree and not record.get("own"):
+            del tree["log_likelihood"]  # it had ties that az.loo refuses, and is computed again on first use
 
 
 def _from_format_1(record: dict[str, Any], tree: xr.DataTree) -> None:

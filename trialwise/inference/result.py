@@ -14,6 +14,7 @@ from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference import apart, latent_table, tables
 from trialwise.inference.pointwise import log_likelihood_group
+from trialwise.inference.saving import save
 from trialwise.models.base import Model, added_lines
 from trialwise.models.design import Design, at_start
 from trialwise.models.parameters import Draws
@@ -222,6 +223,4 @@ class Fit:
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the fit's files. `overwrite` replaces an earlier fit, and nothing else."""
-        from trialwise.inference.storage import save
-
         save(self, folder, overwrite)

@@ -17,8 +17,6 @@ from trialwise.inference import early_formats, record
 from trialwise.inference.migration import migrate
 from trialwise.inference.record import DRAWS, LATENTS, MANIFEST, TRIALS, damaged
 from trialwise.inference.result import Fit
-from trialwise.inference.saving import LIBRARIES as LIBRARIES
-from trialwise.inference.saving import save as save
 from trialwise.models import registry
 from trialwise.models.own import Absent
 

@@ -182,3 +182,11 @@ def test_the_command_line_saves_a_fit_that_forecasts_and_draws(tmp_path, name):
         path = state_plots.plot_trellis(fit, steps=10).axes[0].lines[0].get_ydata()
         np.testing.assert_array_equal(path, fit.viterbi()[:10])
         assert state_plots.plot_diagram(fit).axes[0].patches
+
+
+def test_rounding_in_fixed_rows_does_not_tell_states_apart():
+    fixed = {"initial": [1 / 3] * 3, "transition": 0.7 * np.eye(3) + 0.1, "sd": 1}
+    model, trials = tw.model("hmm", states=3, fixed=fixed), tw.read_trials(pd.DataFrame({"y": [0.0, 1, 2]}))
+    means = np.array([[0.0, 1, 2], [2, 0, 1], [1, 2, 0], [2, 1, 0]])
+    order = model.relabelling(trials, {f"mean[{k}]": means[:, k] for k in range(3)})
+    assert (np.take_along_axis(means, order, axis=1) == [0, 1, 2]).all()

@@ -64,7 +64,8 @@ def _signatures(model: "HiddenMarkov", with_priors: bool) -> Arrays:
                 if key.partition(":")[0] == scalar
             )
             treatment = family_of(scalar), formula and formula.text.partition("~")[2], own
-            marks.append(repr((block.template[index], scalar and (block.scalar(index).prior, treatment))))
+            held = f"{block.template[index]:.10g}"  # dividing a row by its sum rounds each row differently
+            marks.append(repr((held, scalar and (block.scalar(index).prior, treatment))))
         signatures[name] = pd.factorize(np.array(marks))[0].reshape(block.shape)
     return signatures
 

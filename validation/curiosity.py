@@ -133,8 +133,9 @@ def horizon():
     """People are known to seek information when more choices lie ahead (Wilson et al. 2014)."""
     first_free = pd.read_csv(HORIZON).query("trial <= 5").astype({"horizon": "category"})
     formulas = [f"{name} ~ horizon + (1 + horizon|subject)" for name in ("info_weight", "beta", "stickiness")]
-    # A game has one scored choice, which cannot inform an offset of its own.
-    fit = tw.fit("recu-points", first_free, formulas=formulas, grouping="as-written", seed=1, chains=2, progress=False)
+    # A game has one scored choice, which can inform neither a drift nor an offset of its own.
+    model = tw.model("recu-points", formulas=formulas, grouping="as-written", fixed={"drift": 0})
+    fit = tw.fit(model, first_free, seed=1, cores=1, progress=False)
     print(fit, fit.contrasts().to_string(), tw.null_test(fit), sep="\n")
 
 

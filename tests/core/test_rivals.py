@@ -44,7 +44,7 @@ def test_the_hybrid_holds_each_of_its_learners_whole():
 
 def test_recu_points_follows_its_equations():
     table = played("rescorla-wagner", tw.tasks.points([40, 60], noise=8, trials=30), alpha=0.3, beta=3)
-    mean, precision, expected = np.full(2, 0.4), np.full(2, 10.0), []
+    mean, precision, expected = np.full(2, 0.5 - 0.1), np.full(2, 10.0), []
     for arm, reward in zip(table["choice"].cat.codes, table["reward"] / table["reward"].max(), strict=True):
         variance = 1 / precision + 0.003
         preference = 5 * mean + 1.5 * 0.5 * np.log(1 + variance / 0.01)
@@ -52,7 +52,7 @@ def test_recu_points_follows_its_equations():
         precision = 1 / variance
         mean[arm] += variance[arm] / (variance[arm] + 0.01) * (reward - mean[arm])
         precision[arm] += 1 / 0.01
-    agent = {"volatility": 0.003, "beta": 5, "info_weight": 1.5, "drift": 0, "value0": 0.4}
+    agent = {"volatility": 0.003, "beta": 5, "info_weight": 1.5, "drift": 0, "optimism": -0.1}
     np.testing.assert_allclose(tw.model("recu-points").log_likelihood(table, **agent), expected)
 
 
@@ -115,7 +115,7 @@ def test_true_curiosity_survives(weight):
 
 def test_curiosity_for_points_survives_in_the_fits_own_units():
     task = tw.tasks.points([45, 55], noise=10, trials=10, sessions=300)
-    table = played("recu-points", task, volatility=0.003, beta=10, info_weight=5, drift=0, value0=0.5)
+    table = played("recu-points", task, volatility=0.003, beta=10, info_weight=5, drift=0)
     usual, raw = (
         net_curiosity(tw.model("recu-points", reward_scale=scale), tw.read_trials(table), np.random.default_rng(0))
         for scale in (table["reward"].max(), 1)
@@ -147,3 +147,8 @@ def test_a_fit_with_no_curiosity_is_left_alone_or_refused():
             tw.null_test(fit)
     with pytest.raises(tw.InputError, match="runs must be"):
         tw.null_test(fit, runs=10**12)
+
+
+def test_people_known_to_explore_are_found_curious(shared):
+    trials = tw.read_trials(shared / "data" / "people_two_arms.csv")
+    assert net_curiosity(tw.model("recu-points").for_table(trials), trials, np.random.default_rng(0))["lower"] > 0

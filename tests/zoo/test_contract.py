@@ -29,7 +29,7 @@ TRUTHS = {
     },
     "recu-2023": {"beta": 4.0, "info_weight": 2.0},
     "recu-hybrid": {"alpha": 1.5, "beta": 8.0, "delta_share": 0.5, "habit": -3.0, "habit_rate": 0.15},
-    "recu-points-hybrid": {"value0": 0.3, "delta_share": 0.5, "habit": -3.0, "habit_rate": 0.15},
+    "recu-points-hybrid": {"delta_share": 0.5, "habit": -3.0, "habit_rate": 0.15},
 }
 
 

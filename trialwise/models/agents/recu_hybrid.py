@@ -29,6 +29,7 @@ class WithRivals(Curious):
     forgetting = QLearning.forgetting
     habit = Real("pull toward the arms chosen lately", "Normal(0, 1.5)")
     habit_rate = Rate("how fast the habit follows the choices", "Uniform(0.02, 0.4)")
+    value0 = replace(QLearning.value0, meaning="the Q-learner's value of every arm at the start")
 
     def start(self, p: Values) -> State:
         return State(**vars(super().start(p)), value=p.each_arm(p.value0), kernel=p.each_arm(0.0))
@@ -61,7 +62,6 @@ class ReCUHybrid(WithRivals, ReCU):
 
     alpha = replace(ReCU.alpha, by_subject=False)
     volatility = replace(ReCU.volatility, by_subject=False)
-    value0 = replace(QLearning.value0, meaning="the Q-learner's value of every arm at the start")
 
 
 class ReCUPointsHybrid(WithRivals, ReCUPoints):
@@ -74,6 +74,6 @@ class ReCUPointsHybrid(WithRivals, ReCUPoints):
 
     name = "recu-points-hybrid"
     equations = EQUATIONS.format("recu-points")
-    conventions = f"{ReCUPoints.conventions} Q starts at value0 too, and K at 0. Subjects share volatility."
+    conventions = f"{ReCUPoints.conventions} Q starts at value0 and K at 0. Subjects share volatility."
 
     volatility = replace(ReCUPoints.volatility, by_subject=False)

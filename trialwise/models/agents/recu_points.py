@@ -4,12 +4,13 @@ from typing import Any
 import pytensor.tensor as pt
 
 from trialwise.models.agents.kalman import Kalman, kalman_update
+from trialwise.models.agents.outcomes import FLOOR, KnowsRange
 from trialwise.models.agents.recu import Curious, ReCU
-from trialwise.models.parameters import Positive
+from trialwise.models.parameters import Positive, Real
 from trialwise.models.play.state import State, Values
 
 
-class ReCUPoints(Curious):
+class ReCUPoints(Curious, KnowsRange):
     """ReCU for rewards of any size, such as points.
 
     Examples
@@ -27,9 +28,10 @@ class ReCUPoints(Curious):
     """
     source = "This project's form of Konaka & Honda (2023), with the learner of kalman"
     conventions = (
-        "μ starts at value0 and p at precision0. Rewards are divided by the table's largest absolute reward. value0 is "
-        "free, since hoping for much or little from an untried arm would otherwise read as curiosity or its opposite. "
-        "Only the ratios of the variances shape learning and I. curiosity = info_weight/beta."
+        "Rewards are divided by the table's largest absolute reward. μ starts at optimism above the middle of their "
+        f"range, (1 + reward_floor)/2, and p at precision0. {FLOOR} Choices hardly tell optimism from curiosity, so "
+        "freeing it hides curiosity. Only the ratios of the variances shape learning and I. "
+        "curiosity = info_weight/beta."
     )
     hybrid = "recu-points-hybrid"
 
@@ -37,12 +39,12 @@ class ReCUPoints(Curious):
     beta = replace(Kalman.beta, fixed=None)
     info_weight = ReCU.info_weight
     drift = ReCU.drift
-    value0 = replace(Kalman.value0, meaning="payoff expected of an untried arm", fixed=None)
+    optimism = Real("how much more than a middling payoff is expected at first", "Normal(0, 0.5)", fixed=0.0)
     noise_variance = Kalman.noise_variance
     precision0 = Positive(ReCU.precision0.meaning, "LogNormal(2.3, 1)", fixed=10.0)
 
     def start(self, p: Values) -> State:
-        return State(mean=p.each_arm(p.value0), precision=p.each_arm(p.precision0))
+        return State(mean=p.each_arm((1 + p.reward_floor) / 2 + p.optimism), precision=p.each_arm(p.precision0))
 
     def expectations(self, state: State, p: Values) -> Any:
         variance = 1 / state.precision + p.volatility

@@ -201,8 +201,21 @@ def test_any_column_name_works(name, tmp_path):
     formulas = [f"bias ~ log(`{name}`) + `{name}` + (1|`{name}`)"]
     fit = tw.fit("biased-coin", table, formulas=formulas, grouping="as-written", **QUICK)
     assert set(fit.contrasts()["covariate"]) == {name}
+    assert f"bias:{name}" in {*fit.summary()["parameter"]}
     fit.save(tmp_path / "fit")
     np.testing.assert_allclose(tw.load_fit(tmp_path / "fit").effects(), fit.effects())
+
+
+@pytest.mark.parametrize(("method", "options"), [("nuts", QUICK), ("mle", {"starts": 1})])
+def test_a_slash_in_a_parameters_name_loses_no_fit(method, options, tmp_path):
+    table = TABLE.assign(choice=np.resize(["go/no", "a", "b/c"], len(TABLE)), **{"dF/F": np.sin(TABLE.index)})
+    for number, model in enumerate([tw.model("biased-coin"), tw.model("hmm", observed=["dF/F", "x"])]):
+        fit = tw.fit(model, table[:96], method, **options)
+        fit.save(tmp_path / str(number))
+        again = tw.load_fit(tmp_path / str(number))
+        again.tables.clear()
+        assert again.summary()["parameter"].str.contains("/").any()
+        np.testing.assert_allclose(again.summary()["mean"], fit.summary()["mean"])
 
 
 @pytest.mark.parametrize(

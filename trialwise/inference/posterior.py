@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from trialwise.models.design import Design, at_start
+from trialwise.models.design import Design, at_start, storable
 from trialwise.models.parameters import family_of
 
 LARGEST_R_HAT, SMALLEST_ESS = 1.01, 400
@@ -30,7 +30,8 @@ def as_dataset(design: Design, effects: np.ndarray) -> xr.Dataset:
             name = f"{design.correlated[column].parameter}:correlation({design.correlated[row].parameter})"
             variables[name] = SAMPLE, (factor[..., row, :] * factor[..., column, :]).sum(axis=-1)
     dataset = xr.Dataset(variables, coords)
-    return dataset.assign(derived(design, {name: dataset[name] for name in design.parameters}))
+    dataset = dataset.assign(derived(design, {name: dataset[name] for name in design.parameters}))
+    return dataset.rename({name: storable(str(name)) for name in dataset.variables if "/" in str(name)})
 
 
 def derived(design: Design, values: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
@@ -53,13 +54,14 @@ def population(design: Design, posterior: xr.Dataset) -> dict[str, np.ndarray]:
     hidden = design.model.hidden()
     scalars: dict[str, np.ndarray] = {}
     for name, variable in posterior.data_vars.items():
-        block = design.blocks.get(str(name))
+        name = str(name).replace(storable("/"), "/")
+        block = design.blocks.get(name)
         if (
             block is None
             or block.kind in ("effect", "sd")
             or (block.kind == "centre" and family_of(block.name) not in hidden)
         ):
-            scalars.update(elements(str(name), variable.mean(design.per) if design.per in variable.dims else variable))
+            scalars.update(elements(name, variable.mean(design.per) if design.per in variable.dims else variable))
     return scalars
 
 

@@ -16,7 +16,7 @@ from trialwise.inference import apart, latent_table, tables
 from trialwise.inference.pointwise import log_likelihood_group
 from trialwise.inference.saving import save
 from trialwise.models.base import Model, added_lines
-from trialwise.models.design import Design, at_start
+from trialwise.models.design import Design, at_start, storable
 from trialwise.models.parameters import Draws
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class Fit:
         picked = np.linspace(0, self.draw_count - 1, count or self.draw_count).round().astype(int)
         chain, draw = np.divmod(picked, posterior.sizes["draw"])
         return self.design.effects_from(
-            {name: posterior[name].to_numpy()[chain, draw][None] for name in self.design.blocks}
+            {name: posterior[storable(name)].to_numpy()[chain, draw][None] for name in self.design.blocks}
         )[0]
 
     def draws(self, count: int | None = None) -> Draws:

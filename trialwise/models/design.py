@@ -121,7 +121,6 @@ class Design:
         return bool((cell[sequences.rows] != np.repeat(cell[sequences.first_rows], sequences.lengths)).any())
 
     def _add(self, name: str, parameter: str, kind: Any, size: int = 1, **details: Any) -> Block:
-        name = storable(name)
         if name in self.blocks:
             raise InputError(f"two of the model's variables would be called {name!r}. Rename that column.")
         self.blocks[name] = Block(name, parameter, kind, slice(self.size, self.size + size), **details)
@@ -198,7 +197,7 @@ class Design:
             blocks += [self._add_contrasts(name, term, at.stop - at.start, scale) for term, at in layout.terms.items()]
         positions = np.concatenate([np.arange(self.size)[block.span] for block in blocks])
         if layout.to_effects is not None:
-            names = [storable(f"{name}:{label}") for label in layout.spreads]
+            names = [f"{name}:{label}" for label in layout.spreads]
             scales = Prior.of("StudentT", TAIL_FREEDOM, 0, scale).scale / np.array([*layout.spreads.values()])
             self.shown[name] = ShownEffects(names, positions[1:], layout.to_effects, scales)
         return positions
@@ -210,7 +209,7 @@ class Design:
         # Independent t's would favour some differences over others. Normals that share an sd have the same tails.
         prior = Prior.of("InverseGamma", TAIL_FREEDOM, TAIL_FREEDOM * scale)
         sd = self._add_scale(f"{parameter}:contrast sd({term})", parameter, "contrast sd", prior)
-        shape = {"dimension": storable(f"contrast({term})"), "labels": np.arange(size)}
+        shape = {"dimension": f"contrast({term})", "labels": np.arange(size)}
         details = {"scale_cells": np.zeros(size, int), "trials_each": np.full(size, self.scored.sum() / size)}
         return self._add(name, parameter, "contrast", size, scale=sd, **shape, **details)
 
@@ -246,7 +245,7 @@ class Design:
         trials_each = np.repeat(np.bincount(group.codes[cell], self.scored) / width, width)
         details = {"scale": sd, "scale_cells": np.zeros(len(labels), int), "trials_each": trials_each}
         name = f"{parameter}:offset({group.label})"
-        return self._add(name, parameter, "group", len(labels), dimension=storable(dimension), labels=labels, **details)
+        return self._add(name, parameter, "group", len(labels), dimension=dimension, labels=labels, **details)
 
     @functools.cached_property
     def _taken_names(self) -> set[Any]:
@@ -283,7 +282,7 @@ class Design:
         known |= {name: parameter for parameter, shown in self.shown.items() for name in shown.names}
         by_family = {name.replace(parameter, family_of(parameter), 1) for name, parameter in known.items()}
         for name in self.model.priors:
-            if ":" in name and storable(name) not in {*known, *by_family}:
+            if ":" in name and name not in {*known, *by_family}:
                 raise unknown("effect", name, known, "priors")
 
     def _add_paths(self, sequences: Sequences) -> None:
@@ -408,4 +407,5 @@ def at_start(quantity: str) -> str:
 
 
 def storable(name: str) -> str:
-    return name.replace("/", "∕")  # netCDF reads a slash as a path
+    """A name as the posterior holds it: netCDF reads a slash as a path."""
+    return name.replace("/", "∕")

@@ -12,7 +12,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from trialwise.data import Trials, read_trials
 from trialwise.models.base import Model
-from trialwise.models.design import Design, Predictor
+from trialwise.models.design import Design, Predictor, storable
 from trialwise.models.parameters import Draws
 from trialwise.recursion.op import Pointwise, Total
 
@@ -102,7 +102,7 @@ def _variables(design: Design) -> Any:
     standard: list[Any] = []
     for block in design.blocks.values():
         if block.prior:
-            parts[block.name] = block.link(block.prior.to_pymc(block.name), pt)[None]
+            parts[block.name] = block.link(block.prior.to_pymc(storable(block.name)), pt)[None]
         elif block.kind == "correlation":
             freedom, eye = design.correlation_exponent - block.size, np.eye(block.size)
             parts[block.name] = pm.MvStudentT(
@@ -117,13 +117,15 @@ def _variables(design: Design) -> Any:
                 own = 1 / pt.sqrt(1 + (loadings**2).sum())
                 mean = sd * own * (loadings @ pt.stack(standard))
             transform = PartlyCentred(np.ones(block.size) - block.centring)
-            parts[block.name] = pm.Normal(block.name, mean, sd * own, dims=block.dimension, default_transform=transform)
+            parts[block.name] = pm.Normal(
+                storable(block.name), mean, sd * own, dims=storable(block.dimension or ""), default_transform=transform
+            )
             if block in design.correlated:
                 standard.append((parts[block.name] - mean) / (sd * own))
     effects = pt.concatenate(list(parts.values()))
     for shown in design.shown.values():
         for name, weights in zip(shown.names, shown.matrix, strict=True):
-            pm.Deterministic(name, effects[shown.positions] @ weights)
+            pm.Deterministic(storable(name), effects[shown.positions] @ weights)
     return effects
 
 
@@ -132,7 +134,7 @@ def build(model: Model, table: Any) -> Any:
     design = Design(model.for_table(trials), trials)
     bridge = _Bridge(design.model, trials, design.per_trial, design.scored)
     observed = design.model.observed(trials)[design.scored]
-    coords = {block.dimension: block.labels for block in design.blocks.values() if block.dimension}
+    coords = {storable(block.dimension): block.labels for block in design.blocks.values() if block.dimension}
     coords["row"] = np.flatnonzero(design.scored)
     if observed.ndim > 1:
         coords["column"] = np.arange(observed.shape[1])

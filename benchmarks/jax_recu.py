@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from trialwise.models.agents import information as mix
-from trialwise.models.play.choice import NODES, WEIGHTS
+from trialwise.models.responses.choice_rule import NODES, WEIGHTS
 
 jax.config.update("jax_enable_x64", True)
 

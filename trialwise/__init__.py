@@ -29,11 +29,16 @@ if TYPE_CHECKING:
     from trialwise.inference.storage import load_fit as load_fit
     from trialwise.models import tasks as tasks
     from trialwise.models.agent import Agent as Agent
+    from trialwise.models.inputs import Label as Label
+    from trialwise.models.inputs import Number as Number
     from trialwise.models.parameters import Positive as Positive
     from trialwise.models.parameters import Rate as Rate
     from trialwise.models.parameters import Real as Real
-    from trialwise.models.play.state import State as State
     from trialwise.models.registry import model as model
+    from trialwise.models.responses.base import Response as Response
+    from trialwise.models.stage import Stage as Stage
+    from trialwise.models.state import State as State
+    from trialwise.models.tasks import Task as Task
 
 # Each public name is imported on first use, so that the command line starts quickly.
 _MODULES = {"datasets": "data.datasets", "models": "models", "paper": "diagnostics.paper", "tasks": "models.tasks"}
@@ -42,7 +47,11 @@ _HOMES = {
     "errors": ["InputError"],
     "models.agent": ["Agent"],
     "models.parameters": ["Positive", "Rate", "Real"],
-    "models.play.state": ["State"],
+    "models.state": ["State"],
+    "models.inputs": ["Label", "Number"],
+    "models.responses.base": ["Response"],
+    "models.stage": ["Stage"],
+    "models.tasks": ["Task"],
     "models.registry": ["model"],
     "inference.fitting": ["fit"],
     "inference.result": ["Fit"],

@@ -12,7 +12,7 @@ import pandas as pd
 
 import trialwise as tw
 from trialwise.diagnostics.net_curiosity import LEVEL, net_curiosity
-from trialwise.models.tasks import Task
+from trialwise.models.tasks import Bandit
 
 HORIZON = Path(__file__).parents[2] / "shared" / "data" / "tasks" / "horizon.csv.gz"
 # Each subject's parameters are drawn evenly from these ranges.
@@ -100,7 +100,7 @@ def with_forced(task, run, every, rng):
     """In each stretch of `every` trials, the first `run` are forced to one arm, picked at random."""
     index = np.arange(len(task))
     arms = rng.choice(task.design.arms, len(task))[index // every]
-    return Task(tw.read_trials(task.design.table.assign(forced=index % every < run, choice=arms)), task.offers)
+    return Bandit(tw.read_trials(task.design.table.assign(forced=index % every < run, choice=arms)), task.offers)
 
 
 def designs(repeats=10):

@@ -8,13 +8,13 @@ import trialwise as tw
 from trialwise.data.limits import MAX_ARMS, MAX_ROWS
 from trialwise.models.play import walks
 from trialwise.models.play.player import MOST_LANES
-from trialwise.models.play.wiring import FIRST_TASK_STREAM
+from trialwise.models.play.scope import FIRST_SIMULATION_STREAM
 from trialwise.recursion.expression import symbol
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.step import Step
 
 ROWS, LANES = 128, 64
-STREAMS = range(FIRST_TASK_STREAM + 1 + MAX_ARMS)
+STREAMS = range(FIRST_SIMULATION_STREAM + 1 + MAX_ARMS)
 
 
 @pytest.fixture(scope="module", params=[(walks.uniform, stats.uniform), (walks.normal, stats.norm)])
@@ -43,7 +43,7 @@ def test_every_stream_has_its_moments_and_is_independent(source, first_row, firs
     assert np.abs(flat @ flat.T / flat.shape[1] - np.eye(len(STREAMS))).max() < 6.5 * noise
     for neighbours in (standard[:, 1:] * standard[:, :-1], standard[:, :, 1:] * standard[:, :, :-1]):
         assert np.abs(neighbours.mean(axis=(1, 2))).max() < 5 * noise
-    assert stats.kstest(drawn[[0, FIRST_TASK_STREAM, -1]].ravel(), distribution.cdf).pvalue > 1e-4
+    assert stats.kstest(drawn[[0, FIRST_SIMULATION_STREAM, -1]].ravel(), distribution.cdf).pvalue > 1e-4
 
 
 def test_more_agents_than_have_numbers_of_their_own_are_refused():

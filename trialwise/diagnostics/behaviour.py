@@ -36,9 +36,10 @@ class Play:
         self.threshold = float(ratio(reward[self.known].sum(), self.known.sum()))
 
     def curves(self, choice: np.ndarray, reward: np.ndarray, around: Around) -> Iterator[Curve]:
-        shares = np.transpose([ratio((choice[rows] == best[:, None]).sum(axis=0), len(rows)) for rows, best in around])
-        titles = "trials from the switch", "P(new best arm)"
-        yield Curve("choices around block switches", FREE_RUNNING, *titles, list(AROUND_SWITCH), shares)
+        if around:
+            shares = np.transpose([ratio((choice[at] == best[:, None]).sum(axis=0), len(at)) for at, best in around])
+            titles = "trials from the switch", "P(new best arm)"
+            yield Curve("choices around block switches", FREE_RUNNING, *titles, list(AROUND_SWITCH), shares)
         paid, follows = self.known & self.free, self.free & (self.step > 0) & np.roll(self.known, 1)
         flags = np.column_stack([self.step == 0, follows, paid])
         pairs, runs, total = tallies.habits(choice, reward, self.rows, flags, self.threshold)
@@ -50,6 +51,8 @@ class Play:
         yield Curve("reward rate", FREE_RUNNING, "", "mean reward", ["free trials"], ratio(total, paid.sum())[:, None])
 
     def around_switches(self, task: Task) -> Around:
+        if task.offers is None:
+            return []
         offers = task.offers[self.rows]
         index, alone = np.arange(len(offers)), (offers == offers.max(axis=1, keepdims=True)).sum(axis=1) == 1
         # Through a block with no single best arm, the last best one stands.
@@ -101,11 +104,17 @@ def free_running(
 ) -> list[Curve]:
     trials, play = design.trials, Play(design.trials)
     around = play.around_switches(task)
-    parts = [list(play.curves(trials.choice[:, None].copy(), trials.reward[:, None].copy(), around))]
+
+    def curves(played: dict[str, np.ndarray]) -> list[Curve]:
+        own = (Curve(each.name, FREE_RUNNING, *each[1:]) for each in agent.statistics(trials, played))
+        return [*play.curves(played["choice"], played["reward"], around), *own]
+
+    recorded = {name: each[:, None].copy() for name, each in agent.recorded(trials).items()}
+    parts = [curves(recorded)]
     size = max(VALUES_AT_ONCE // len(trials) // 16, 1) * 16
     for first in range(0, len(effects), size):
         played = agent.play(trials, design.draws(effects[first : first + size]), rng, task)
-        parts.append(list(play.curves(played["choice"], played["reward"], around)))
+        parts.append(curves(recorded | played))
     return [replace(own[0], values=np.vstack([each.values for each in own])) for own in zip(*parts, strict=True)]
 
 

@@ -70,7 +70,7 @@ def usual_method(fits: Mapping[str, Fit]) -> str:
 
 
 def observed_columns(fit: Fit) -> list[str]:
-    return list(fit.model.options.get("observed") or ["choice"])
+    return fit.model.observed_columns()
 
 
 def _observations(fit: Fit) -> set[Any]:

@@ -58,7 +58,7 @@ def what_curiosity_follows(
     """
     whole_number("runs", runs, 1, MOST_RUNS)
     whole_number("lags", lags, 0)
-    model, task = decoder(fit, "this analysis"), tasks.on_table(task, fit.trials)
+    model, task = decoder(fit, "this analysis"), task.on(fit.trials) if task else tasks.from_trials(fit.trials)
     player = model.player(fit.trials)
     if not any(walk.parameter == "info_weight" for walk in player.walks):
         raise InputError(f"curiosity is constant under {model.name}, so it follows nothing. Fit recu or recu-2023.")

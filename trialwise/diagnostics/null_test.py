@@ -159,7 +159,7 @@ def null_test(
     whole_number("runs", runs, 1, MOST_RUNS)
     if rivals and null_fit is None:
         return _against_rivals(fit, runs, np.random.default_rng(seed))
-    model, task = decoder(fit, "the null test"), tasks.on_table(task, fit.trials)
+    model, task = decoder(fit, "the null test"), task.on(fit.trials) if task else tasks.from_trials(fit.trials)
     rng, shown = np.random.default_rng(seed), watched() if progress is None else progress
     if null_fit is None:
         null_fit = fit_model(_without_curiosity(fit.model), fit.trials, seed=int(rng.integers(2**31)), progress=shown)

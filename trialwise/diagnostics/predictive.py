@@ -77,7 +77,7 @@ def _checks(
     effects = np.nan_to_num(effects)  # a maximum-likelihood fit has no values for a subject with no scored trial
     if isinstance(model, Agent):
         try:
-            curves = behaviour.free_running(model, design, effects, tasks.on_table(task, design.trials), rng)
+            curves = behaviour.free_running(model, design, effects, model.task_on(design.trials, task), rng)
         except InputError as error:
             if task is not None:
                 raise

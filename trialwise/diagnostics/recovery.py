@@ -85,6 +85,7 @@ def _recover(source: Source, number: int, rng: np.random.Generator, **options: A
     if not design.per or not design.unit.any():
         alike = fit.design.size == design.size and fit.draw_count > 1
         effects = labelled_like(design, effects, fit.effects(200) if alike else effects)[:1]
+    design.trials = trials  # a task's own table lacks what the response measures
     truth = Fit.of(design, "truth", {"posterior": posterior.as_dataset(design, effects[None])}, [], {})
     truth.path_averages = None  # the simulated paths are not kept, so their averages have no truth
     per = fit.info["per"] or "subject"

@@ -46,7 +46,7 @@ class Source:
             self.trials, self.per = self.task.design if self.task else read_trials(design), None
             self.model = registry.model(model).for_table(self._example())
         if isinstance(self.model, Agent):
-            self.task = tasks.on_table(self.task, self.trials)
+            self.task = self.model.task_on(self.trials, self.task)
         elif self.task:
             raise InputError(f"{self.model.name} plays no task. Give a table like the one to be fitted.")
         laid_out = self.design()
@@ -67,7 +67,7 @@ class Source:
         """A task's own table has no rewards yet, and a model takes its reward scale from them."""
         if self.task is None or self.trials.reward.any():
             return self.trials
-        levels = self.task.levels or (0.0, np.abs(self.task.offers).max())
+        levels = self.task.levels or (0.0, np.abs(self.task.reward_range()).max())
         return replace(self.trials, reward=np.resize(np.array(levels, float), len(self.trials)))
 
     def design(self) -> Design:
@@ -101,21 +101,29 @@ class Source:
         """All that decides what is simulated."""
         digest = hashlib.sha256(self.trials.fingerprint().encode())
         arrays = [pd.util.hash_pandas_object(self.trials.table).to_numpy(), self.posterior]
-        for array in [*arrays, self.task.offers if self.task else None]:
+        for array in [*arrays, *(self.task.values.values() if self.task else ())]:
             digest.update(b"" if array is None else np.ascontiguousarray(array).tobytes())
-        task = self.task and [self.task.levels, self.task.noise, self.task.baited]
+        task = self.task and {"code": _own_code(self.task), "settings": _settings_of(self.task)}
         truth = {name: repr(value) for name, value in sorted(self.truth.items())}
         return {"model": identity_of(self.model), "data": digest.hexdigest(), "task": task, "truth": truth}
 
 
 def identity_of(model: Model) -> dict[str, Any]:
     """Its settings; for a user's class also the code of its methods, so that an edited model starts a new batch."""
-    record = registry.describe(model)
-    own = [kind for kind in type(model).__mro__ if not kind.__module__.startswith("trialwise.")]
+    return registry.describe(model) | {"code": _own_code(model, *getattr(model, "responses", ()))}
+
+
+def _own_code(*instances: object) -> str:
+    """A digest of the methods and parameters of those of their classes that a user wrote."""
+    own = [kind for each in instances for kind in type(each).__mro__ if not kind.__module__.startswith("trialwise.")]
     parts = [each for kind in own for each in vars(kind).values()]
     code = [_code(each.__code__) for each in parts if hasattr(each, "__code__")]
     code += [repr(each) for each in parts if isinstance(each, Parameter)]
-    return record | {"code": hashlib.sha256(repr(code).encode()).hexdigest()}
+    return hashlib.sha256(repr(code).encode()).hexdigest()
+
+
+def _settings_of(task: tasks.Task) -> str:
+    return repr({name: value for name, value in vars(task).items() if name not in ("design", "values")})
 
 
 def _code(code: CodeType) -> Any:

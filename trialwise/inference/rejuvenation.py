@@ -9,8 +9,9 @@ import numpy as np
 from trialwise.inference.metropolis import Student, moves, root
 from trialwise.models.parameters import Parameter
 from trialwise.models.play.player import Player
+from trialwise.models.play.scope import flag
 from trialwise.models.play.walks import covariance_name
-from trialwise.models.play.wiring import CHOICE, REWARD, Trial, flag
+from trialwise.models.play.wiring import Trial
 from trialwise.recursion import expression as ex
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.step import Step
@@ -31,8 +32,7 @@ def jitter(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def summing_step(trial: Trial, outputs: Sequence[str] = ()) -> Step:
     """Over all of a subject's sequences, with the log-likelihood so far as the last state. It shows the `outputs`."""
     shown = {name: ex.symbol(name) for name in outputs}
-    step = trial.step(ex.symbol(CHOICE), ex.symbol(REWARD), lambda score, _: {TOTAL: score} | shown)
-    step = step.restarting(flag(FIRST))
+    step = trial.step({TOTAL: trial.log_likelihood()} | shown).keeping([TOTAL, *shown]).restarting(flag(FIRST))
     total = ex.symbol(TOTAL) + ex.maximum(IMPOSSIBLE, step.outputs[TOTAL])
     return Step({**step.start, TOTAL: ex.ZERO}, {**step.following, TOTAL: total}, {n: step.outputs[n] for n in outputs})
 

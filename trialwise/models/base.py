@@ -193,6 +193,10 @@ class Model(ABC):
         """This model with whatever it takes from the data written into its settings, as a fit keeps it."""
         return self
 
+    def observed_columns(self) -> list[str]:
+        """The table's columns, or roles, that the model explains."""
+        return list(self.options.get("observed") or ["choice"])
+
     def sequences(self, trials: Trials) -> Sequences:
         return trials.sequences()
 
@@ -303,7 +307,7 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         defaults = self.default_options()
-        changed = ", ".join(f"{key}={value!r}" for key, value in self.options.items() if value != defaults[key])
+        changed = ", ".join(f"{key}={value!r}" for key, value in self.options.items() if value != defaults.get(key))
         rows, formulas = [], self.formulas_for(None)
         for name, each in self.parameters().items():
             formula = setting_for(name, self.formulas)

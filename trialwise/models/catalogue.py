@@ -3,10 +3,12 @@
 import inspect
 import textwrap
 
-from trialwise.models.agent import CHOICE_RULE, Agent
+from trialwise.models.agent import Agent
 from trialwise.models.base import Model
 from trialwise.models.parameters import Parameter
 from trialwise.models.registry import MODELS, built_in
+from trialwise.models.responses.base import CHOICE_RULE
+from trialwise.models.responses.softmax import Softmax
 
 WIDTH = 116
 
@@ -74,7 +76,7 @@ def markdown() -> str:
         lines += ["", f"### {name}", "", summary(type(model)), "", "```text", _equations(model), "```", ""]
         lines += ["| parameter | prior | meaning |", "|---|---|---|"]
         for label, each in model.parameters().items():
-            usual = label in CHOICE_RULE and _setting(each) == _setting(getattr(Agent, label))
+            usual = label in CHOICE_RULE and _setting(each) == _setting(getattr(Softmax, label))
             lines += [] if usual else [f"| `{label}` | {_setting(each)} | {each.meaning} |"]
         options = f"Options: `{_options(model)}`." if _options(model) else ""
         for text in filter(None, [model.conventions, options, f"Source: {model.source.removesuffix('.')}."]):

@@ -1,12 +1,11 @@
 """Rewards in the user's units, as agents see them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
+from trialwise.models.registry import suited
 
 
 def largest_reward(rewards: np.ndarray) -> float:
@@ -26,16 +25,13 @@ def reward_levels(trials: Trials) -> list[float]:
     return [0.0, levels[0]] if levels and levels[0] > 0 else [levels[0] if levels else 0.0, 1.0]
 
 
-def as_binary(trials: Trials, levels: list[float], agent: Any) -> np.ndarray:
+def as_binary(trials: Trials, levels: list[float], model: str, for_points: str) -> np.ndarray:
     other = ~(np.isin(trials.reward, levels) | np.isnan(trials.reward))
     if other.any():
-        from trialwise.models.registry import suited
-
         row = int(other.argmax())
-        way_out = f"For points, fit {agent.for_points}; otherwise recode" if agent.for_points else "Recode"
+        way_out = f"For points, fit {for_points}; otherwise recode" if for_points else "Recode"
         raise InputError(
             f"{trials.where(row)}, column {trials.roles['reward']!r}: {trials.reward[row]:g} is a third reward level "
-            f"beside {levels[0]:g} and {levels[1]:g}, and {agent.name} needs two. {way_out} the rewards. "
-            + suited(trials)
+            f"beside {levels[0]:g} and {levels[1]:g}, and {model} needs two. {way_out} the rewards. " + suited(trials)
         )
     return np.where(np.isnan(trials.reward), np.nan, trials.reward == levels[1])

@@ -70,6 +70,27 @@ class Elementwise(Op):
             storage[0] = _numbers(result, "float64")
 
 
+class _OnExpressions(Op):
+    __props__ = ("function", "shape")
+
+    def __init__(self, function: Callable[..., Any], shape: tuple[int, ...]) -> None:
+        self.function, self.shape = function, shape
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, list(map(pt.as_tensor, inputs)), [pt.tensor(shape=self.shape, dtype="float64")])
+
+    def lowered(self, inputs: Sequence[Any]) -> np.ndarray:
+        return expressions(self.function(*(expressions(one).tolist() for one in inputs)))
+
+    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
+        output_storage[0][0] = _numbers(self.lowered(inputs), "float64")
+
+
+def on_expressions(function: Callable[..., Any], *inputs: Any, shape: tuple[int, ...] = ()) -> Any:
+    """Inside a step, call a function that is written on expressions and lists of them. Its result has this shape."""
+    return _OnExpressions(function, shape)(*inputs)
+
+
 def _symbolic(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.hasobject
 
@@ -172,6 +193,8 @@ def _lower_node(node: Any, inputs: list[Any]) -> list[Any]:
         return _perform(node, [np.empty(np.shape(inputs[0]))])
     if isinstance(op, Elementwise):
         return each(lambda *values: tuple(block(op.function, *values)), inputs, op.outputs)
+    if isinstance(op, _OnExpressions):
+        return [op.lowered(inputs)]
     if name == "IfElse":
         branches = zip(inputs[1 : 1 + op.n_outs], inputs[1 + op.n_outs :], strict=True)
         return [each(ex.select, [inputs[0], *pair]) for pair in branches]

@@ -10,7 +10,8 @@ from trialwise.data import Trials
 from trialwise.errors import whole_number
 from trialwise.models.agent import Agent
 from trialwise.models.parameters import Parameter, Rate, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.responses.softmax import Softmax
+from trialwise.models.state import State, Values
 
 TEN_RULES = "Wilson & Collins (2019), eLife 8:e49547"
 
@@ -24,7 +25,7 @@ class BiasedCoin(Agent):
     conventions = "Rewards are not read. With stickiness freed, the choices form a Markov chain."
     needs_rewards = False
 
-    stickiness = replace(Agent.stickiness, fixed=0.0)
+    stickiness = replace(Softmax.stickiness, fixed=0.0)
 
     def preference(self, state: State, p: Values) -> Any:
         return p.each_arm(0.0)
@@ -75,7 +76,7 @@ class LaggedRegression(Agent):
     defaults = {"lags": 5}
     held_in_mixture = {"reward_weight[1]": 1.0}
 
-    stickiness = replace(Agent.stickiness, fixed=0.0)
+    stickiness = replace(Softmax.stickiness, fixed=0.0)
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         lags = range(1, whole_number(f"{self.name}: lags", self.options["lags"], 1, 50) + 1)

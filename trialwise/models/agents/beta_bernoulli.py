@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 
 from trialwise.models.agent import Agent
 from trialwise.models.parameters import Positive, Rate, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 class BetaBernoulli(Agent):

@@ -5,7 +5,8 @@ from trialwise.models.agent import Agent
 from trialwise.models.agents.baselines import TEN_RULES
 from trialwise.models.agents.q_learning import QLearning
 from trialwise.models.parameters import Rate, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.responses.softmax import Softmax
+from trialwise.models.state import State, Values
 
 
 def kernel_update(kernel: Any, rate: Any, chosen: Any) -> Any:
@@ -27,7 +28,7 @@ class ChoiceKernel(Agent):
 
     kernel_rate = Rate("how fast the kernel follows the choices")
     kernel_weight = Real("pull toward the arms chosen lately", "Normal(0, 2)")
-    stickiness = replace(Agent.stickiness, fixed=0.0)
+    stickiness = replace(Softmax.stickiness, fixed=0.0)
 
     def start(self, p: Values) -> State:
         return State(kernel=p.each_arm(0.0))

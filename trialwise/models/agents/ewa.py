@@ -3,7 +3,7 @@ from typing import Any
 from trialwise.models.agent import Agent
 from trialwise.models.agents.q_learning import QLearning
 from trialwise.models.parameters import Positive, Rate
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 class ExperienceWeighted(Agent):

@@ -11,8 +11,8 @@ from trialwise.models.agent import Agent
 from trialwise.models.agents.options import one_of
 from trialwise.models.agents.q_learning import QLearning
 from trialwise.models.parameters import Parameter, Positive, Rate, Real
-from trialwise.models.play.state import State, Values
 from trialwise.models.registry import suited
+from trialwise.models.state import State, Values
 
 # The weights that each rule fits. The others are 0 unless freed.
 RULES = {

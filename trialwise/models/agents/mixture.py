@@ -10,15 +10,16 @@ import pytensor.tensor as pt
 
 from trialwise.data import Trials
 from trialwise.errors import InputError, whole_number
-from trialwise.models.agent import CHOICE_RULE, Agent
+from trialwise.models.agent import Agent
 from trialwise.models.agents import mixture_states
 from trialwise.models.agents.baselines import BiasedCoin
 from trialwise.models.agents.options import listed
 from trialwise.models.agents.outcomes import SeesOutcomes
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws, Parameter, Positive, Real, family_of
-from trialwise.models.play.state import State, Values
 from trialwise.models.registry import built_in
+from trialwise.models.responses.base import CHOICE_RULE
+from trialwise.models.state import State, Values
 
 MOST_AGENTS = 8
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,8 @@ import numpy as np
 from trialwise.data import Sequences
 from trialwise.models.base import Latents
 from trialwise.models.parameters import Draws, family_of
-from trialwise.models.play import choice
 from trialwise.models.play.player import Player
-from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, Trial
+from trialwise.models.play.wiring import CHOICE, SCORED, Trial
 from trialwise.recursion import expression as ex
 from trialwise.recursion.chain_given import posteriors
 from trialwise.recursion.forward import Forward
@@ -41,13 +41,13 @@ def _forward_backward(player: Player, draws: Draws, states: range, sequences: Se
 
     def build(trial: Trial) -> Forward:
         outputs = {}
-        for z, logits, prior in zip(states, trial.logits, np.asarray(trial.mixture), strict=True):
-            evidence = choice.log_probability(choice.leads(logits, ex.symbol(CHOICE)), trial.values["lapse"])
+        for z, logits, prior in zip(states, trial.first.logits, np.asarray(trial.first.weights), strict=True):
+            evidence = replace(trial.first, logits=logits[None], weights=None).log_density(ex.symbol(CHOICE))
             outputs[f"evidence {z}"] = ex.select(ex.symbol(SCORED), evidence, ex.ZERO)
             outputs[f"predicted {z}"] = prior
             for j in states:
                 outputs[f"odds {z} {j}"] = ex.ONE if z == j else trial.values[f"switch_odds[{z},{j}]"]
-        return Forward(trial.step(ex.symbol(CHOICE), ex.symbol(REWARD), lambda *_: outputs))
+        return Forward(trial.step(outputs).keeping(outputs))
 
     result = np.empty((2, len(sequences.rows), draws.count, len(states)))
     for batch in player.batches(draws, sequences=sequences):

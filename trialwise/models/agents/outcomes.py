@@ -41,11 +41,9 @@ class KnowsRange(Agent):
         return fitted
 
     def simulate(self, task: Any, /, subjects: int = 1, seed: Any = None, **parameters: Any) -> pd.DataFrame:
-        task = as_task(task)
+        task = self.as_task(task)
         # No reward has been paid yet, so the range is that of what the task can pay.
-        lowest = np.nanmin(task.offers) - 3 * task.noise if task.levels is None else task.levels[0]
-        settled = self.with_settings(reward_floor=self._floor(lowest < 0))
-        settled._instance = self._instance
+        settled = self.settled(reward_floor=self._floor(task.reward_range()[0] < 0))
         return Agent.simulate(settled, task, subjects, seed, **parameters)
 
 
@@ -85,12 +83,12 @@ class SeesOutcomes(KnowsRange):
         return played | self._written_back(played, trials, played["choice"])
 
     def simulate(self, task: Any, /, subjects: int = 1, seed: Any = None, **parameters: Any) -> pd.DataFrame:
-        task = as_task(task)
+        task = self.as_task(task)
         # A task without the columns shows every outcome. Any value marks one as shown; the simulation replaces it.
         absent = [name for name in self.outcome_columns if not task.design.has(name)]
         shown = dict.fromkeys(absent, float(self.options["not_shown"] == 0))
         design = replace(task.design, table=task.design.table.assign(**shown))
-        table = super().simulate(replace(task, design=design), subjects, seed, **parameters)
+        table = super().simulate(task.on(design), subjects, seed, **parameters)
         return table.assign(**self._written_back(table, design, table["choice"].cat.codes))
 
     def _written_back(self, played: Any, trials: Trials, choice: Any) -> dict[str, Any]:
@@ -99,7 +97,3 @@ class SeesOutcomes(KnowsRange):
         if len(self.outcome_columns) == 1:
             paid = [np.where(choice == 0, paid[1], paid[0])]
         return {str(trials.column(name).name): each for name, each in zip(self.outcome_columns, paid, strict=True)}
-
-
-def as_task(task: Any) -> tasks.Task:
-    return task if isinstance(task, tasks.Task) else tasks.from_trials(task)

@@ -4,7 +4,7 @@ from typing import Any
 from trialwise.models.agents.outcomes import FLOOR, KnowsRange
 from trialwise.models.agents.q_learning import QLearning
 from trialwise.models.parameters import Rate
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 class PearceHall(KnowsRange):

@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from trialwise.models.agents.outcomes import FLOOR, SeesOutcomes
 from trialwise.models.agents.q_learning import QLearning
 from trialwise.models.parameters import Rate
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 class QCounterfactual(SeesOutcomes, QLearning):

@@ -2,7 +2,7 @@ from typing import Any
 
 from trialwise.models.agent import Agent
 from trialwise.models.parameters import Positive, Rate, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 def delta_update(

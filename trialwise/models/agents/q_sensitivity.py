@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 from trialwise.models.agents.outcomes import FLOOR, KnowsRange
 from trialwise.models.agents.q_learning import QLearning
 from trialwise.models.parameters import Positive, Rate
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 class QSensitivity(KnowsRange):

@@ -10,7 +10,8 @@ from trialwise.errors import unknown
 from trialwise.models.agent import Agent
 from trialwise.models.agents import information
 from trialwise.models.parameters import Positive, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.responses.softmax import Softmax
+from trialwise.models.state import State, Values
 from trialwise.recursion.lowering import Elementwise
 
 EXPECTATIONS = {"stable": Elementwise(information.exact, 2), "paper": Elementwise(information.second_order, 2)}
@@ -127,8 +128,8 @@ class ReCU2023(ReCU):
     info_weight = Real(ReCU.info_weight.meaning, "Uniform(-15, 15)")
     drift = replace(ReCU.drift, fixed=1.0)
     precision0 = replace(ReCU.precision0, fixed=0.01)
-    stickiness = replace(Agent.stickiness, fixed=0.0)
-    bias = replace(Agent.bias, fixed=0.0)
+    stickiness = replace(Softmax.stickiness, fixed=0.0)
+    bias = replace(Softmax.bias, fixed=0.0)
 
 
 class ReCUReward(ReCUConstant):

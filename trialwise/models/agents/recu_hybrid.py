@@ -8,7 +8,7 @@ from trialwise.models.agents.q_learning import QLearning, delta_update
 from trialwise.models.agents.recu import Curious, ReCU
 from trialwise.models.agents.recu_points import ReCUPoints
 from trialwise.models.parameters import Rate, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 EQUATIONS = """
     preference = beta·((1 − delta_share)·q + delta_share·Q) + info_weight·I + habit·K

@@ -7,7 +7,7 @@ from trialwise.models.agents.kalman import Kalman, kalman_update
 from trialwise.models.agents.outcomes import FLOOR, KnowsRange
 from trialwise.models.agents.recu import Curious, ReCU
 from trialwise.models.parameters import Positive, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.state import State, Values
 
 
 class ReCUPoints(Curious, KnowsRange):

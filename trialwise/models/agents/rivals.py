@@ -21,7 +21,8 @@ from trialwise.models.agents.recu import ReCU
 from trialwise.models.agents.recu_hybrid import ReCUHybrid, ReCUPointsHybrid, WithRivals
 from trialwise.models.agents.reversal_belief import ReversalBelief
 from trialwise.models.parameters import Parameter, Rate, Real
-from trialwise.models.play.state import State, Values
+from trialwise.models.responses.softmax import Softmax
+from trialwise.models.state import State, Values
 
 MOST_EVIDENCE = 4  # that one choice gives of ln beta, so that a lapse cannot switch the agent off
 SLOW_HABIT_RATE = 0.01  # slow enough to follow a side bias that differs from one session to the next
@@ -48,7 +49,7 @@ class WithEveryRival(WithRivals):
     )
     streak_rate = Rate("how fast that share follows the choices", "LogitNormal(-2, 1)", by_subject=False)
     habit_rate = replace(WithRivals.habit_rate, by_subject=False)
-    lapse = replace(Agent.lapse, fixed=None, by_subject=False)
+    lapse = replace(Softmax.lapse, fixed=None, by_subject=False)
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         own = super().own_parameters(trials)

@@ -20,6 +20,7 @@ def applies(player: Player, draws: Draws) -> bool:
     """For one plain random walk that is integrated out, and whose step size is the same on every trial."""
     return (
         len(player.walks) == len(player.integrated) == 1
+        and len(player.agent.stages) == 1
         and not player.walks[0].reversion
         and player.walks[0].sd not in draws.per_trial
     )

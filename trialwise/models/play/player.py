@@ -2,26 +2,26 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError
+from trialwise.models.learner import Learner
 from trialwise.models.parameters import Draws, Parameter
 from trialwise.models.play.batch import CHUNK, Batch
-from trialwise.models.play.outputs import OUTPUTS, step_with
+from trialwise.models.play.outputs import step_with
+from trialwise.models.play.scope import by_symbol
 from trialwise.models.play.walks import Mode, Walk
-from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, TAUGHT, Shape, Trial
+from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
 from trialwise.recursion.forward import Forward
 from trialwise.recursion.gradient import Gradient
 from trialwise.recursion.likelihood import Likelihood
 from trialwise.recursion.mistakes import explained
 
-if TYPE_CHECKING:
-    from trialwise.models.agent import Agent
-
 MOST_LANES = 2**24  # of one sequence; it spaces the rows' random numbers
+MOST_ARMS_WITH_A_WALK = 24  # integrating a walk out takes 16 nodes an arm, and past this compiling takes minutes
 _built: dict[Any, Any] = {}
 
 
@@ -32,24 +32,48 @@ def check_lanes(lanes: int) -> None:
         )
 
 
+def _fill_gaps(columns: dict[str, np.ndarray], measures: Collection[str], made: np.ndarray) -> dict[str, np.ndarray]:
+    """Give empty measures a harmless value, in place. Returns, for each that had a gap, where it was measured."""
+    gaps: dict[str, np.ndarray] = {}
+    for name in measures:
+        empty = np.isnan(columns[name])
+        if empty.any():
+            columns[name] = np.where(empty, 1.0 if empty.all() else np.nanmedian(columns[name]), columns[name])
+            gaps |= {name: ~empty} if empty[made].any() else {}
+    return gaps
+
+
 class Player:
-    def __init__(self, agent: "Agent", trials: Trials, parameters: Mapping[str, Parameter] | None = None) -> None:
+    """If `simulated`, the inputs that a response or a task will supply are not read from the table."""
+
+    def __init__(
+        self, agent: Learner, trials: Trials, parameters: Mapping[str, Parameter] | None = None, simulated: bool = False
+    ) -> None:
         self.agent, self.trials = agent, trials
         self.parameters = agent.parameters(trials) if parameters is None else parameters
         with explained():
-            columns = {name: np.asarray(value, dtype=float) for name, value in agent.columns(trials).items()}
+            self.computed = {name: np.asarray(value, dtype=float) for name, value in agent.columns(trials).items()}
+        self.inputs = agent.inputs(trials)
+        supplied = (
+            {*agent.responded(), *(name for name, each in self.inputs.items() if each.after)} if simulated else ()
+        )
+        columns = self.computed | {
+            name: each.blank(trials) if name in supplied else each.seen(each.recorded(trials, agent.name), trials)
+            for name, each in self.inputs.items()
+        }
+        gaps = _fill_gaps(columns, agent.responded(), trials.choice >= 0)
         self.data: dict[str, Any] = {
             CHOICE: np.maximum(trials.choice, 0),
             REWARD: np.nan_to_num(agent.rewards(trials)),
             SCORED: agent.scored(trials),
             TAUGHT: (trials.choice >= 0) & ~(np.isnan(trials.reward) & agent.needs_rewards),
             **{name: each.fixed for name, each in self.parameters.items() if each.fixed is not None},
+            **{is_measured(name): measured for name, measured in gaps.items()},
         }
         for name, array in columns.items():
             if array.ndim and len(array) != len(trials):
                 raise InputError(f"{agent.name}: column {name!r} has {len(array)} values for {len(trials)} rows.")
-            parts = array.reshape(len(trials), -1).T if array.ndim else [array]
-            self.data |= {f"column {name} {index}": part for index, part in enumerate(parts)}
+            self.data |= by_symbol(f"column {name}", array)
         self.walks = agent.walks(self.parameters)
         self.shape = Shape(
             arms=len(trials.arms),
@@ -60,6 +84,7 @@ class Player:
             # A walk roams the parameter's whole domain, however narrow the prior of its start.
             walks=tuple((walk, self.parameters[walk.parameter].domain) for walk in self.walks),
             columns=tuple((name, array.shape[1:]) for name, array in columns.items()),
+            gaps=frozenset(gaps),
         )
 
     @functools.cached_property
@@ -92,20 +117,24 @@ class Player:
 
     @property
     def modes(self) -> dict[str, Mode]:
+        if self.integrated and self.shape.arms > MOST_ARMS_WITH_A_WALK:
+            walk = self.integrated[0]
+            raise InputError(
+                f"{self.agent.name} lets {walk.parameter} drift, which takes up to {MOST_ARMS_WITH_A_WALK} arms, and "
+                f"{self.trials.source} has {self.shape.arms}. Fix {walk.sd} at 0, as recu-constant does."
+            )
         return {walk.parameter: "integrated" if walk in self.integrated else "steps" for walk in self.walks}
 
     def likelihood(self, per_trial: Collection[str]) -> Likelihood:
         steps = [walk.steps for walk in self.sampled]
         free = [name for name, each in self.parameters.items() if each.fixed is None and not each.follows]
-        gradient = self.built(
-            "gradient", self.modes, lambda trial: Gradient(step_with(trial, OUTPUTS["log likelihood"]))
-        )
+        gradient = self.built("gradient", self.modes, lambda trial: Gradient(step_with(trial, "log likelihood")))
         return gradient.bind(self.sequences, self.data, [*free, *steps], {*per_trial, *steps})
 
     def forward(self, outputs: str, modes: Mapping[str, Mode]) -> Forward:
         """The compiled loop for one of `OUTPUTS`."""
-        build = functools.partial(OUTPUTS[outputs], labels=self.trials.arms)
-        return self.built((outputs, self.trials.arms), modes, lambda trial: Forward(step_with(trial, build)))
+        labels = self.trials.arms
+        return self.built((outputs, labels), modes, lambda trial: Forward(step_with(trial, outputs, labels)))
 
     def batches(
         self, draws: Draws, seed: int = 0, copies: int = 1, sequences: Sequences | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trialwise.errors import InputError
 from trialwise.models.parameters import Draws
 from trialwise.models.play import particles
 from trialwise.models.play.player import Player
@@ -33,6 +34,23 @@ def choice_probabilities(player: Player, draws: Draws) -> Chunks:
         for window, outputs in batch.run(forward):
             by_arm = np.stack([batch.by_row(each, window) for each in outputs.values()])
             yield batch.table_rows(window), by_arm.transpose(1, 2, 0)
+
+
+def one_step_draws(player: Player, draws: Draws, rng: np.random.Generator) -> np.ndarray:
+    """Every choice and measure, drawn given the real history: (rows, draws, columns), and NaN on a missed trial."""
+    agent = player.agent
+    if player.walks:
+        raise InputError(
+            f"{agent.name}: with a drifting parameter, only choices are drawn one step ahead. Use simulate."
+        )
+    names = ["choice", *agent.responded()]
+    result = np.full((len(player.trials), draws.count, len(names)), np.nan)
+    for batch in player.batches(draws, int(rng.integers(2**52))):
+        for window, outputs in batch.run(player.forward("draws", {})):
+            result[batch.table_rows(window)] = np.stack(
+                [batch.by_row(outputs[name], window) for name in names], axis=-1
+            )
+    return result
 
 
 def _by_particles(player: Player, draws: Draws, outputs: str) -> Chunks:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from trialwise.models.play import choice
+from trialwise.models.responses import choice_rule
 from trialwise.recursion import expression as ex
 from trialwise.recursion.expression import ZERO, Expr
 from trialwise.recursion.step import Step
@@ -82,7 +82,7 @@ def condition(
         shared = covariance @ slopes[:, 0]
         spread = [ex.sqrt(slopes[:, 0] @ shared + JITTER)]
         loading = shared / spread[0]
-    log_probability, shift, variance = choice.averaged(lead, spread, lapse)
+    log_probability, shift, variance = choice_rule.averaged(lead, spread, lapse)
     shrinkage = np.outer(loading, loading) * (scored * (1 - variance))
     return log_probability, _named(walks, mean + loading * (scored * shift), covariance - shrinkage)
 

@@ -1,29 +1,28 @@
-"""One trial of an agent as a `Step`: its three functions, the choice rule and its walks, put together."""
+"""One trial as a `Step`: the learner's stages, each stage's response, and the walks, put together."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trialwise.errors import InputError
-from trialwise.models.parameters import family_of
-from trialwise.models.play import choice, walks
-from trialwise.models.play.state import State, Values
+from trialwise.models.learner import Learner
+from trialwise.models.play import walks
+from trialwise.models.play.prediction import Prediction
+from trialwise.models.play.scope import Arrays, Scope, by_family, flag, symbols
 from trialwise.models.play.walks import Mode, Walk
 from trialwise.models.priors import Link
+from trialwise.models.responses import choice_rule
+from trialwise.models.stage import Stage
+from trialwise.models.state import State
 from trialwise.recursion import expression as ex
 from trialwise.recursion.derivatives import push_forward
 from trialwise.recursion.expression import ONE, ZERO, Expr, symbol
-from trialwise.recursion.lowering import expressions, trace
 from trialwise.recursion.step import Step
-
-if TYPE_CHECKING:
-    from trialwise.models.agent import Agent
 
 CHOICE, REWARD, SCORED, TAUGHT, LAST_CHOICE = "the choice", "the reward", "is scored", "is taught", "last choice"
 LOG_LIKELIHOOD = "log likelihood"
-FIRST_TASK_STREAM = 256
+type Named = dict[str, Expr]
 
 
 @dataclass(frozen=True)
@@ -34,180 +33,255 @@ class Shape:
     sources: tuple[tuple[str, str | float], ...]  # each parameter: its own name, the one it follows, or a constant
     walks: tuple[tuple[Walk, Link], ...]
     columns: tuple[tuple[str, tuple[int, ...]], ...]
+    gaps: frozenset[str] = frozenset()  # the measures that are empty on some trial
 
 
-def flag(name: str) -> Expr:
-    """An input known to be 0 or 1, so that multiplying by it becomes a mask."""
-    return ex.less(0, symbol(name))
+def is_measured(name: str) -> str:
+    return f"{name} is measured"
 
 
-def symbols(name: str, shape: tuple[int, ...]) -> np.ndarray:
-    return np.array([symbol(f"{name} {index}") for index in range(int(np.prod(shape)))], dtype=object).reshape(shape)
+@dataclass(frozen=True)
+class Action:
+    """What happened at one stage."""
+
+    chosen: Expr  # the option's index
+    made: Expr  # 0 where a later stage's choice was missed
+    reward: Expr
+    revealed: Arrays  # the inputs that became known, where they are not the table's
+
+
+class Recorded:
+    """The source of what happens on a trial: here the table. A simulation puts the agent and a task in its place."""
+
+    def shown(self) -> Arrays:
+        return {}
+
+    def act(self, stage: Stage, prediction: Prediction, is_first: bool) -> Action:
+        if is_first:
+            return Action(symbol(CHOICE), ONE, symbol(REWARD), {})
+        if stage.choice is None:
+            return Action(ZERO, ONE, ZERO, {})
+        one_hot = prediction.scope.values[stage.choice]
+        return Action(np.arange(len(one_hot)) @ one_hot, ex.less(0, one_hot.sum()), symbol(REWARD), {})
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A whole trial gone through: each stage's prediction and action, then the state and all that is known."""
+
+    predictions: list[Prediction]
+    actions: list[Action]
+    learned: Arrays
+    scope: Scope
 
 
 class Trial:
-    def __init__(self, agent: "Agent", shape: Shape, modes: Mapping[str, Mode]) -> None:
-        self.agent, self.arms, self.modes = agent, shape.arms, modes
+    """`modes` says how each walk is treated. `recorded` is the passage through a table's own trial."""
+
+    def __init__(self, agent: Learner, shape: Shape, modes: Mapping[str, Mode]) -> None:
+        self.agent, self.arms, self.modes, self._gaps = agent, shape.arms, modes, shape.gaps
         self.walks = [walk for walk, _ in shape.walks]
         self.integrated = [walk for walk in self.walks if modes[walk.parameter] == "integrated"]
-        self.columns = {name: symbols(f"column {name}", size) for name, size in shape.columns}
         self.values = _parameter_values(shape, drifted=True)
-        self.start = self._call(lambda _, p: vars(agent.start(p) or State()), {}, _parameter_values(shape, False))
-        if self.start and all(
-            getattr(type(agent), each).__qualname__.startswith("Agent.") for each in ("learn", "reweigh")
-        ):
+        columns = {name: symbols(f"column {name}", size) for name, size in shape.columns}
+        self.scope = Scope(by_family(self.values) | columns, {"arms": self.arms})
+        at_start = self.scope.with_values(by_family(_parameter_values(shape, drifted=False)))
+        self.start = _as_state(at_start.call(lambda _, p: agent.start(p) or State()), agent, "start")
+        if self.start and not agent.learns():
             raise InputError(f"{agent.name}: nothing changes its state. Define learn(self, state, p, chosen, reward).")
         self._settle_shapes()
-        preference = self._call(lambda state, p: {"": agent.preference(state, p)})[""]
-        if preference.ndim > 2 or preference.shape[-1:] != (self.arms,):
-            raise InputError(f"{agent.name}: preference must give one value an arm, not shape {preference.shape}.")
-        bias = [value for name, value in self.values.items() if family_of(name) == "bias"]
-        last, stickiness = symbol(LAST_CHOICE), self.values["stickiness"]
-        self.logits = [choice.logits(row, last, stickiness, bias) for row in np.atleast_2d(preference)]
-        self.mixture = self._call(lambda s, p: {"": agent.mixture(s, p)})[""] if preference.ndim == 2 else None
-
-    def _call(
-        self, function: Callable[..., Any], state: Any = None, values: Any = None, **extra: Any
-    ) -> dict[str, Any]:
-        families: dict[str, Any] = {}
-        for name, value in (values or self.values).items():
-            families[family_of(name)] = [*families.get(family_of(name), []), value] if "[" in name else value
-
-        def call(state: dict[str, Any], values: dict[str, Any], extra: dict[str, Any]) -> Any:
-            return function(State(**state), Values(arms=self.arms, **values), **extra)
-
-        return trace(call, self.state if state is None else state, families | self.columns, extra)
-
-    def _learn(self, state: Any, chosen: Any, reward: Expr) -> dict[str, np.ndarray]:
-        def learn(state: State, p: Values, **trial: Any) -> dict[str, Any]:
-            return vars(self.agent.learn(state, p, trial["chosen"], trial["reward"]) or state)
-
-        learned = self._call(learn, state, chosen=chosen, reward=reward)
-        for name in learned.keys() - state.keys():
-            raise InputError(f"{self.agent.name}: learn returns {name!r}, which start does not. Give it a start.")
-        return state | learned
+        self.recorded = self.through(Recorded())
+        self.first = self.recorded.predictions[0]
 
     def _settle_shapes(self) -> None:
         """A number that learning turns into one value an arm starts as that number for every arm."""
         for _ in range(len(self.start) + 1):
             self.state = {name: symbols(f"state {name}", value.shape) for name, value in self.start.items()}
-            self.learned = self._learn(self.state, symbols("chosen", (self.arms,)), symbol(REWARD))
-            grown = {name: value.shape for name, value in self.learned.items() if value.shape != self.start[name].shape}
+            learned, scope = self.state, self._with_first_choice(self.scope, symbols("first", (self.arms,)))
+            for number in range(len(self.agent.stages)):
+                options = self._options(number)
+                learned = self._learn(number, scope, learned, symbols("chosen", (options,)), symbol(REWARD))
+            grown = {name: value.shape for name, value in learned.items() if value.shape != self.start[name].shape}
+            if not grown:
+                return
             for name, shape in grown.items():
                 if self.start[name].ndim:
                     raise InputError(
                         f"{self.agent.name}: {name} starts with shape {self.start[name].shape}, then has {shape}."
                     )
                 self.start[name] = np.broadcast_to(self.start[name], shape)
-            if not grown:
-                return
+
+    def _options(self, number: int) -> int:
+        """How many there are to choose among at this stage."""
+        name = self.agent.stages[number].choice
+        return 0 if name is None else len(self.scope.values[name]) if number else self.arms
+
+    def _with_first_choice(self, scope: Scope, chosen: np.ndarray) -> Scope:
+        """Later stages see it as `p.choice`."""
+        return scope.with_values({"choice": chosen}) if len(self.agent.stages) > 1 else scope
+
+    def _learn(self, number: int, scope: Scope, state: Arrays, chosen: np.ndarray, reward: Expr) -> Arrays:
+        stage, scope = self.agent.stages[number], scope.without(self.agent.unknown_before(number + 1))
+        if stage.learn is None:
+            return state
+        method = getattr(self.agent, stage.learn)
+        learned = scope.call(lambda s, p, seen, paid: method(s, p, seen, paid) or s, state, seen=chosen, paid=reward)
+        for name in _as_state(learned, self.agent, stage.learn).keys() - state.keys():
+            raise InputError(f"{self.agent.name}: learn returns {name!r}, which start does not. Give it a start.")
+        return state | learned
+
+    def through(self, source: Recorded) -> Passage:
+        """Predict, respond and learn, stage by stage."""
+        agent, state, scope = self.agent, self.state, self.scope.with_values(source.shown())
+        rewarded = [stage for stage in agent.stages if stage.choice][-1]
+        predictions, actions = [], []
+        for number, stage in enumerate(agent.stages):
+            prediction = self._predict(number, scope, state)
+            action = source.act(stage, prediction, is_first=number == 0)
+            chosen = np.array(
+                [action.made * each for each in choice_rule.one_hot(action.chosen, self._options(number))]
+            )
+            scope = (scope if number else self._with_first_choice(scope, chosen)).with_values(action.revealed)
+            prediction = replace(prediction, scope=prediction.scope.with_values(action.revealed))
+            if prediction.weights is not None:
+                state = state | self._reweigh(prediction, action, state)
+            if stage is rewarded:
+                state = self._learn(number, scope, state, chosen * flag(TAUGHT), action.reward)
+            else:
+                state = self._learn(number, scope, state, chosen, ZERO)
+            predictions.append(prediction)
+            actions.append(action)
+        return Passage(predictions, actions, state, scope)
+
+    def _predict(self, number: int, scope: Scope, state: Arrays) -> Prediction:
+        agent = self.agent
+        stage, response = agent.stages[number], agent.responses[number]
+        before = scope.without(agent.unknown_before(number))
+        preference = before.call(getattr(agent, stage.preference), state).get("", np.empty(0))
+        gaps = [flag(is_measured(name)) for name in response.measures() if name in self._gaps]
+        measured = np.prod([ONE, *gaps])
+        if stage.choice is None:
+            return Prediction(response, scope, preference.reshape(1, -1), has_choice=False, measured=measured)
+        options = self._options(number)
+        if preference.ndim > (1 if number else 2) or preference.shape[-1:] != (options,):
+            raise InputError(
+                f"{agent.name}: {stage.preference} must give one value an arm, not shape {preference.shape}."
+            )
+        if number:
+            return Prediction(
+                response, replace(scope, constants={"arms": options}), preference[None], measured=measured
+            )
+        with_last = scope.with_values({"last_choice": symbol(LAST_CHOICE)})
+        logits = [
+            with_last.call(lambda _, p, row: response.logits(row, p), row=row)[""] for row in np.atleast_2d(preference)
+        ]
+        weights = before.call(agent.mixture, state)[""] if preference.ndim == 2 else None
+        return Prediction(response, with_last, np.array(logits), weights, measured=measured)
+
+    def _reweigh(self, prediction: Prediction, action: Action, state: Arrays) -> Arrays:
+        joint, weights = prediction.densities(action.chosen), prediction.weights
+        posterior = weights + (joint / joint.sum() - weights) * flag(SCORED)
+        return prediction.scope.call(lambda s, p, after: self.agent.reweigh(s, p, after), state, after=posterior)
 
     def linear_walks(self) -> list[Walk]:
-        """The walks that can be integrated out: they move the logits in proportion, and nothing else."""
-        remembered = ex.symbols_in(each for value in self.learned.values() for each in value.flat)
+        """The walks that can be integrated out: they move a softmax's logits in proportion, and nothing else."""
+        if not self.first.response.integrates_walks or self.first.weights is not None:
+            return []
+        learned = [each for value in self.recorded.learned.values() for each in value.flat]
+        elsewhere = ex.symbols_in([*learned, self._later_stages(self.recorded), self.values["lapse"]])
         chosen: list[Walk] = []
-        for walk in self.walks if self.mixture is None else ():
-            slopes = push_forward(self.logits[0], symbol(walk.value))
-            others = remembered | ex.symbols_in([*slopes, self.values["lapse"]])
-            linear = set(slopes) != {ZERO} and not others & {each.value for each in [*chosen, walk]}
+        for walk in self.walks:
+            derivatives = push_forward(list(self.first.logits[0]), symbol(walk.value))
+            others = elsewhere | ex.symbols_in(derivatives)
+            linear = set(derivatives) != {ZERO} and not others & {each.value for each in [*chosen, walk]}
             if linear and (self.arms == 2 or not chosen):
                 chosen.append(walk)
         return chosen
 
-    def slopes(self, chosen: Expr) -> np.ndarray:
-        """The derivative of each other arm's lead by each integrated walk."""
-        by_walk = [push_forward(self.logits[0], symbol(walk.value)) for walk in self.integrated]
-        return np.array([choice.leads(each, chosen) for each in by_walk])
+    def inputs_to_first_choice(self) -> set[str]:
+        """The columns that bear on the first preference of their own trial."""
+        used = ex.symbols_in(self.first.logits.flat)
+        return {name.removeprefix("column ").rpartition(" ")[0] for name in used if name.startswith("column ")}
 
-    def probabilities(self, chosen: Expr) -> np.ndarray:
-        """Of this choice under each component of a mixture, times that component's weight; walks at their values."""
-        each = [choice.probability(choice.leads(row, chosen), self.values["lapse"]) for row in self.logits]
-        return np.array(each) * (1 if self.mixture is None else self.mixture)
+    def lead_derivatives(self, chosen: Expr) -> np.ndarray:
+        """Of each other arm's lead over the chosen one, by each integrated walk."""
+        by_walk = [push_forward(list(self.first.logits[0]), symbol(walk.value)) for walk in self.integrated]
+        return np.array([choice_rule.leads(each, chosen) for each in by_walk])
 
-    def arm_probabilities(self) -> np.ndarray:
-        """Of each arm, with the walks at their values."""
-        each = np.array([choice.all_probabilities(row, self.values["lapse"]) for row in self.logits])
-        return each[0] if self.mixture is None else self.mixture @ each
+    def averaged(self, chosen: Expr) -> tuple[Expr, Named]:
+        """The log probability of a first choice with the integrated walks summed out, and their moments after it."""
+        leads = choice_rule.leads(self.first.logits[0], chosen)
+        return walks.condition(
+            self.integrated, leads, self.lead_derivatives(chosen), self.values["lapse"], flag(SCORED)
+        )
 
-    def score(self, chosen: Expr) -> tuple[Expr, dict[str, Expr]]:
-        """The log probability of a choice, and the integrated walks' moments after it."""
-        if self.mixture is not None:
-            return ex.log(self.probabilities(chosen).sum()), {}
-        lead, lapse = choice.leads(self.logits[0], chosen), self.values["lapse"]
-        if self.integrated:
-            return walks.condition(self.integrated, lead, self.slopes(chosen), lapse, flag(SCORED))
-        return choice.log_probability(lead, lapse), {}
+    def _later_stages(self, passage: Passage) -> Expr:
+        later = zip(passage.predictions[1:], passage.actions[1:], strict=True)
+        return sum((action.made * prediction.log_density(action.chosen) for prediction, action in later), ZERO)
+
+    def log_likelihood(self) -> Expr:
+        chosen = symbol(CHOICE)
+        first = self.averaged(chosen)[0] if self.integrated else self.first.log_density(chosen)
+        return flag(SCORED) * (first + self._later_stages(self.recorded))
+
+    def weight(self) -> Expr:
+        """The likelihood with the walks at their values, as a particle filter needs it."""
+        density = self.first.densities(symbol(CHOICE)).sum() * ex.exp(self._later_stages(self.recorded))
+        return ex.select(flag(SCORED), density, 1)
+
+    def moments(self) -> Named:
+        """Of the integrated walks, once the choice is known."""
+        return self.averaged(symbol(CHOICE))[1] if self.integrated else {}
 
     def keep(self, walk: Walk) -> Expr:
         return 1 - self.values[walk.reversion] if walk.reversion else ONE
 
-    def step(self, chosen: Expr, reward: Expr, outputs: Callable[[Expr, dict[str, Expr]], dict[str, Expr]]) -> Step:
-        """`outputs` is given the log-likelihood and the integrated walks' moments after the choice."""
-        log_probability, moments = self.score(chosen)
-        state = self.state
-        if self.mixture is not None:
-            joint = self.probabilities(chosen)
-            posterior = self.mixture + (joint / joint.sum() - self.mixture) * flag(SCORED)
-            state = state | self._call(lambda s, p, w: vars(self.agent.reweigh(s, p, w)), w=posterior)
-        taught = [flag(TAUGHT) * each for each in choice.one_hot(chosen, self.arms)]
-        learned = self._learn(state, taught, reward)
-        start, following = {LAST_CHOICE: -ONE}, {LAST_CHOICE: chosen}
-        for name, places in self.state.items():
-            for place, first, then in zip(places.flat, self.start[name].flat, learned[name].flat, strict=True):
-                start[place.detail], following[place.detail] = first, then
+    def step(self, outputs: Named, passage: Passage | None = None) -> Step:
+        """The recursion that these outputs need."""
+        passage = passage or self.recorded
+        start, following = {LAST_CHOICE: -ONE}, {LAST_CHOICE: passage.actions[0].chosen}
+        start |= flattened(self.state, self.start)
+        following |= flattened(self.state, passage.learned)
         if self.integrated:
             sds = [self.values[walk.sd] for walk in self.integrated]
-            following |= walks.diffuse(self.integrated, moments, list(map(self.keep, self.integrated)), sds)
+            following |= walks.diffuse(self.integrated, self.moments(), list(map(self.keep, self.integrated)), sds)
         for stream, walk in enumerate(self.walks):
             if (mode := self.modes[walk.parameter]) in ("steps", "random"):
                 change = symbol(walk.steps) if mode == "steps" else self.values[walk.sd] * walks.normal(stream)
                 following[walk.value] = self.keep(walk) * symbol(walk.value) + change
-        named = outputs(flag(SCORED) * log_probability, moments)
-        return Step(dict.fromkeys(following, ZERO) | start, following, named).keeping(named)
+        return Step(dict.fromkeys(following, ZERO) | start, following, outputs)
 
-    def latents(self, labels: Sequence[str]) -> dict[str, Expr]:
+    def latents(self, labels: Sequence[str], passage: Passage | None = None) -> Named:
         """The agent's report, its drifting parameters and its choice probabilities, before this trial's outcome."""
-        reported = self._call(lambda state, p: dict(self.agent.report(state, p)))
-        named: dict[str, Expr] = {}
-        for name, value in reported.items():
-            suffixes = (
-                [""]
-                if not value.ndim
-                else [f"_{each}" for each in (labels if value.shape == (self.arms,) else range(value.size))]
-            )
-            named |= {name + suffix: each for suffix, each in zip(suffixes, value.flat, strict=True)}
+        passage = passage or self.recorded
+        named: Named = {}
+        for name, value in passage.scope.call(lambda state, p: dict(self.agent.report(state, p)), self.state).items():
+            parts = labels if value.shape == (self.arms,) else range(value.size)
+            names = [f"{name}_{part}" for part in parts] if value.ndim else [name]
+            named |= dict(zip(names, value.flat, strict=True))
         named |= {walk.parameter: self.values[walk.parameter] for walk in self.walks}
-        for label, chance in list(zip(labels, self.arm_probabilities(), strict=True))[self.arms == 2 :]:
+        # Of two arms' probabilities, the second says it all.
+        for label, chance in list(zip(labels, passage.predictions[0].probabilities(), strict=True))[self.arms == 2 :]:
             named[f"choice_probability_{label}"] = chance
         return named
 
-    def simulation(self, labels: Sequence[str], baited: bool, points: bool) -> Step:
-        """The agent chooses, unless the trial is forced, and the task pays."""
-        offered, stream = symbols("offer", (self.arms,)), FIRST_TASK_STREAM
-        waiting = symbols("bait", (self.arms,)) if baited else expressions(np.zeros(self.arms))
-        if points:
-            paid = [offered[arm] + symbol("payoff noise") * walks.normal(stream + 1 + arm) for arm in range(self.arms)]
-            seen = [each / symbol("reward scale") for each in paid]
-        else:
-            drawn = [ex.less(walks.uniform(stream + 1 + arm), offered[arm]) for arm in range(self.arms)]
-            paid = [ex.maximum(new, old) for new, old in zip(drawn, waiting, strict=True)]
-            seen = [ex.select(each, symbol("high reward"), symbol("low reward")) for each in paid]
-        if "outcomes" in self.columns:
-            shown = zip(self.columns["outcomes"], seen, strict=True)
-            self.columns["outcomes"] = np.array([ex.select(ex.equal(old, old), new, old) for old, new in shown])
-        cumulative = np.cumsum(self.arm_probabilities()[:-1])
-        free = sum((ex.less(each, walks.uniform(stream)) for each in cumulative), ZERO)
-        chosen = ex.select(flag(SCORED), free, symbol(CHOICE))
-        taken = np.array(choice.one_hot(chosen, self.arms))
-        payouts = paid if points else [ex.select(each, symbol("high payout"), symbol("low payout")) for each in paid]
-        outputs = {CHOICE: chosen, REWARD: taken @ payouts, **self.latents(labels)}
-        outputs |= {f"paid {arm}": each for arm, each in enumerate(payouts)}
-        step = self.step(chosen, flag(TAUGHT) * (taken @ seen), lambda *_: outputs)
-        left = {place.detail: (1 - taken[arm]) * paid[arm] for arm, place in enumerate(waiting) if baited}
-        return Step({**step.start, **dict.fromkeys(left, ZERO)}, {**step.following, **left}, outputs)
+
+def flattened(places: Arrays, values: Arrays) -> Named:
+    """Each element's value, under the name of the symbol that stands in its place."""
+    return {
+        place.detail: value
+        for name in places
+        for place, value in zip(places[name].flat, values[name].flat, strict=True)
+    }
 
 
-def _parameter_values(shape: Shape, drifted: bool) -> dict[str, Expr]:
+def _as_state(returned: Arrays, agent: Learner, method: str) -> Arrays:
+    if "" in returned:
+        raise InputError(f"{agent.name}: {method} must return State(name=value, ...).")
+    return returned
+
+
+def _parameter_values(shape: Shape, drifted: bool) -> Named:
     sources, links = dict(shape.sources), {walk.parameter: (walk, link) for walk, link in shape.walks if drifted}
 
     def value(name: str) -> Expr:

@@ -1,29 +1,60 @@
-"""Tasks for simulated agents: what each arm offers on each trial."""
+"""Bandits: tasks in which what each arm offers on each trial is fixed beforehand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pytensor.tensor as pt
 
 from trialwise.data import Trials, read_trials
 from trialwise.errors import InputError
+from trialwise.models.state import Noise, State, Values
+from trialwise.models.tasks.base import Task, design_table
 
 
-@dataclass(frozen=True, eq=False)
-class Task:
-    design: Trials  # the rows to play; its forced and missed trials stay so
-    offers: np.ndarray  # (rows, arms): the chance of a reward, or the mean payoff
-    levels: tuple[float, float] | None = (0.0, 1.0)  # what no reward and a reward pay; None where offers are payoffs
-    noise: float = 0.0  # the sd of a payoff
-    baited: bool = False  # a reward that is set up waits until it is collected
+class Bandit(Task):
+    """`offers` is (rows, arms): the chance of a reward, or with no `levels` the mean payoff, whose sd is `noise`.
 
-    def __len__(self) -> int:
-        return len(self.design)
+    If `baited`, a reward that is set up waits until it is collected. The design's forced and missed trials stay so.
+    """
+
+    def __init__(
+        self,
+        design: Trials,
+        offers: np.ndarray,
+        levels: tuple[float, float] | None = (0.0, 1.0),
+        noise: float = 0.0,
+        baited: bool = False,
+    ) -> None:
+        self.design, self.arms = design, design.arms
+        self.levels, self.noise, self.baited = levels, noise, baited
+        low, high = levels or (0.0, 0.0)
+        self.values = {"offers": offers, "noise": np.array(noise), "low": np.array(low), "high": np.array(high)}
+
+    def start(self, p: Values) -> State:
+        return State(bait=p.each_arm(0.0))
+
+    def answer(self, state: State, p: Values, chosen: Any, noise: Noise) -> State:
+        if self.levels is None:
+            paid = p.offers + p.noise * noise.normal(p.arms)
+            return State(reward=(chosen * paid).sum(), outcomes=paid)
+        armed = noise.uniform(p.arms) < p.offers
+        armed = pt.maximum(armed, state.bait) if self.baited else armed
+        paid = pt.switch(armed, p.high, p.low)
+        return State(reward=(chosen * paid).sum(), outcomes=paid, bait=(1 - chosen) * armed)
+
+    @property
+    def offers(self) -> np.ndarray:
+        return self.values["offers"]
+
+    def reward_range(self) -> tuple[float, float]:
+        return self.levels or (float(np.nanmin(self.offers) - 3 * self.noise), float(np.nanmax(self.offers)))
+
+    def code_identity(self) -> object:
+        return type(self), self.levels is None, self.baited
 
 
-def _build(offers: Any, sessions: int, baited: bool = False, noise: float | None = None) -> Task:
+def _build(offers: Any, sessions: int, baited: bool = False, noise: float | None = None) -> Bandit:
     offers = np.asarray(offers, dtype=float)
     if offers.ndim != 2 or offers.shape[1] < 2 or not len(offers) or sessions < 1 or not np.isfinite(offers).all():
         raise InputError("a task needs at least one session, one trial, and a number for each of two or more arms.")
@@ -32,19 +63,12 @@ def _build(offers: Any, sessions: int, baited: bool = False, noise: float | None
     trials, arms = offers.shape
     labels = ["left", "right"] if arms == 2 else [str(arm + 1) for arm in range(arms)]
     offers = np.tile(offers, (sessions, 1))
-    table = pd.DataFrame(
-        {
-            "session": np.repeat(np.arange(sessions) + 1, trials),
-            "trial": np.tile(np.arange(trials) + 1, sessions),
-            "choice": pd.Categorical.from_codes(np.zeros(len(offers), int), labels),
-            "reward": 0.0,
-            **{f"{'p' if noise is None else 'payoff'}_{label}": offers[:, arm] for arm, label in enumerate(labels)},
-        }
-    )
-    return Task(read_trials(table), offers, (0.0, 1.0) if noise is None else None, noise or 0.0, baited)
+    columns = {f"{'p' if noise is None else 'payoff'}_{label}": offers[:, arm] for arm, label in enumerate(labels)}
+    design = design_table(labels, trials, sessions, columns)
+    return Bandit(design, offers, (0.0, 1.0) if noise is None else None, noise or 0.0, baited)
 
 
-def constant(probabilities: Sequence[float], trials: int = 1000, sessions: int = 1, baited: bool = False) -> Task:
+def constant(probabilities: Sequence[float], trials: int = 1000, sessions: int = 1, baited: bool = False) -> Bandit:
     return _build(np.tile(probabilities, (max(trials, 0), 1)), sessions, baited)
 
 
@@ -54,7 +78,7 @@ def blocks(
     block_length: int | Sequence[int] = 50,
     sessions: int = 1,
     baited: bool = False,
-) -> Task:
+) -> Bandit:
     """Blocks in a cycle. One list of probabilities is rotated from block to block; a list of lists gives each block."""
     table = np.asarray(probabilities, dtype=float)
     if table.ndim == 1:
@@ -72,7 +96,7 @@ def cosine(
     arms: int = 2,
     sessions: int = 1,
     baited: bool = False,
-) -> Task:
+) -> Bandit:
     """Probabilities that swing around one half, evenly out of phase."""
     phase = 2 * np.pi * (np.arange(trials)[:, None] / period + np.arange(arms) / arms)
     return _build(0.5 + amplitude * np.cos(phase), sessions, baited)
@@ -86,7 +110,7 @@ def wandering(
     seed: Any = 0,
     sessions: int = 1,
     baited: bool = False,
-) -> Task:
+) -> Bandit:
     """Log-odds that start at zero and take Normal steps of sd `noise`, with a share `pull` drawn back each trial."""
     from scipy.signal import lfilter
 
@@ -94,14 +118,14 @@ def wandering(
     return _build(1 / (1 + np.exp(-lfilter([0, 1], [1, pull - 1], steps, axis=0))), sessions, baited)
 
 
-def points(means: Any, noise: float = 1.0, trials: int = 1000, sessions: int = 1) -> Task:
+def points(means: Any, noise: float = 1.0, trials: int = 1000, sessions: int = 1) -> Bandit:
     """Normal payoffs around one mean an arm, or around one row of means a trial."""
     return _build(np.tile(means, (trials, 1)) if np.ndim(means) == 1 else means, sessions, noise=noise)
 
 
 def from_trials(
     trials: Any, baited: bool | None = None, payoffs: Sequence[str] | None = None, noise: float = 0.0
-) -> Task:
+) -> Bandit:
     """The table's own sessions and schedule, from columns such as `p_left` and `p_right`.
 
     Whether arms are baited is read from the rewards unless given. For points, name one column an arm in `payoffs`.
@@ -120,30 +144,17 @@ def from_trials(
     if (gaps := np.isnan(offers).any(axis=1) & (trials.choice >= 0)).any():
         raise InputError(f"{trials.where(int(gaps.argmax()))}: the schedule is empty. Give every arm's value.")
     if payoffs is not None:
-        return Task(trials, offers, None, noise)
+        return Bandit(trials, offers, None, noise)
     levels = np.unique(trials.reward[~np.isnan(trials.reward)])
     if len(levels) > 2:
         raise InputError(f"{trials.source} has over two reward levels. Name each arm's payoff column in payoffs=.")
     low, high = levels if len(levels) == 2 else (min(levels.min(initial=0), 0), levels.max(initial=0) or 1.0)
-    task = Task(trials, offers, (float(low), float(high)))
-    return replace(task, baited=_looks_baited(task) if baited is None else baited)
+    task = Bandit(trials, offers, (float(low), float(high)))
+    task.baited = _looks_baited(task) if baited is None else baited
+    return task
 
 
-def on_table(task: Task | None, trials: Trials) -> Task:
-    """A task laid over a table's own rows: its own schedule, or one given for every row or for each session."""
-    if task is None:
-        return from_trials(trials)
-    if task.offers.shape[1] != len(trials.arms):
-        raise InputError(f"the task has {task.offers.shape[1]} arms and {trials.source} has {len(trials.arms)}.")
-    if len(task) == len(trials):
-        return replace(task, design=trials)
-    sequences = trials.sequences()
-    if sequences.lengths.max() > len(task):
-        raise InputError(f"the task has {len(task)} trials; {trials.source} needs {sequences.lengths.max()}.")
-    return replace(task, design=trials, offers=task.offers[sequences.by_row(sequences.steps)])
-
-
-def _looks_baited(task: Task) -> bool:
+def _looks_baited(task: Bandit) -> bool:
     """Whether the rewards are at least a thousand times likelier if unchosen arms collect them."""
     trials = task.design
     sequences = trials.sequences().where(trials.choice >= 0)

@@ -1,0 +1,23 @@
+"""How worth becomes what was measured."""
+
+import importlib
+import inspect
+from typing import Any
+
+from trialwise.errors import InputError, unknown
+from trialwise.models.responses.base import Response
+
+# Name -> module and class, so that only the response in use is imported.
+RESPONSES = {"softmax": "softmax:Softmax"}
+
+
+def response_class(which: Any) -> type[Response]:
+    """From a built-in name or a class. Text never names a file, since it is saved with a fit."""
+    if isinstance(which, str):
+        if which not in RESPONSES:
+            raise unknown("response", which, RESPONSES)
+        module, _, attribute = RESPONSES[which].partition(":")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    if not (inspect.isclass(which) and issubclass(which, Response)):
+        raise InputError(f"{which!r} is no response. Give a name, such as 'softmax', or a subclass of tw.Response.")
+    return which

@@ -1,0 +1,92 @@
+"""What every response offers: its parameters, log density, sampler and checks."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import pytensor.tensor as pt
+
+from trialwise.data import Trials
+from trialwise.errors import InputError
+from trialwise.models.inputs import Input, Played
+from trialwise.models.parameters import Parameter, Real
+from trialwise.models.state import Noise, State, Values, attributes_of
+from trialwise.models.statistics import Statistic
+
+CHOICE_RULE = ("stickiness", "bias", "lapse")  # a learner may redeclare these, and they are 0 unless given
+QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+
+
+class Response:
+    """How each arm's worth becomes what was measured. Any learner takes one as `response=`.
+
+    Declare parameters as class attributes, and with `tw.Number` whatever is measured beside the choice. For choices
+    alone, write `probabilities`. With a measure, also write `log_density` and `sample`. All are in PyTensor
+    arithmetic, and `logits` is the learner's preference with stickiness and bias added.
+
+    Examples
+    --------
+    >>> class Greedy(tw.Response):
+    ...     epsilon = tw.Rate("share of choices made at random")
+    ...
+    ...     def probabilities(self, logits, p):
+    ...         best = logits >= logits.max()
+    ...         return p.epsilon / p.arms + (1 - p.epsilon) * best / best.sum()
+    >>> model = tw.model("q-learning", response=Greedy)
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {}  # its options, which are given to the model
+    two_arms: ClassVar[bool] = False
+    integrates_walks: ClassVar[bool] = False  # whether it is the softmax, under which a linear walk is integrated out
+
+    stickiness = Real("pull toward the last choice")
+    bias = Real("pull toward an arm, against the first")
+
+    def __init__(self, **options: Any) -> None:
+        self.options = self.defaults | options
+
+    def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
+        return attributes_of(self, Parameter)
+
+    def measures(self) -> dict[str, Input]:
+        return attributes_of(self, Input)
+
+    def logits(self, preference: Any, p: Values) -> Any:
+        repeats = pt.eq(p.last_choice, np.arange(p.arms))
+        return preference + p.stickiness * repeats + pt.concatenate([[0.0], pt.atleast_1d(p.bias)])
+
+    def probabilities(self, logits: Any, p: Values) -> Any:
+        """Of each arm, whatever else is measured."""
+        raise InputError(f"{type(self).__name__} is incomplete. Define probabilities(self, logits, p).")
+
+    def log_density(self, logits: Any, p: Values, chosen: Any) -> Any:
+        """Of the choice, which is 1 for its arm and 0 for the others, together with the measures in `p`."""
+        self._refuse_measures("log_density(self, logits, p, chosen)")
+        return pt.log((chosen * self.probabilities(logits, p)).sum())
+
+    def density(self, logits: Any, p: Values, chosen: Any) -> Any:
+        """For mixtures and particle filters. Override it only where it is cheaper than its log."""
+        return pt.exp(self.log_density(logits, p, chosen))
+
+    def sample(self, logits: Any, p: Values, noise: Noise) -> State:
+        """The arm's index as `choice`, and each measure under its name."""
+        self._refuse_measures("sample(self, logits, p, noise)")
+        return State(choice=noise.category(self.probabilities(logits, p)))
+
+    def _refuse_measures(self, method: str) -> None:
+        if measures := self.measures():
+            raise InputError(f"{type(self).__name__} measures {', '.join(measures)}, so it must define {method}.")
+
+    def statistics(self, trials: Trials, played: Played) -> Iterator[Statistic]:
+        """For predictive checks. By default, the quantiles of each measure for each choice."""
+        counted = ~trials.forced[:, None]
+        for name in self.measures():
+            for index, arm in enumerate(trials.arms):
+                own = np.where(counted & (played["choice"] == index), played[name], np.nan)
+                yield Statistic(f"{name} when choosing {arm}", "quantile", name, QUANTILES, quantiles(own))
+
+
+def quantiles(values: np.ndarray) -> np.ndarray:
+    """(players, quantiles), from (rows, players) with gaps. NaN for a player who has no value."""
+    known = [column[~np.isnan(column)] for column in values.T]
+    return np.array([np.quantile(each, QUANTILES) if len(each) else np.full(len(QUANTILES), np.nan) for each in known])

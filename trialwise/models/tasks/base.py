@@ -1,0 +1,104 @@
+"""What every task offers: the trials to play, and how the world answers."""
+
+import copy
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from trialwise.data import Sequences, Trials, read_trials
+from trialwise.errors import InputError, whole_number
+from trialwise.models.state import Noise, State, Values
+
+
+class Task(ABC):
+    """What the world shows, and how it answers a choice. Write `answer`, and `start` if it has a state.
+
+    Parameters
+    ----------
+    trials : int
+        In each session. The state starts afresh whenever the learner's does.
+    sessions : int
+    **columns
+        A number, or one value for each of a session's trials. Each becomes a column of the simulated table, which the
+        learner may read, and the task's own functions see it as `p.NAME`.
+
+    Examples
+    --------
+    >>> class Depleting(tw.Task):
+    ...     def start(self, p):
+    ...         return tw.State(chance=p.each_arm(0.8))
+    ...
+    ...     def answer(self, state, p, chosen, noise):
+    ...         reward = noise.uniform() < (chosen * state.chance).sum()
+    ...         return tw.State(reward=reward, chance=pt.switch(chosen, 0.8 * state.chance, 0.8))
+    >>> table = tw.model("q-learning").simulate(Depleting(trials=500), alpha=0.3, beta=4, forgetting=0.1)
+    """
+
+    arms: Sequence[str] = ("left", "right")
+    levels: tuple[float, float] | None = (0.0, 1.0)  # what no reward and a reward pay; None for rewards of any size
+
+    def __init__(self, trials: int = 1000, sessions: int = 1, **columns: Any) -> None:
+        whole_number("trials", trials, 1)
+        whole_number("sessions", sessions, 1)
+        try:
+            by_row = {name: np.tile(np.broadcast_to(each, trials), sessions) for name, each in columns.items()}
+        except ValueError:
+            raise InputError(f"each of {', '.join(columns)} must be a number, or {trials} of them.") from None
+        self.design = design_table(self.arms, trials, sessions, by_row)
+        self.values: dict[str, np.ndarray] = {name: each for name, each in by_row.items() if each.dtype.kind in "biuf"}
+
+    def __len__(self) -> int:
+        return len(self.design)
+
+    def start(self, p: Values) -> State:
+        return State()
+
+    def show(self, state: State, p: Values, noise: Noise) -> State:
+        """Before the trial: the learner's inputs that follow from earlier trials, and any change of state."""
+        return State()
+
+    @abstractmethod
+    def answer(self, state: State, p: Values, chosen: Any, noise: Noise) -> State:
+        """After each choice, whose name is `p.stage`: the `reward`, the inputs that follow, and any change of state.
+
+        `chosen` is 1 for the chosen option and 0 for the others. A label is answered as its level's index.
+        """
+
+    def reward_range(self) -> tuple[float, float]:
+        """About the least and the most that it pays, which set a learner's scale before any reward has been seen."""
+        return self.levels or (0.0, 1.0)
+
+    @property
+    def offers(self) -> np.ndarray | None:
+        """Each arm's expected reward, (rows, arms), where that is fixed beforehand."""
+        return None
+
+    def code_identity(self) -> object:
+        """Equal for tasks whose functions trace alike. A user's may read anything, so it is traced anew."""
+        return uuid.uuid4().hex
+
+    def on(self, trials: Trials) -> Self:
+        """Laid over a table's own rows: all of them in turn, or else each of its sequences from the start."""
+        if len(self.design.arms) != len(trials.arms):
+            raise InputError(f"the task has {len(self.design.arms)} arms and {trials.source} has {len(trials.arms)}.")
+        laid = copy.copy(self)
+        laid.design = trials
+        if len(self) != len(trials):
+            sequences = trials.sequences()
+            if sequences.lengths.max() > len(self):
+                raise InputError(f"the task has {len(self)} trials; {trials.source} needs {sequences.lengths.max()}.")
+            steps = sequences.by_row(sequences.steps)
+            laid.values = {name: each[steps] if each.ndim else each for name, each in self.values.items()}
+        return laid
+
+
+def design_table(arms: Sequence[str], trials: int, sessions: int, columns: Mapping[str, Any]) -> Trials:
+    """Rows to be played, whose choices and rewards only hold their places."""
+    sequences = Sequences.of_lengths(np.full(sessions, trials))
+    keys = {"session": sequences.numbers + 1, "trial": sequences.steps + 1}
+    choice = pd.Categorical.from_codes(np.zeros(sessions * trials, int), list(arms))
+    return read_trials(pd.DataFrame({**keys, "choice": choice, "reward": 0.0, **columns}))

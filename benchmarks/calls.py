@@ -18,9 +18,9 @@ import pandas as pd
 from common import RECU, one_core, show
 
 import trialwise as tw
+from trialwise.compiler.machine import store
 from trialwise.data.writing import write_csv
-from trialwise.diagnostics import state_plots
-from trialwise.recursion import store
+from trialwise.report.figures import states as state_plots
 
 Q = {"alpha": 0.3, "forgetting": 0.1, "beta": 3.0, "stickiness": 0.3}
 HMM = {"initial": 1 / 3, "transition": 0.85 * np.eye(3) + 0.05, "mean": [0, 2, 5], "sd": 1}

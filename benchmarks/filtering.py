@@ -9,7 +9,7 @@ from common import SHARED, one_core, show
 from scipy.special import entr, expit, log_expit
 
 import trialwise as tw
-from trialwise.inference import swarm
+from trialwise.inference.particle import swarm
 
 COUNT = 100_000
 

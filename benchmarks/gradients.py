@@ -9,11 +9,11 @@ from common import RECU, SHARED, best_times, by_subject, cohort, numpyro_peer, o
 from numpyro.infer.util import initialize_model
 
 import trialwise as tw
-from trialwise.inference.density import Density
-from trialwise.inference.laplace import Laplace
+from trialwise.inference.density.compiled import Density
+from trialwise.inference.density.laplace import Laplace
+from trialwise.inference.density.start import starting_effects
 from trialwise.inference.objective import Objective
-from trialwise.inference.start import starting_effects
-from trialwise.models.design import Design
+from trialwise.parameters.design import Design
 
 Q = {"alpha": 0.3, "forgetting": 0.0, "beta": 3.0, "stickiness": 0.3}
 

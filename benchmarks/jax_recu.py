@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from trialwise.models.agents import information as mix
+from trialwise.models.learners.curious import information as mix
 from trialwise.models.responses.choice_rule import NODES, WEIGHTS
 
 jax.config.update("jax_enable_x64", True)

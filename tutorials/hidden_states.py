@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import trialwise as tw
-from trialwise.diagnostics import state_plots
+from trialwise.report.figures import states as state_plots
 
 QUICK = os.environ.get("TRIALWISE_QUICK") == "1"
 REAL = (

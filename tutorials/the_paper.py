@@ -10,7 +10,7 @@ import os
 import numpy as np
 
 import trialwise as tw
-from trialwise.diagnostics.demo import plot_decode
+from trialwise.diagnostics.curiosity.demo import plot_decode
 
 QUICK = os.environ.get("TRIALWISE_QUICK") == "1"  # small sizes, and a simulated rat
 PARTICLES, RUNS = (5000, 40) if QUICK else (100_000, 1000)

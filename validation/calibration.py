@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import trialwise as tw
-from trialwise.models.agents.q_learning import QLearning
+from trialwise.models.learners.values.q_learning import QLearning
 
 
 class Misprinted(QLearning):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import trialwise as tw
-from trialwise.diagnostics.net_curiosity import LEVEL, net_curiosity
+from trialwise.diagnostics.curiosity.net_curiosity import LEVEL, net_curiosity
 from trialwise.models.tasks import Bandit
 
 HORIZON = Path(__file__).parents[2] / "shared" / "data" / "tasks" / "horizon.csv.gz"

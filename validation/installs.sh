@@ -31,5 +31,5 @@ uv venv --quiet --python 3.12 venv
 uv pip install --quiet --python venv --resolution lowest-direct --only-binary :all: -r clone/pyproject.toml --extra nwb
 uv pip install --quiet --python venv --no-deps ./trialwise-*.whl
 uv pip install --quiet --python venv pytest hypothesis
-(cd clone && ../venv/bin/pytest --quiet tests/core tests/statespace tests/data/test_table.py tests/data/test_files.py | tail -n 1)
+(cd clone && ../venv/bin/pytest --quiet tests/compiler tests/parameters tests/models/statespace tests/results tests/data/test_table.py tests/data/test_files.py | tail -n 1)
 demo "Python 3.12, the lower bounds"

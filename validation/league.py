@@ -15,8 +15,8 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import trialwise as tw
-from trialwise.models.parameters import Draws
 from trialwise.models.registry import AGENTS
+from trialwise.parameters.declarations import Draws
 
 MICE = Path(__file__).parents[2] / "shared" / "data" / "mice.csv.gz"
 ENTRANTS = {name: (name, {}) for name in AGENTS} | {

@@ -12,7 +12,7 @@ import numpy as np
 
 import trialwise as tw
 from trialwise.diagnostics.batches import quiet_fit, run_batch
-from trialwise.diagnostics.studies import Source
+from trialwise.diagnostics.recovery.studies import Source
 
 TASK = tw.tasks.blocks([0.8, 0.2], trials=1000, block_length=50)
 HABITS = {"stickiness": "Normal(0, 0.3)", "bias": "Normal(0, 0.2)"}

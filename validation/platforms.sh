@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Run the tests with the Windows build of Python under Wine, or with the Linux ARM build under QEMU.
 #
-#     validation/platforms.sh windows|arm [arguments for pytest; by default tests/core]
+#     validation/platforms.sh windows|arm [arguments for pytest; by default the tests of the compiler, results and command]
 #
 # Needs x86-64 Linux with uv, micromamba, and these packages of Debian 12:
 #     windows: wine wine64 binutils-mingw-w64-x86-64
 #     arm:     qemu-user-static libc6-arm64-cross
 # Python comes from conda-forge, and the locked wheels from PyPI. Both are kept in $TRIALWISE_PLATFORMS.
+core=(tests/compiler tests/results tests/cli tests/test_cores.py)
 set -euo pipefail
 platform=${1:?give windows or arm}
 shift
@@ -68,6 +69,6 @@ arm() {
 }
 
 case $platform in
-windows | arm) "$platform" "${@:-tests/core}" ;;
+windows | arm) "$platform" "${@:-${core[@]}}" ;;
 *) echo "give windows or arm, not $platform" >&2 && exit 2 ;;
 esac

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 import trialwise as tw
-from trialwise.diagnostics.scores import PARTICLE_DRAWS, smoothed_loo
-from trialwise.diagnostics.unseen import Group
-from trialwise.inference.pointwise import log_mean_exp, scoring_chunks
+from trialwise.diagnostics.comparison.scores import PARTICLE_DRAWS, smoothed_loo
+from trialwise.diagnostics.comparison.unseen import Group
 from trialwise.models.play import particles
+from trialwise.results.pointwise import log_mean_exp, scoring_chunks
 
 MICE = Path(__file__).parents[2] / "shared" / "data" / "mice.csv.gz"
 

@@ -11,7 +11,7 @@ from trialwise.cli.fit import NOT_CONVERGED
 from trialwise.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from trialwise.inference.result import Fit
+    from trialwise.results.fit import Fit
 
 METHODS = "loo, waic, sessions, subjects, future or evidence; for maximum likelihood, aic or bic."
 folders = click.argument("folders", nargs=-1, required=True, metavar="DIR...", type=click.Path(path_type=Path))
@@ -22,7 +22,7 @@ own_models = options.assignments(
 
 def load(places: tuple[Path, ...], own: dict[str, Any]) -> dict[str, "Fit"]:
     """Each fit under its folder's name, or its whole path where names repeat."""
-    from trialwise.inference.storage import load_fit
+    from trialwise.results.loading import load_fit
 
     models = {Path(place).resolve(): model for place, model in own.items()}
     resolved = [place.resolve() for place in places]
@@ -58,9 +58,9 @@ def command(
     if out:
         options.new_file(out, overwrite)
     from trialwise.data.writing import write_csv
-    from trialwise.diagnostics.comparison import compare, usual_method
-    from trialwise.diagnostics.verdicts import best_model
+    from trialwise.diagnostics.comparison.ranking import compare, usual_method
     from trialwise.inference.fitting import ConvergenceWarning
+    from trialwise.report.verdicts import best_model
 
     fits = load(folders, own)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

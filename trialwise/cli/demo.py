@@ -17,8 +17,8 @@ from trialwise.cli.fit import NOT_CONVERGED, finish, run
 def command(out: Path | None, seed: int, overwrite: bool) -> int:
     """Simulate an agent whose curiosity drifts, decode it from the choices, and draw truth against decode."""
     from trialwise.data import read_trials
-    from trialwise.diagnostics.demo import curious_agent, plot_decode
-    from trialwise.inference.folders import Destination
+    from trialwise.diagnostics.curiosity.demo import curious_agent, plot_decode
+    from trialwise.results.storage.folders import Destination
 
     names = (Path("demo" if number == 1 else f"demo-{number}") for number in itertools.count(1))
     out = out or next(name for name in names if overwrite or not name.exists())

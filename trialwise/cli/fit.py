@@ -13,10 +13,10 @@ from trialwise.errors import InputError
 
 if TYPE_CHECKING:
     from trialwise.data import Trials
-    from trialwise.diagnostics.outputs import Plots
-    from trialwise.inference.folders import Destination
-    from trialwise.inference.result import Fit
-    from trialwise.inference.saving import SavedFit
+    from trialwise.report.outputs import Plots
+    from trialwise.results.fit import Fit
+    from trialwise.results.storage.folders import Destination
+    from trialwise.results.storage.saving import SavedFit
 
 FAILED = 1
 NOT_CONVERGED = 3
@@ -50,7 +50,7 @@ def command(
     **model_settings: Any,
 ) -> int:
     """Fit a model to a table of trials, and write its estimates, latents, figures and report."""
-    from trialwise.inference.folders import Destination
+    from trialwise.results.storage.folders import Destination
 
     destination = Destination(out, overwrite)
     trials = read()
@@ -72,7 +72,7 @@ def run(model: Any, trials: "Trials", **settings: Any) -> "Fit":
 
 def finish(fit: "Fit", destination: "Destination", further_plots: "Plots | None" = None) -> int:
     """Save the draws, then print the fit and add its tables, figures and report. Gives the exit status."""
-    from trialwise.inference.saving import SavedFit
+    from trialwise.results.storage.saving import SavedFit
 
     saved = SavedFit(fit, destination)
     try:
@@ -95,15 +95,15 @@ def finish(fit: "Fit", destination: "Destination", further_plots: "Plots | None"
 
 
 def _complete(saved: "SavedFit", further_plots: "Plots") -> dict[str, Exception]:
-    from trialwise.diagnostics.outputs import report_steps
-    from trialwise.inference.saving import attempt
+    from trialwise.report.outputs import report_steps
+    from trialwise.results.storage.saving import attempt
 
     failures = attempt({"test against rivals": lambda: _test_rivals(saved.fit), "printing": lambda: _show(saved.fit)})
     return failures | saved.complete(report_steps(saved, further_plots))
 
 
 def _test_rivals(fit: "Fit") -> None:
-    from trialwise.diagnostics.null_test import check_rivals
+    from trialwise.diagnostics.curiosity.null_test import check_rivals
 
     try:
         check_rivals(fit)
@@ -112,7 +112,7 @@ def _test_rivals(fit: "Fit") -> None:
 
 
 def _show(fit: "Fit") -> None:
-    from trialwise.diagnostics.effect_findings import effects
+    from trialwise.report.effect_findings import effects
 
     click.echo(f"\n{fit!r}")
     if len(contrasts := fit.contrasts()):

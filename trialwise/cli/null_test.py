@@ -25,9 +25,9 @@ from trialwise.cli import options
 def command(folder: Path, runs: int, out: Path | None, rivals: bool, seed: int | None, overwrite: bool) -> None:
     """Test a ReCU fit's curiosity against agents with none."""
     from trialwise.data.files import write_whole
-    from trialwise.diagnostics.null_test import RivalsTest, null_test
-    from trialwise.diagnostics.report import png
-    from trialwise.inference.storage import load_fit
+    from trialwise.diagnostics.curiosity.null_test import RivalsTest, null_test
+    from trialwise.report.page import png
+    from trialwise.results.loading import load_fit
 
     picture, numbers = (Path(f"{out or f'{folder.resolve()}-null'}.{ending}") for ending in ("png", "json"))
     for path in (picture, numbers):

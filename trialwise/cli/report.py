@@ -21,7 +21,7 @@ from trialwise.cli.compare import METHODS, folders, load, own_models
 def command(folders: tuple[Path, ...], out: Path | None, method: str | None, own: dict[str, Any]) -> None:
     """Write one HTML page about saved fits of one table: findings, estimates, checks, comparison and methods."""
     from trialwise.data.files import check_writable
-    from trialwise.diagnostics.report import write_report
+    from trialwise.report.page import write_report
 
     out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
     check_writable(out)

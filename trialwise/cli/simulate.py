@@ -41,7 +41,7 @@ def command(
     from trialwise.data.writing import write_csv
     from trialwise.models import registry
     from trialwise.models.agent import Agent
-    from trialwise.models.parameters import setting_for
+    from trialwise.parameters.declarations import setting_for
 
     options.new_file(out, overwrite)
     model = registry.model(model_name, **settings)

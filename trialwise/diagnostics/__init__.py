@@ -1,1 +1,1 @@
-"""Comparison, checks, plots and the report."""
+"""What is asked of a fit: comparison, checks, recovery and the tests of curiosity."""

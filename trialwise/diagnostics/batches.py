@@ -13,12 +13,12 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from trialwise.cores import as_finished
 from trialwise.data.files import contents, write_whole
 from trialwise.errors import InputError, whole_number
 from trialwise.inference import fitting
-from trialwise.inference.cores import as_finished
-from trialwise.inference.progress import track, watched
-from trialwise.inference.result import Fit
+from trialwise.progress import track, watched
+from trialwise.results.fit import Fit
 
 MANIFEST = "batch.json"
 Job = Callable[[int, np.random.Generator], Any]

@@ -1,1 +1,1 @@
-"""Ways of fitting a model, and the Fit that they return."""
+"""Ways of fitting a model."""

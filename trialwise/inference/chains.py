@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialwise.errors import InputError, whole_number
-from trialwise.inference.progress import track
+from trialwise.progress import track
 
 MOST_CHAINS = 128
 MOST_TUNE = 100_000

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from trialwise.models.agent import Agent
-from trialwise.models.design import Design
+from trialwise.parameters.design import Design
 
 TOLERATED_SHIFT = 0.1  # posterior sds
 MARGIN = 0.6  # the shift is itself estimated, so correct from this share of the tolerance

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from trialwise.cores import one_blas_thread
 from trialwise.data import read_trials
 from trialwise.errors import InputError, unknown, whole_number
-from trialwise.inference.cores import one_blas_thread
-from trialwise.inference.progress import watched
-from trialwise.inference.result import Fit
 from trialwise.models import registry
-from trialwise.models.design import Design
+from trialwise.parameters.design import Design
+from trialwise.progress import watched
+from trialwise.results.fit import Fit
 
-METHODS = ("nuts", "smc", "particle", "mle")
+# Each method's module, which is imported only when it is used.
+METHODS = {"nuts": "nuts.fitting", "smc": "smc.fitting", "particle": "particle.fitting", "mle": "optimise.mle"}
 # The least and the most of each option. Each method adds limits of its own, on its time and memory.
 RANGES = {
     "draws": (4, 4_000_000),
@@ -39,7 +40,7 @@ class ConvergenceWarning(UserWarning):
 def _method(method: str) -> Any:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    return getattr(importlib.import_module(f"trialwise.inference.{method}"), f"fit_{method}")
+    return getattr(importlib.import_module(f"trialwise.inference.{METHODS[method]}"), f"fit_{method}")
 
 
 def method_options(method: str) -> list[str]:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import sparse
 
-from trialwise.models.design import Design
-from trialwise.recursion.native import jit
+from trialwise.compiler.machine.native import jit
+from trialwise.parameters.design import Design
 
 
 class Objective:

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trialwise.compiler.likelihood import Likelihood
 from trialwise.data import Trials, read_trials
 from trialwise.errors import InputError, unknown
 from trialwise.models import tasks
 from trialwise.models.base import Latents, checked
 from trialwise.models.learner import Learner
-from trialwise.models.parameters import Draws, Parameter, family_of, setting_for
 from trialwise.models.play import scoring, simulation
 from trialwise.models.play.latents import expected_latents, latent_draws
 from trialwise.models.play.player import Player
 from trialwise.models.responses.base import CHOICE_RULE
-from trialwise.recursion.likelihood import Likelihood
+from trialwise.parameters.declarations import Draws, Parameter, family_of, setting_for
 
 
 class Agent(Learner):

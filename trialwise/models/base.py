@@ -11,15 +11,15 @@ import pandas as pd
 
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError, unknown
-from trialwise.models.formulas import Formula, parse_formula
-from trialwise.models.parameters import Draws, Parameter, family_of, setting_for
-from trialwise.models.priors import as_prior, saved
+from trialwise.parameters.declarations import Draws, Parameter, family_of, setting_for
+from trialwise.parameters.formulas.parsing import Formula, parse_formula
+from trialwise.parameters.priors import as_prior, saved
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from trialwise.models.play.walks import Walk
-    from trialwise.recursion.likelihood import Likelihood
+    from trialwise.compiler.likelihood import Likelihood
+    from trialwise.models.drift.walks import Walk
 
 SETTINGS = ("fixed", "free", "priors", "formulas", "effects", "grouping", "correlated")
 GROUPINGS = {
@@ -301,7 +301,7 @@ class Model(ABC):
 
     def to_pymc(self, trials: Any) -> Any:
         """An ordinary `pm.Model`, with the variables of a fit's posterior and one observed variable."""
-        from trialwise.models.pymc_model import build
+        from trialwise.models.pymc.building import build
 
         return build(self, trials)
 

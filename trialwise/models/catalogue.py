@@ -5,10 +5,10 @@ import textwrap
 
 from trialwise.models.agent import Agent
 from trialwise.models.base import Model
-from trialwise.models.parameters import Parameter
 from trialwise.models.registry import MODELS, built_in
 from trialwise.models.responses.base import CHOICE_RULE
 from trialwise.models.responses.softmax import Softmax
+from trialwise.parameters.declarations import Parameter
 
 WIDTH = 116
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trialwise.compiler import expression as ex
 from trialwise.data import Trials
 from trialwise.data.cells import Labels, listed
 from trialwise.errors import InputError
-from trialwise.recursion import expression as ex
 
 LAST_TRIAL = "last trial"  # for `after`: the input follows from what was done on earlier trials
 type Played = Mapping[str, np.ndarray]  # by name, (rows,) or (rows, players); a label is its level's index, or -1

@@ -13,10 +13,8 @@ from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError, unknown
 from trialwise.models import tasks
 from trialwise.models.base import Model, as_list
+from trialwise.models.drift.walks import Walk
 from trialwise.models.inputs import LAST_TRIAL, Input, Label, Played
-from trialwise.models.parameters import Parameter, Positive, Rate, family_of
-from trialwise.models.play.walks import Walk
-from trialwise.models.priors import Prior
 from trialwise.models.registry import suited
 from trialwise.models.responses import response_class
 from trialwise.models.responses.base import CHOICE_RULE, Response
@@ -24,6 +22,8 @@ from trialwise.models.rewards import as_binary, reward_levels, reward_scale
 from trialwise.models.stage import Stage
 from trialwise.models.state import State, Values, attributes_of
 from trialwise.models.statistics import Statistic
+from trialwise.parameters.declarations import Parameter, Positive, Rate, family_of
+from trialwise.parameters.priors import Prior
 
 
 class Learner(Model):

@@ -28,7 +28,7 @@ def from_file(path: str, name: str) -> type[Model]:
 def _run(path: Path) -> types.ModuleType:
     import cloudpickle
 
-    from trialwise.recursion.mistakes import one_line
+    from trialwise.compiler.tracing.mistakes import one_line
 
     try:
         source = path.read_bytes()

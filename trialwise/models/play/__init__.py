@@ -1,1 +1,1 @@
-"""All that is derived from an agent's one step: its likelihood, latents, particle filter and simulator."""
+"""A trial's step run over a table: the likelihood, latents, particle filter and simulator."""

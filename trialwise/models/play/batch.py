@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from trialwise.models.parameters import Draws
-from trialwise.models.play.wiring import SCORED
-from trialwise.recursion.forward import Forward
+from trialwise.compiler.loops.forward import Forward
+from trialwise.models.trial.wiring import SCORED
+from trialwise.parameters.declarations import Draws
 
 CHUNK = 2**19  # rows × lanes computed at a time
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from trialwise.models.parameters import Draws
+from trialwise.compiler.machine.native import jit
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
-from trialwise.models.play.wiring import LOG_LIKELIHOOD, SCORED
-from trialwise.recursion.native import jit
+from trialwise.models.trial.wiring import LOG_LIKELIHOOD, SCORED
+from trialwise.parameters.declarations import Draws
 
 NEGLIGIBLE = 1e-13  # the grid ends where a point's probability is below this
 MOST_SUBDIVISIONS = 3

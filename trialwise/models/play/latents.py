@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from trialwise.compiler.loops.forward import Forward
 from trialwise.models.base import Latents
-from trialwise.models.parameters import Draws
+from trialwise.models.drift.walks import Walk, smooth
 from trialwise.models.play import grid, particles
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
-from trialwise.models.play.walks import Walk, smooth
-from trialwise.recursion.forward import Forward
+from trialwise.parameters.declarations import Draws
 
 GRID_BUDGET = 4_000_000  # trials × draws; past it, and for a cohort, paths come from the Normal approximation
 Paths = dict[str, np.ndarray]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trialwise.compiler.loops.forward import Forward
+from trialwise.compiler.machine.native import jit
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
-from trialwise.recursion.forward import Forward
-from trialwise.recursion.native import jit
 
 STEPS_BETWEEN_RESAMPLING = 4
 FEWEST, MOST = 128, 16_384

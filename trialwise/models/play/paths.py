@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Trials
-from trialwise.models.parameters import Draws
 from trialwise.models.play.latents import _given_paths, normal_paths, walk_draws
+from trialwise.parameters.declarations import Draws
 
 
 def smoothed_walks(

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from trialwise.compiler.likelihood import Likelihood
+from trialwise.compiler.loops.forward import Forward
+from trialwise.compiler.loops.gradient import Gradient
+from trialwise.compiler.tracing.mistakes import explained
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError
+from trialwise.models.drift.walks import Mode, Walk
 from trialwise.models.learner import Learner
-from trialwise.models.parameters import Draws, Parameter
 from trialwise.models.play.batch import CHUNK, Batch
-from trialwise.models.play.outputs import step_with
-from trialwise.models.play.scope import by_symbol
-from trialwise.models.play.walks import Mode, Walk
-from trialwise.models.play.wiring import CHOICE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
-from trialwise.recursion.forward import Forward
-from trialwise.recursion.gradient import Gradient
-from trialwise.recursion.likelihood import Likelihood
-from trialwise.recursion.mistakes import explained
+from trialwise.models.trial.outputs import step_with
+from trialwise.models.trial.scope import by_symbol
+from trialwise.models.trial.wiring import CHOICE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
+from trialwise.parameters.declarations import Draws, Parameter
 
 MOST_LANES = 2**24  # of one sequence; it spaces the rows' random numbers
 MOST_ARMS_WITH_A_WALK = 24  # integrating a walk out takes 16 nodes an arm, and past this compiling takes minutes

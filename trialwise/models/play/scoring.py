@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from trialwise.errors import InputError
-from trialwise.models.parameters import Draws
 from trialwise.models.play import particles
 from trialwise.models.play.player import Player
-from trialwise.models.play.wiring import LOG_LIKELIHOOD, SCORED
+from trialwise.models.trial.wiring import LOG_LIKELIHOOD, SCORED
+from trialwise.parameters.declarations import Draws
 
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
 

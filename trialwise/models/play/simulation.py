@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trialwise.compiler.loops.forward import Forward
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.learner import Learner
-from trialwise.models.parameters import Draws
-from trialwise.models.play.live import HIGH_REWARD, OUTCOMES, REWARD_SCALE, live_step
 from trialwise.models.play.player import Player
 from trialwise.models.play.replay import refuse_dependent_columns
-from trialwise.models.play.scope import by_symbol
-from trialwise.models.play.wiring import TAUGHT, Trial
 from trialwise.models.rewards import largest_reward
 from trialwise.models.tasks import Task
-from trialwise.recursion.forward import Forward
+from trialwise.models.trial.live import HIGH_REWARD, OUTCOMES, REWARD_SCALE, live_step
+from trialwise.models.trial.scope import by_symbol
+from trialwise.models.trial.wiring import TAUGHT, Trial
+from trialwise.parameters.declarations import Draws
 
 MOST_REPLAYS = 8
 

@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.inputs import Input, Played
-from trialwise.models.parameters import Parameter, Real
 from trialwise.models.state import Noise, State, Values, attributes_of
 from trialwise.models.statistics import Statistic
+from trialwise.parameters.declarations import Parameter, Real
 
 CHOICE_RULE = ("stickiness", "bias", "lapse")  # a learner may redeclare these, and they are 0 unless given
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)

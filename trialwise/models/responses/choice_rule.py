@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trialwise.recursion import expression as ex
-from trialwise.recursion.expression import ZERO, Expr
+from trialwise.compiler import expression as ex
+from trialwise.compiler.expression import ZERO, Expr
 
 # A standard Normal on 16 evenly spaced points. Even spacing makes their exponentials a geometric series, and for a
 # logistic integrand it is more accurate than Gauss-Hermite's.

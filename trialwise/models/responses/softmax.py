@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from trialwise.models.parameters import Rate
+from trialwise.compiler.tracing.lowering import on_expressions
 from trialwise.models.responses import choice_rule
 from trialwise.models.responses.base import Response
 from trialwise.models.state import Values
-from trialwise.recursion.lowering import on_expressions
+from trialwise.parameters.declarations import Rate
 
 
 class Softmax(Response):

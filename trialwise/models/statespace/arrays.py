@@ -9,10 +9,10 @@ import numpy as np
 
 from trialwise.errors import InputError
 from trialwise.models.base import Model
-from trialwise.models.parameters import Parameter
-from trialwise.models.priors import POSITIVE, REAL, Link, Prior
 from trialwise.models.statespace.centring import Centring, at_mean_name
-from trialwise.recursion.constraints import PLAIN, SIMPLEX, Constraint
+from trialwise.models.statespace.kernels.constraints import PLAIN, SIMPLEX, Constraint
+from trialwise.parameters.declarations import Parameter
+from trialwise.parameters.priors import POSITIVE, REAL, Link, Prior
 
 # Arrays by name. Inside the package each has two leading axes: draws, and places (one, a sequence, or a row).
 Arrays = dict[str, np.ndarray]

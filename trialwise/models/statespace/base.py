@@ -11,14 +11,14 @@ from trialwise.data import Sequences, Trials
 from trialwise.data.cells import listed
 from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Latents
-from trialwise.models.parameters import Draws
 from trialwise.models.statespace import forecasts
 from trialwise.models.statespace.arrays import Arrays
 from trialwise.models.statespace.batch import Batch, draw_count
 from trialwise.models.statespace.columns import with_observed
 from trialwise.models.statespace.designs import design_of
+from trialwise.models.statespace.kernels.passes import POINTWISE
 from trialwise.models.statespace.scoring import Scoring, squeezed
-from trialwise.recursion.passes import POINTWISE
+from trialwise.parameters.declarations import Draws
 
 CELLS = 2**22  # rows times draws that are worked on at once
 EXPLODED = 1e100  # where a replicate with unstable dynamics stops growing, so that its statistics stay finite

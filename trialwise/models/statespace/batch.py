@@ -10,8 +10,8 @@ import numpy as np
 
 from trialwise.data import Sequences, Trials
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.recursion.passes import Program
-from trialwise.recursion.plan import Plan
+from trialwise.models.statespace.kernels.passes import Program
+from trialwise.models.statespace.kernels.plan import Plan
 
 
 @dataclass(frozen=True, eq=False)

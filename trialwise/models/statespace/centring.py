@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from trialwise.recursion.passes import STEPS, Program, integers_at
-from trialwise.recursion.vectors import array, kernel, like, wide
+from trialwise.models.statespace.kernels.passes import STEPS, Program, integers_at
+from trialwise.models.statespace.kernels.vectors import array, kernel, like, wide
 
 AT_MEAN = "at_mean"
 

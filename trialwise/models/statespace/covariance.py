@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from trialwise.errors import InputError
-from trialwise.models.parameters import Parameter
-from trialwise.models.priors import POSITIVE, Prior
 from trialwise.models.statespace.arrays import ROUNDING, Block, Index, fitted_to, numbers
-from trialwise.recursion.constraints import COVARIANCE
+from trialwise.models.statespace.kernels.constraints import COVARIANCE
+from trialwise.parameters.declarations import Parameter
+from trialwise.parameters.priors import POSITIVE, Prior
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ import numpy as np
 
 from trialwise.models.statespace.arrays import Arrays
 from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.kernels.passes import Program
 from trialwise.models.statespace.m_step import MOST_CORRELATED
-from trialwise.recursion.passes import Program
 
 if TYPE_CHECKING:
     from trialwise.models.statespace.scoring import Scoring

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from trialwise.compiler.likelihood import Likelihood
 from trialwise.data import Sequences, Trials, read_trials
 from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Maximum
@@ -13,10 +14,9 @@ from trialwise.models.statespace.arrays import Arrays
 from trialwise.models.statespace.batch import Batch, remembered
 from trialwise.models.statespace.centring import AT_MEAN
 from trialwise.models.statespace.em import Climb, climb, search
+from trialwise.models.statespace.kernels.constraints import FreeValues
+from trialwise.models.statespace.kernels.passes import POINTWISE, Program
 from trialwise.models.statespace.settings import ArrayModel
-from trialwise.recursion.constraints import FreeValues
-from trialwise.recursion.likelihood import Likelihood
-from trialwise.recursion.passes import POINTWISE, Program
 
 
 class Scoring(ArrayModel):

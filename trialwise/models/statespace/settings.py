@@ -10,11 +10,11 @@ import numpy as np
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models.base import Model
-from trialwise.models.parameters import Parameter, family_of
 from trialwise.models.statespace.arrays import Arrays, Block, Probabilities, fitted_to, numbers
 from trialwise.models.statespace.centring import at_mean_name
 from trialwise.models.statespace.columns import Column, Scale, default_observed, names_of, scale_of
 from trialwise.models.statespace.covariance import Covariance
+from trialwise.parameters.declarations import Parameter, family_of
 
 if TYPE_CHECKING:
     import xarray as xr

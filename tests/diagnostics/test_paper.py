@@ -1,0 +1,62 @@
+"""The null test, what curiosity follows, and the paper's example agents."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import trialwise as tw
+from trialwise.diagnostics.curiosity.following import _correlations
+
+AGENT = {"alpha": 0.4, "volatility": 0.4, "beta": 3, "stickiness": 0.8}
+TASK = tw.tasks.blocks(trials=400)
+
+
+def fitted(info_weight, name="recu-constant", drop=()):
+    table = tw.model("recu-constant").simulate(TASK, seed=1, **AGENT, info_weight=info_weight)
+    return tw.fit(name, table.drop(columns=list(drop)), "particle", particles=4000, seed=1)
+
+
+def test_the_papers_null_test_finds_curiosity_and_not_stickiness():
+    curious, sticky = (tw.null_test(fitted(weight), runs=199, seed=1, rivals=False) for weight in (12, 0))
+    assert curious.p_two_sided == 2 * (1 + (curious.null >= curious.statistic).sum()) / 200 < 0.05
+    assert sticky.p_two_sided > 0.05
+    assert sticky.null_fit.summary().set_index("parameter").loc["stickiness", "mean"] == pytest.approx(0.8, abs=0.3)
+    assert len(sticky.plot().axes) == 1
+
+
+def test_the_papers_null_test_needs_a_schedule_or_a_task():
+    fit = fitted(0, drop=["p_left", "p_right"])
+    with pytest.raises(tw.InputError, match=r"p_left, p_right .* task="):
+        tw.null_test(fit, rivals=False)
+    assert len(tw.null_test(fit, runs=20, seed=1, task=TASK, rivals=False).null) == 20
+
+
+def test_a_positive_lag_means_that_information_leads():
+    information = np.random.default_rng(0).normal(size=(300, 1))
+    r = _correlations([np.arange(300)], 5, np.roll(information, 3, axis=0), information)[0, 0]
+    assert r[5 + 3] == pytest.approx(1)
+    assert np.abs(np.delete(r, 5 + 3)).max() < 0.25
+
+
+def test_the_rats_curiosity_rises_with_information(shared):
+    fit = tw.fit("recu-2023", shared / "data" / "rat.csv", "particle", particles=20_000, seed=1)
+    following = tw.what_curiosity_follows(fit, lags=2, runs=20, seed=1)
+    row = following.table.query("series == 'rate of change' and lag == 0").iloc[0]
+    assert row["r"] == pytest.approx(0.6, abs=0.08)
+    assert row["null_lower"] < row["null_upper"]
+    assert len(following.plot().axes) == 2
+
+
+def test_curious_example_agents_try_the_worse_arm_more():
+    shares = [(tw.paper.example_agent(c, subjects=20, seed=1)["choice"] == "right").mean() for c in (-1, 1, 3)]
+    assert shares == sorted(shares)
+    assert tw.paper.weights(3, 0.8, 2) == {"beta": pytest.approx(2 * np.log(4)), "info_weight": 6}
+
+
+def test_choice_maps_match_the_authors(shared):
+    for arms, theirs in pd.read_csv(shared / "reference" / "choice_maps.csv").groupby(["p_left", "p_right"]):
+        keys = ["curiosity", "desired_reward_probability"]
+        both = tw.paper.choice_map(arms, *(theirs[key].unique() for key in keys), seed=1).merge(theirs, on=keys)
+        assert len(both) == len(theirs)
+        assert (both["share_right_x"] - both["share_right_y"]).abs().mean() <= 0.02
+        assert both["share_right_x"].corr(both["share_right_y"]) >= 0.9

@@ -1,0 +1,115 @@
+"""Derivatives of expressions, forwards and backwards, from one table of local slopes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from trialwise.compiler import expression as ex
+from trialwise.compiler.expression import ONE, ZERO, Expr
+
+
+def library(name: str, x: Any) -> Expr:
+    """A function of the C library, which runs lane by lane."""
+    return ex.apply("library", x, detail=name)
+
+
+def _digamma(x: Expr) -> Expr:
+    far = x + 10
+    r = 1 / (far * far)
+    series = ex.log(far) - 0.5 / far - r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
+    return series - sum(1 / (x + k) for k in range(10))
+
+
+LIBRARY_SLOPES: dict[str, Callable[[Expr], Expr]] = {
+    "sin": lambda x: library("cos", x),
+    "cos": lambda x: -library("sin", x),
+    "atan": lambda x: 1 / (1 + x * x),
+    "expm1": ex.exp,
+    "lgamma": _digamma,
+}
+
+
+def _inputs(node: Expr) -> tuple[Expr, ...]:
+    if node.op in ("sloped", "block", "select"):
+        return node.args[1:] if node.op == "select" else node.args[1::2]
+    return () if node.op in ("floor", "uniform") else node.args
+
+
+def _slopes(node: Expr) -> Sequence[Expr]:
+    """The derivative of a node by each of its `_inputs`."""
+    x = node.args[0]
+    match node.op:
+        case "add":
+            return ONE, ONE
+        case "multiply":
+            return node.args[::-1]
+        case "negate":
+            return (-ONE,)
+        case "reciprocal":
+            return (-(node * node),)
+        case "exp":
+            return (node,)
+        case "log":
+            return (1 / x,)
+        case "sqrt":
+            return (ex.select(ex.equal(x, 0), 0, 0.5 / node),)
+        case "abs":
+            return (ex.select(ex.less(x, 0), -1, 1),)
+        case "select":
+            taken = ex.apply("select", x, 1, 0)
+            return taken, 1 - taken
+        case "library":
+            return (LIBRARY_SLOPES[node.detail](x),)
+        case _:
+            return node.args[2::2]
+
+
+def depending_on(roots: Sequence[Expr], sources: Sequence[Expr]) -> dict[Expr, None]:
+    """The nodes under the roots that move smoothly with any of the sources, in order of evaluation."""
+    found: dict[Expr, None] = {}
+    starts = set(sources)
+    for node in ex.in_order(roots, starts, _inputs):
+        if node in starts or any(each in found for each in _inputs(node)):
+            found[node] = None
+    return found
+
+
+def push_forward(outputs: Sequence[Expr], source: Expr) -> list[Expr]:
+    """The derivative of each output by one source."""
+    return push_along(outputs, {source: ONE})
+
+
+def push_along(outputs: Sequence[Expr], direction: Mapping[Expr, Expr]) -> list[Expr]:
+    """How fast each output moves when some sources move at these rates."""
+    tangent = dict(direction)
+    for node in depending_on(outputs, list(direction)):
+        if node not in direction:
+            pairs = zip(_inputs(node), _slopes(node), strict=True)
+            tangent[node] = sum((tangent[each] * slope for each, slope in pairs if each in tangent), ZERO)
+    return [tangent.get(output, ZERO) for output in outputs]
+
+
+def pull_back(weighted: Sequence[tuple[Expr, Expr]], sources: Sequence[Expr]) -> Mapping[Expr, Expr]:
+    """The derivative of the sum of weight × output by each source, for pairs of (output, weight)."""
+    active = depending_on([output for output, _ in weighted], sources)
+    adjoint = dict.fromkeys([*active, *sources], ZERO)
+    for output, weight in weighted:
+        if output in active:
+            adjoint[output] += weight
+    for node in reversed(active):
+        if node.args:
+            for each, slope in zip(_inputs(node), _slopes(node), strict=True):
+                if each in active:
+                    adjoint[each] += adjoint[node] * slope
+    return {source: adjoint[source] for source in sources}
+
+
+def block(function: Callable[..., Sequence[Expr]], *inputs: Expr) -> list[Expr]:
+    """A long computation from few inputs. Its small Jacobian is formed on the spot, so none of it is done twice."""
+    # Distinct stand-ins, since one input may equal or be computed from another.
+    stand_ins = [ex.sealed(each, index) for index, each in enumerate(inputs)]
+    outputs = list(function(*stand_ins))
+    columns = [push_forward(outputs, each) for each in stand_ins]
+    return [
+        ex.with_slopes(output, dict(zip(stand_ins, row, strict=True)), op="block")
+        for output, *row in zip(outputs, *columns, strict=True)
+    ]

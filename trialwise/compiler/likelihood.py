@@ -1,0 +1,77 @@
+"""A compiled log-likelihood with its gradient, bound to data: what every sampler and optimiser calls."""
+
+import ctypes
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numba import types
+
+from trialwise.compiler.machine.native import Arguments, aligned
+
+_FLOATS = types.CPointer(types.float64)
+# f(values, gradient, totals, arguments, scratch). It overwrites all of `gradient` and `totals`, keeps no
+# state of its own (threads call it at once), and answers impossible values with -inf or NaN, never by raising.
+SIGNATURE = types.void(_FLOATS, _FLOATS, _FLOATS, types.CPointer(types.int64), _FLOATS)
+_CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Where one parameter sits in the flat `values`, and the table row whose value each place takes."""
+
+    positions: np.ndarray
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    function: int  # address of a function with SIGNATURE
+    arguments: Arguments
+    slots: dict[str, Slots]  # every free parameter, on its natural scale; together they cover `values`
+    total_rows: np.ndarray  # for each of `totals`, a row of its sequence; padding repeats a row and totals zero
+    scratch: int = 0  # floats of working memory
+    parts: Callable[[int], list[Arguments]] | None = None  # arguments for up to so many threads, each doing a share
+    owner: object = None  # what keeps `function` alive, if anything must
+
+    @cached_property
+    def size(self) -> int:
+        return sum(len(each.positions) for each in self.slots.values())
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood of each sequence, and the gradient of their sum."""
+        values = np.ascontiguousarray(values, dtype=np.float64)
+        if values.shape != (self.size,):
+            raise ValueError(f"expected {self.size} values, got shape {values.shape}")
+        gradient, totals, scratch = np.empty(self.size), np.empty(len(self.total_rows)), aligned(self.scratch)
+        _CALL(self.function)(
+            values.ctypes.data, gradient.ctypes.data, totals.ctypes.data, self.arguments.address, scratch.ctypes.data
+        )
+        return totals, gradient
+
+    def threaded(self, threads: int, pool: Executor) -> "Likelihood":
+        """The same numbers from several threads. It passes through Python, so it pays only for slow calls."""
+        parts, function = self.parts(threads) if self.parts else [self.arguments], _CALL(self.function)
+
+        @_CALL
+        def shared(values: int, gradient: int, totals: int, _: int, scratch: int) -> None:
+            calls = [
+                (values, gradient, totals, each.address, scratch + 8 * self.scratch * i) for i, each in enumerate(parts)
+            ]
+            others = [pool.submit(function, *each) for each in calls[1:]]
+            function(*calls[0])
+            for each in others:
+                each.result()
+
+        address = ctypes.cast(shared, ctypes.c_void_p).value or 0
+        return replace(self, function=address, scratch=self.scratch * len(parts), owner=shared)
+
+    def pack(self, by_name: dict[str, float | np.ndarray]) -> np.ndarray:
+        """The flat `values`, from a number or one value a row for each parameter."""
+        values = np.empty(self.size)
+        for name, slots in self.slots.items():
+            value = np.asarray(by_name[name])
+            values[slots.positions] = value[slots.rows] if value.ndim else value
+        return values

@@ -1,0 +1,1 @@
+"""From expressions to machine code, and its store on disk."""

@@ -1,0 +1,271 @@
+"""Expressions as LLVM instructions on vectors, one sequence, draw or particle a lane.
+
+LLVM lowers a vector of any width for any CPU. It has no vector exp or log, so those are polynomials here.
+"""
+
+import contextlib
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.polynomial import Chebyshev, Polynomial
+
+from trialwise.compiler import expression as ex
+from trialwise.compiler.expression import Expr
+from trialwise.compiler.machine.linking import has_feature
+
+BYTE, INDEX, FLOAT = ir.IntType(8), ir.IntType(64), ir.DoubleType()
+FUSE = ("contract",)
+# Adding this rounds to a whole number, and leaves that number in the low bits.
+ROUNDER = 1.5 * 2.0**52
+
+
+def _economised(series: list[float], low: float, high: float, degree: int) -> list[float]:
+    """A long Taylor series as the polynomial of lower degree that is nearly best on an interval."""
+    kept = Polynomial(series).convert(kind=Chebyshev, domain=[low, high]).cutdeg(degree).convert(kind=Polynomial)
+    return [series[0], *kept.coef[1:].tolist()]
+
+
+# Each to about 5e-16: exp(r) for |r| ≤ ln(2)/2, and ln((1 + r)/(1 − r))/r as a function of r².
+EXP_SERIES = _economised([1 / math.factorial(n) for n in range(18)], -0.3466, 0.3466, 10)
+LOG_SERIES = _economised([2 / (2 * n + 1) for n in range(14)], 0, 0.0295, 6)
+
+
+class Lanes:
+    """Builds one function whose arguments are all pointers."""
+
+    def __init__(self, name: str, arguments: int, width: int) -> None:
+        self.module, self.width = ir.Module(name), width
+        self.floats, self.integers = ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
+        self.function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()] * arguments), name)
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        # Only a variable that it cannot remove makes LLVM align the stack, and a vector spilled across two cache
+        # lines can halve the speed.
+        anchor = self.builder.alloca(BYTE)
+        anchor.align = 64
+        self.builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
+
+    def with_width(self, width: int) -> "Lanes":
+        """The same function, for vectors of another width."""
+        other = copy.copy(self)
+        other.width, other.floats, other.integers = width, ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
+        return other
+
+    def finish(self) -> str:
+        self.builder.ret_void()
+        return str(self.module)
+
+    # Memory. Offsets count elements.
+
+    def index(self, *terms: Any) -> Any:
+        """The sum of the terms, where a tuple stands for a product."""
+        total = INDEX(0)
+        for term in terms:
+            product = INDEX(1)
+            for factor in term if isinstance(term, tuple) else (term,):
+                product = self.builder.mul(product, INDEX(factor) if isinstance(factor, int) else factor)
+            total = self.builder.add(total, product)
+        return total
+
+    def _address(self, base: Any, offset: Any, kind: Any) -> Any:
+        element = getattr(kind, "element", kind)
+        start = self.builder.bitcast(base, element.as_pointer())
+        return self.builder.bitcast(self.builder.gep(start, [self.index(offset)]), kind.as_pointer())
+
+    def load(self, base: Any, offset: Any, kind: Any = None) -> Any:
+        return self.builder.load(self._address(base, offset, kind or self.floats), align=1)
+
+    def store(self, value: Any, base: Any, offset: Any) -> None:
+        self.builder.store(value, self._address(base, offset, value.type), align=1)
+
+    def load_bytes(self, base: Any, offset: Any) -> Any:
+        return self.builder.sitofp(self.load(base, offset, ir.VectorType(BYTE, self.width)), self.floats)
+
+    def load_shared(self, base: Any, offset: Any) -> Any:
+        """One number, in every lane."""
+        return self.tiled(self.load(base, offset, ir.VectorType(FLOAT, 1)))
+
+    def gatherer(self, indices: Any, offset: Any, size: Any) -> Callable[[Any, Any], Any]:
+        """Loads the entries at `indices[offset:]` from a row of `size`. Indices rise by 0 or 1 a lane, so eight lanes
+        take one load and a shuffle, where a true gather would take a load each."""
+        builder, eight, windows = self.builder, self.with_width(8), []
+        for at in range(0, self.width, 8):
+            own = eight.load(indices, self.index(offset, at), eight.integers)
+            first, last = builder.extract_element(own, INDEX(0)), builder.sub(size, INDEX(8))
+            first = builder.select(builder.icmp_signed("<", first, last), first, last)
+            windows.append((first, builder.sub(own, eight.tiled(builder.bitcast(first, ir.VectorType(INDEX, 1))))))
+
+        def gather(base: Any, row: Any) -> Any:
+            parts = [eight._permuted(eight.load(base, self.index(row, first)), within) for first, within in windows]
+            while len(parts) > 1:
+                both = self.with_width(2 * parts[0].type.count)
+                parts = [both._picked(a, range(both.width), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            return parts[0]
+
+        return gather
+
+    def _permuted(self, vector: Any, lanes: Any) -> Any:
+        """The vector's entries in an order that is known only when it runs."""
+        builder, result = self.builder, vector
+        if self.width == 8 and has_feature("avx512f"):  # LLVM does not find this instruction by itself
+            permute = self._declared("llvm.x86.avx512.permvar.df.512", self.floats, self.integers)
+            return builder.call(permute, [vector, lanes])
+        for lane in map(INDEX, range(self.width)):
+            value = builder.extract_element(vector, builder.extract_element(lanes, lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    def _picked(self, vector: Any, lanes: Iterable[int], then: Any = None) -> Any:
+        lane = ir.IntType(32)
+        return self.builder.shuffle_vector(
+            vector, then or vector, ir.VectorType(lane, self.width)(list(map(lane, lanes)))
+        )
+
+    def tiled(self, narrower: Any) -> Any:
+        """A narrower vector, repeated to this width."""
+        return self._picked(narrower, (lane % narrower.type.count for lane in range(self.width)))
+
+    def folded(self, wider: Any) -> Any:
+        """A wider vector, cut into parts of this width and summed."""
+        parts = (self._picked(wider, range(at, at + self.width)) for at in range(0, wider.type.count, self.width))
+        return functools.reduce(self.builder.fadd, parts)
+
+    def array(self, table: Any, position: int) -> Any:
+        """The start of an array in an `Arguments` table."""
+        return self.builder.inttoptr(self.load(table, 2 * position, INDEX), BYTE.as_pointer())
+
+    def variable(self, value: Any) -> Any:
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.function.entry_basic_block)
+            place = self.builder.alloca(value.type)
+        self.builder.store(value, place)
+        return place
+
+    @contextlib.contextmanager
+    def loop(self, count: Any) -> Iterator[Any]:
+        builder = self.builder
+        counter = self.variable(INDEX(0))
+        test, body, done = (self.function.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        position = builder.load(counter)
+        builder.cbranch(builder.icmp_signed("<", position, count), body, done)
+        builder.position_at_end(body)
+        yield position
+        builder.store(builder.add(position, INDEX(1)), counter)
+        builder.branch(test)
+        builder.position_at_end(done)
+
+    # Arithmetic.
+
+    def constant(self, value: float) -> Any:
+        return self.floats([FLOAT(value)] * self.width)
+
+    def _whole(self, value: int) -> Any:
+        return self.integers([INDEX(value)] * self.width)
+
+    def _declared(self, name: str, kind: Any, *more: Any) -> Any:
+        return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(kind, [kind, *more]), name)
+
+    def _intrinsic(self, name: str, x: Any) -> Any:
+        return self.builder.call(self._declared(f"llvm.{name}.v{self.width}f64", self.floats), [x])
+
+    def _multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        a, b, c = (self.constant(each) if isinstance(each, float) else each for each in (a, b, c))
+        return self.builder.fadd(self.builder.fmul(a, b, flags=FUSE), c, flags=FUSE)
+
+    def _compare(self, test: str, x: Any, limit: float) -> Any:
+        return self.builder.fcmp_ordered(test, x, self.constant(limit))
+
+    def any_outside(self, x: Any, low: float, high: float) -> Any:
+        mask, outside = (
+            ir.IntType(self.width),
+            self.builder.or_(self._compare("<", x, low), self._compare(">", x, high)),
+        )
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(outside, mask), mask(0))
+
+    def _polynomial(self, x: Any, coefficients: Sequence[Any]) -> Any:
+        """By Estrin's scheme, whose short chains suit a recursion that waits on each result."""
+        while len(coefficients) > 1:
+            pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
+            odd_one = coefficients[len(coefficients) // 2 * 2 :]
+            coefficients = [*(self._multiply_add(high, x, low) for low, high in pairs), *odd_one]
+            x = self.builder.fmul(x, x)
+        return coefficients[0]
+
+    def exp(self, x: Any) -> Any:
+        builder = self.builder
+        # At these limits the exponent's bits spell zero and infinity.
+        x = builder.select(self._compare("<", x, -709.0), self.constant(-709.0), x)
+        x = builder.select(self._compare(">", x, 710.0), self.constant(710.0), x)
+        shifted = self._multiply_add(x, 1 / math.log(2), ROUNDER + 1023)
+        exponent = builder.fsub(shifted, self.constant(ROUNDER + 1023))
+        rest = self._multiply_add(exponent, -math.log(2), x)
+        power = builder.bitcast(builder.shl(builder.bitcast(shifted, self.integers), self._whole(52)), self.floats)
+        return builder.fmul(self._polynomial(rest, EXP_SERIES), power)
+
+    def log(self, x: Any) -> Any:
+        builder = self.builder
+        bits = builder.bitcast(x, self.integers)
+        root_half = self._whole(int(np.float64(math.sqrt(0.5)).view(np.int64)))
+        exponent = builder.ashr(builder.sub(bits, root_half), self._whole(52))
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, self._whole(52))), self.floats)
+        ratio = builder.fdiv(builder.fsub(mantissa, self.constant(1.0)), builder.fadd(mantissa, self.constant(1.0)))
+        series = builder.fmul(ratio, self._polynomial(builder.fmul(ratio, ratio), LOG_SERIES))
+        result = self._multiply_add(builder.sitofp(exponent, self.floats), math.log(2), series)
+        result = builder.select(self._compare("<", x, math.inf), result, x)
+        edge = builder.select(self._compare("==", x, 0.0), self.constant(-math.inf), self.constant(math.nan))
+        return builder.select(self._compare(">", x, 0.0), result, edge)
+
+    def _uniform(self, seed: Any, counter: Any, stream: Any) -> Any:
+        """The output function of the SplitMix64 generator."""
+        builder = self.builder
+        seed, counter, stream = (builder.fptosi(each, self.integers) for each in (seed, counter, stream))
+        position = builder.add(builder.mul(counter, self._whole(ex.UNIFORM_STREAMS)), stream)
+        bits = builder.add(seed, builder.mul(position, self._whole(0x9E3779B97F4A7C15)))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits = builder.mul(builder.xor(bits, builder.lshr(bits, self._whole(shift))), self._whole(factor))
+        return self._multiply_add(builder.sitofp(builder.lshr(bits, self._whole(12)), self.floats), 2.0**-52, 2.0**-53)
+
+    def _instruction(self, node: Expr, args: list[Any]) -> Any:
+        builder = self.builder
+        match node.op:
+            case "constant":
+                return self.constant(node.detail)
+            case "add" | "multiply":
+                return (builder.fadd if node.op == "add" else builder.fmul)(*args, flags=FUSE)
+            case "negate":
+                return builder.fneg(args[0], flags=FUSE)
+            case "reciprocal":
+                return builder.fdiv(self.constant(1.0), args[0])
+            case "less" | "equal":
+                return builder.fcmp_ordered("<" if node.op == "less" else "==", *args)
+            case "select":
+                return builder.select(*args)
+            case "abs" | "sqrt" | "floor":
+                return self._intrinsic("fabs" if node.op == "abs" else node.op, args[0])
+            case "exp" | "log":
+                return getattr(self, node.op)(args[0])
+            case "uniform":
+                return self._uniform(*args)
+            case "library":
+                result = args[0]
+                for lane in map(INDEX, range(self.width)):
+                    value = builder.call(self._declared(node.detail, FLOAT), [builder.extract_element(args[0], lane)])
+                    result = builder.insert_element(result, value, lane)
+                return result
+            case "sloped" | "block":
+                return args[0]
+        raise KeyError(f"no value was given for {node}")
+
+    def evaluate(self, roots: Iterable[Expr], known: dict[Expr, Any]) -> list[Any]:
+        """Emit what the roots need beyond the `known` values, and add it to them."""
+        roots = list(roots)
+        for node in ex.in_order(roots, known):
+            if node not in known:
+                known[node] = self._instruction(node, [known[each] for each in ex.operands(node)])
+        return [known[root] for root in roots]

@@ -1,0 +1,136 @@
+"""Numba functions that are compiled once a machine, and the passing of arrays between compiled functions."""
+
+import functools
+import inspect
+import math
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import caching, cgutils, compiler, serialize, types
+from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+
+from trialwise.compiler.machine import store
+
+# Division by zero gives inf, as in NumPy; multiply-adds may fuse; NaN and inf keep their meaning.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+
+
+@functools.cache
+def _source(module: str) -> str:
+    """A digest of a module and of every module whose compiled functions it can call."""
+    pending, seen = [module], {__name__}
+    while pending:
+        name = pending.pop()
+        seen.add(name)
+        for value in vars(sys.modules[name]).values():
+            if inspect.ismodule(value) and value.__name__.startswith("trialwise."):
+                other = value.__name__
+            elif isinstance(value, numba.core.dispatcher.Dispatcher):
+                other = value.py_func.__module__
+            else:
+                continue
+            if other not in seen:
+                pending.append(other)
+    return store.digest([Path(inspect.getfile(sys.modules[name])).read_bytes() for name in sorted(seen)])
+
+
+class _StoreCache(caching.NullCache):
+    """Numba's own cache raises on a damaged file, and misses an edit to a function in another file."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def _key(self, signature: Any, codegen: Any) -> str:
+        arguments = str(numba.core.sigutils.normalize_signature(signature)[0])
+        versions = sys.version, numba.__version__, np.__version__, codegen.magic_tuple()
+        return store.digest(self.function.__qualname__, _source(self.function.__module__), arguments, versions)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        payload = store.read(self._key(sig, target_context.codegen()))
+        return payload and compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not cres.library.has_dynamic_globals:
+            store.write(self._key(sig, cres.codegen), serialize.dumps(cres._reduce()))
+
+
+def jit(function: Any = None, **options: Any) -> Any:
+    """`numba.njit` for a module-level function: cached in the store, and free of the interpreter's lock."""
+    if function is None:
+        return functools.partial(jit, **options)
+    dispatcher = numba.njit(function, nogil=True, **(OPTIONS | options))
+    dispatcher._cache = _StoreCache(function)
+    return dispatcher
+
+
+@functools.cache
+def address_of(function: Callable[..., Any], signature: Any) -> int:
+    """Compile a module-level function for calls from compiled code. It stays loaded for good."""
+    compiled = CFunc(function, (signature.args, signature.return_type), locals={}, options=dict(OPTIONS))
+    compiled._cache = _StoreCache(function)
+    compiled.compile()
+    _loaded.append(compiled)
+    return compiled.address
+
+
+_loaded: list[Any] = []
+
+
+class Arguments:
+    """Arrays for compiled code, behind one pointer: `table` holds the address and size of each in turn."""
+
+    def __init__(self, *arrays: np.ndarray) -> None:
+        self.arrays = [np.ascontiguousarray(array) for array in arrays]
+        self.table = np.array([(array.ctypes.data, array.size) for array in self.arrays], dtype=np.int64).ravel()
+        self.address = self.table.ctypes.data
+
+
+def aligned(shape: int | tuple[int, ...]) -> np.ndarray:
+    """An empty float array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
+    memory = np.empty(size + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+@intrinsic
+def pointer(typing_context: Any, address: Any, dtype: Any) -> Any:
+    """An integer address as a pointer to `dtype`."""
+    result = types.CPointer(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), emit
+
+
+@intrinsic
+def call(typing_context: Any, function: Any, addresses: Any) -> Any:
+    """Call the compiled function at an address with a tuple of pointers, each given as an integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointers = [builder.inttoptr(each, cgutils.voidptr_t) for each in cgutils.unpack_tuple(builder, arguments[1])]
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, addresses), emit
+
+
+@jit
+def floats(table: Any, index: int) -> np.ndarray:
+    """Inside compiled code: array `index` of an `Arguments` table, flat. It must be float64."""
+    return numba.carray(pointer(table[2 * index], np.float64), table[2 * index + 1])
+
+
+@jit
+def integers(table: Any, index: int) -> np.ndarray:
+    """Inside compiled code: array `index` of an `Arguments` table, flat. It must be int64."""
+    return numba.carray(pointer(table[2 * index], np.int64), table[2 * index + 1])

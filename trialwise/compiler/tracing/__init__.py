@@ -1,0 +1,1 @@
+"""From a function in PyTensor arithmetic to scalar expressions."""

@@ -1,0 +1,1 @@
+"""Whether one fit can be trusted."""

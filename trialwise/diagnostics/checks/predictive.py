@@ -1,0 +1,94 @@
+"""Predictive checks: could the fitted model, or its priors, have produced these data?"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from trialwise.cores import one_blas_thread
+from trialwise.data import read_trials
+from trialwise.diagnostics.checks import behaviour
+from trialwise.diagnostics.checks.series import beyond_simulation, series_curves
+from trialwise.diagnostics.curves import FREE_RUNNING, Curve
+from trialwise.errors import InputError, whole_number
+from trialwise.models import registry, tasks
+from trialwise.models.agent import Agent
+from trialwise.parameters.design import Design
+from trialwise.results.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MISSED_AT = 0.01
+FEWEST_RUNS = 100  # with fewer, no p could reach MISSED_AT
+FILTERED_DRAWS = 25  # where each draw's predictions cost a particle filter
+
+
+@dataclass(frozen=True)
+class Checks:
+    curves: list[Curve]
+    skipped: dict[str, str]  # what does not apply, and why
+
+    def summary(self) -> pd.DataFrame:
+        """One row a check: its p, whether the model missed it, and where data and model are furthest apart."""
+        rows = [(each.name, each.kind, *each.verdict()) for each in self.curves]
+        table = pd.DataFrame(rows, columns=["check", "kind", "p", "furthest"]).set_index("check")
+        table.insert(2, "missed", table["p"] <= MISSED_AT)
+        return table
+
+    def table(self) -> pd.DataFrame:
+        """One row a point of each check: what was observed, and the simulations' median and 95% range."""
+        return pd.concat([each.table() for each in self.curves], ignore_index=True)
+
+    def plot(self) -> "Figure":
+        from trialwise.diagnostics.check_plots import plot_checks
+
+        return plot_checks(self.curves, self.summary())
+
+    def __repr__(self) -> str:
+        lines = [f"Not checked, {name}: {why}" for name, why in self.skipped.items()]
+        return "\n".join([self.summary().to_string(float_format="{:.3f}".format), *lines])
+
+
+def predictive_checks(fit: Fit, task: tasks.Task | None = None, runs: int = 200, seed: int = 0) -> Checks:
+    """Set the data against simulations from `runs` posterior draws.
+
+    Agents play the table's own schedule, or `task`. With neither, only their one-step predictions are checked.
+    """
+    whole_number("runs", runs, FEWEST_RUNS)
+    with one_blas_thread():
+        return _checks(fit.design, fit.effects(runs), task, np.random.default_rng(seed), fitted=True)
+
+
+def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: int = 200, seed: int = 0) -> Checks:
+    """The same against draws from the priors, with no fit. A miss means that the priors rule out the data."""
+    whole_number("runs", runs, FEWEST_RUNS)
+    trials, rng = read_trials(trials), np.random.default_rng(seed)
+    design = Design(registry.model(model).for_table(trials), trials)
+    with one_blas_thread():
+        return _checks(design, design.draw_prior(runs, rng), task, rng, fitted=False)
+
+
+def _checks(
+    design: Design, effects: np.ndarray, task: tasks.Task | None, rng: np.random.Generator, fitted: bool
+) -> Checks:
+    model, curves, skipped = design.model, [], {}
+    effects = np.nan_to_num(effects)  # a maximum-likelihood fit has no values for a subject with no scored trial
+    if isinstance(model, Agent):
+        try:
+            curves = behaviour.free_running(model, design, effects, model.task_on(design.trials, task), rng)
+        except InputError as error:
+            if task is not None:
+                raise
+            skipped[f"{FREE_RUNNING} play"] = str(error)
+        if fitted or skipped:
+            some = effects[:: len(effects) // FILTERED_DRAWS] if model.sampled_paths(design.trials) else effects
+            curves += behaviour.one_step(model, design, some, len(effects), rng)
+    elif task is not None:
+        raise InputError(f"{model.name} plays no task. Leave task out.")
+    else:
+        curves = series_curves(design, effects, fitted, rng)
+        skipped |= beyond_simulation(design)
+    skipped |= {each.name: "the table has no such trials." for each in curves if not each.usable().any()}
+    return Checks([each for each in curves if each.name not in skipped], skipped)

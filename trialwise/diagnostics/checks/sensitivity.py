@@ -1,0 +1,48 @@
+"""How much each estimate leans on the priors, by power-scaling (Kallioinen et al. 2024)."""
+
+import numpy as np
+import pandas as pd
+
+from trialwise.diagnostics.comparison.scores import PARTICLE_DRAWS
+from trialwise.errors import InputError, whole_number
+from trialwise.results import posterior
+from trialwise.results.fit import Fit
+
+POWERS = 0.99, 1.01
+SENSITIVE = 0.05  # the paper's threshold
+FEWEST_DRAWS = 100
+
+
+def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
+    """How far each population parameter moves when the `prior`, or the `likelihood`, counts a little more or less.
+
+    The priors of centres, effects and sds are scaled, on their link scales; offsets keep theirs. `draws` limits how
+    many draws the likelihood is computed for.
+    """
+    if fit.draw_count < FEWEST_DRAWS:
+        raise InputError(f"prior sensitivity needs a posterior of {FEWEST_DRAWS} draws or more. Fit by 'nuts'.")
+    draws = (PARTICLE_DRAWS if fit.by_particles else 4000) if draws is None else draws
+    whole_number("draws", draws, FEWEST_DRAWS)
+    design, effects = fit.design, fit.effects(min(fit.draw_count, 4000))
+    priors = [each.prior.log_density(effects[:, each.span]) for each in design.blocks.values() if each.prior]
+    table = pd.DataFrame({"prior": _sensitivity(fit, effects, np.hstack(priors).sum(axis=1))})
+    count = min(draws, fit.draw_count)
+    totals = fit.model.total_log_likelihoods(fit.trials, fit.draws(count))
+    table["likelihood"] = _sensitivity(fit, fit.effects(count), totals)
+    leaning = table["prior"] >= SENSITIVE
+    table["diagnosis"] = np.select(
+        [leaning & (table["likelihood"] < SENSITIVE), leaning], ["mostly the prior", "prior and data both matter"], ""
+    )
+    return table.rename_axis("parameter")
+
+
+def _sensitivity(fit: Fit, effects: np.ndarray, log_density: np.ndarray) -> pd.Series:
+    from arviz_stats.base import array_stats
+
+    scalars = posterior.population(fit.design, posterior.as_dataset(fit.design, effects[None]))
+    varying = {name: each for name, each in scalars.items() if np.ptp(each) > 1e-12 * np.abs(each).max()}
+    # So small a power leaves the weights nearly equal, with no tail to smooth.
+    less, more = (np.exp((power - 1) * (log_density - log_density.mean()))[None] for power in POWERS)
+    return pd.Series(
+        {name: float(array_stats.power_scale_sense(x, less, more, *POWERS)) for name, x in varying.items()}
+    )

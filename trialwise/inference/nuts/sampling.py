@@ -1,0 +1,180 @@
+"""The chains of one fit, carried from each attempt to the next.
+
+A repair goes on from where each chain stopped. To start afresh would lose any mode that the next run did not find.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trialwise.cores import run_chains
+from trialwise.inference.chains import Chain, Run, shared_bar
+from trialwise.inference.density.compiled import Density
+from trialwise.inference.density.laplace import Laplace
+from trialwise.inference.density.peaks import (
+    Peak,
+    find_peaks,
+    group_chains,
+    lost,
+    population_effects,
+    stretches,
+    unvisited,
+)
+from trialwise.inference.nuts import nutpie_run
+from trialwise.inference.nuts.attempts import Attempt
+from trialwise.inference.nuts.jumping import MOST_TUNING, JumpingSampler
+from trialwise.inference.nuts.peak_jumps import PeakJumps
+from trialwise.inference.nuts.subject_jumps import Jumps
+from trialwise.inference.nuts.subject_modes import Modes
+from trialwise.inference.objective import Objective
+from trialwise.results.relabelling import relabel, relabel_within
+
+# Of a jump from a lesser peak to the main one. Below it, chains would seldom enter that peak whatever its mass.
+SMALLEST_JUMP_CHANCE = 0.02
+NEGLIGIBLE = 0.02  # a share of the draws
+
+
+class Sampling:
+    def __init__(
+        self, objective: Objective, count: int, cores: int | None, rng: np.random.Generator, progress: bool
+    ) -> None:
+        self.objective, self.design = objective, objective.design
+        self.count, self.cores, self.rng, self.progress = count, cores, rng, progress
+        self.laplace = Laplace(objective)
+        self.peaks = find_peaks(self.laplace, rng)
+        self.chains: list[Chain] = []
+        self.effects = np.empty((count, 0, self.design.size))  # the chains' draws, with their states labelled alike
+        self.has_labels = False
+        self._groups: list[list[int]] = []  # of chains that share a mode
+        self._unvisited: list[Peak] = []
+        self._stretches: list[np.ndarray] = []  # of the chains of earlier attempts
+        self._peak_jumps: PeakJumps | None = None  # once the chains jump between several peaks
+
+    @property
+    def has_rival_peaks(self) -> bool:
+        """Whether there are modes that the chains have no way to move between."""
+        return self._peak_jumps is None and len(self._groups) + len(self._unvisited) > 1
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        return {name: np.array([each.statistics[name] for each in self.chains]) for name in self.chains[0].statistics}
+
+    def run(self, attempt: Attempt) -> None:
+        # The peaks that chains jump between stay as they are, so that none is lost for having been little visited.
+        if self.chains and self._peak_jumps is None:
+            flat = (self.effects[group].reshape(-1, self.design.size) for group in self._groups)
+            self.peaks = [Peak.around(self.laplace, draws) for draws in flat] + self._unvisited
+            self._stretches += stretches(self.effects)
+            self.chains = [Chain(own, each.statistics) for own, each in zip(self.effects, self.chains, strict=True)]
+        starts = [each.effects[-1].copy() for each in self.chains]
+        if attempt.with_jumps:
+            sampler = self._jumping_sampler(attempt)
+            self._extend(
+                attempt, min(attempt.tune, MOST_TUNING), lambda number, run: sampler.chain(starts[number], run)
+            )
+        else:
+            self._run_nuts(attempt, starts)
+        self._take_stock()
+
+    def _jumping_sampler(self, attempt: Attempt) -> JumpingSampler:
+        peak_jumps = PeakJumps(self.objective, self.peaks)
+        self._peak_jumps = peak_jumps if attempt.peak_jumps else None
+        if not attempt.subject_jumps:
+            return JumpingSampler(peak_jumps, None)
+        modes = Modes(self.objective, self.effects.reshape(-1, self.design.size), self.rng)
+        return JumpingSampler(peak_jumps, Jumps(modes))
+
+    def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> None:
+        centre = self.peaks[0].coordinates.centre
+        with nutpie_run.spare_cores(self.objective, centre, self.count, self.cores) as shared:
+            densities = [Density(shared, peak.coordinates) for peak in self.peaks]
+
+            def chain(number: int, run: Run) -> Chain:
+                peak = number % len(self.peaks)
+                if starts:
+                    position = self.peaks[peak].coordinates.position(self.objective, starts[number])
+                else:
+                    position = nutpie_run.dispersed_position(densities[peak], run.rng)
+                return nutpie_run.sample(densities[peak], position, run)
+
+            self._extend(attempt, attempt.tune, chain)
+
+    def _extend(self, attempt: Attempt, tune: int, sample: Callable[[int, Run], Chain]) -> None:
+        """Bring every chain to the attempt's length: a kept one by adding to it, any other by running it anew."""
+        kept = {number: self.chains[number] for number in attempt.kept_chains}
+        lacking = [attempt.draws - (len(kept[each].effects) if each in kept else 0) for each in range(self.count)]
+        self.chains, self.effects = [], self.effects[:, :0].copy()
+        total = sum(tune + draws for draws in lacking if draws)
+        with shared_bar(total, "Sampling with jumps" if attempt.with_jumps else "Sampling", self.progress) as advance:
+
+            def chain(number: int, rng: np.random.Generator, stopped: threading.Event) -> Chain:
+                if not lacking[number]:
+                    return kept[number]
+                run = Run(lacking[number], tune, attempt.target_accept, attempt.max_tree_depth, rng, stopped, advance)
+                fresh = sample(number, run)
+                return kept[number].followed_by(fresh) if number in kept else fresh
+
+            self.chains = run_chains(chain, self.count, self.cores, self.rng)
+
+    def _take_stock(self) -> None:
+        """Label the draws alike, and see which modes they are in."""
+        if self._peak_jumps is not None:
+            drawn = np.concatenate([each.effects for each in self.chains])
+            labelled = relabel_within(self.design, drawn, self.statistics()["peak"].ravel())
+            self.effects = labelled.reshape(self.count, -1, self.design.size)
+            return
+        centres = [peak.coordinates.centre for peak in self.peaks]
+        landmarks = np.array([*centres, *(np.median(each, axis=0) for each in self._stretches)])
+        # These go through the same relabelling as the draws, to be comparable with them.
+        found = np.concatenate([landmarks, *(each.effects for each in self.chains)])
+        shape = self.count, -1, self.design.size
+        drawn = found[len(landmarks) :].reshape(shape)  # shared with the chains, to hold the draws only once
+        self.chains = [Chain(own, each.statistics) for own, each in zip(drawn, self.chains, strict=True)]
+        labelled = relabel(self.design, found)
+        self.has_labels = labelled is not found
+        self.effects = labelled[len(landmarks) :].reshape(shape)
+
+        population = population_effects(self.design)
+        watched = self.effects[..., population]
+        at_peaks, at_stretches = np.split(labelled[: len(landmarks), population], [len(centres)])
+        self._groups = group_chains(watched)
+        self._unvisited = [self.peaks[index] for index in unvisited(watched, self._groups, at_peaks)]
+        left_behind = [self._stretches[index] for index in lost(watched, at_stretches)]
+        if left_behind:
+            groups = group_chains(np.array(left_behind)[..., population])
+            together = (np.concatenate([left_behind[index] for index in group]) for group in groups)
+            self._unvisited += [Peak.around(self.laplace, draws) for draws in together]
+
+    def peak_details(self) -> dict[str, Any]:
+        if self._peak_jumps is None:
+            return {}
+        peak = self.statistics()["peak"].ravel()
+        return {"peak_shares": (np.bincount(peak, minlength=len(self.peaks)) / len(peak)).tolist()}
+
+    def peak_problem(self) -> list[str]:
+        if not (self.has_rival_peaks or self._jumps_fall_short()):
+            return []
+        return [
+            "The posterior has rival modes whose weights could not be told, so the intervals may leave one out. "
+            "Fix a parameter or narrow its prior to choose between them, or simplify the model."
+        ]
+
+    def _jumps_fall_short(self) -> bool:
+        if self._peak_jumps is None:
+            return False
+        peak = self.statistics()["peak"].ravel()
+        shares = np.bincount(peak, minlength=len(self.peaks)) / len(peak)
+        main = int(shares.argmax())
+        others = (each for each in range(len(shares)) if each != main)
+        if any(self._peak_jumps.chance_of_jump(each, main) < SMALLEST_JUMP_CHANCE for each in others):
+            return True
+        return 1 - shares[main] > NEGLIGIBLE and self._share_under_other_labels(peak) > NEGLIGIBLE
+
+    def _share_under_other_labels(self, peak: np.ndarray) -> float:
+        """Of draws that are not labelled as most in their peak. A peak that is visited under two counts double."""
+        centres = [self.design.blocks[name].span.start for name in self.design.parameters]
+        drawn = np.concatenate([each.effects[:, centres] for each in self.chains])
+        moved = drawn != self.effects[..., centres].reshape(drawn.shape)
+        usual = sum(np.unique(moved[peak == each], axis=0, return_counts=True)[1].max() for each in np.unique(peak))
+        return 1 - usual / len(peak)

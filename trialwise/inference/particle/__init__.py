@@ -1,0 +1,1 @@
+"""iFEP, the self-organising particle filter."""

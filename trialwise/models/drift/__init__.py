@@ -1,0 +1,1 @@
+"""Parameters that take a random walk."""

@@ -1,0 +1,131 @@
+"""Parameters that drift: the walk's own step, and the Normal that stands in for it when it is integrated out."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from trialwise.compiler import expression as ex
+from trialwise.compiler.expression import ZERO, Expr
+from trialwise.compiler.step import Step
+from trialwise.models.responses import choice_rule
+
+if TYPE_CHECKING:
+    from trialwise.compiler.loops.forward import Forward
+
+# integrated: summed out by assumed-density filtering. steps, values: given for each trial. random: drawn in the loop.
+Mode = Literal["integrated", "steps", "values", "random"]
+JITTER = 1e-12  # keeps square roots differentiable where a variance is zero, as on the first trial
+
+
+@dataclass(frozen=True)
+class Walk:
+    """What is added to a parameter on its link scale: 0 on the first trial, then (1 − reversion) × itself + noise."""
+
+    parameter: str
+    sd: str
+    reversion: str | None
+
+    @property
+    def value(self) -> str:
+        return f"{self.parameter}:walk"
+
+    @property
+    def steps(self) -> str:
+        return f"{self.parameter}:steps"
+
+
+def uniform(stream: int) -> Expr:
+    return ex.uniform(ex.symbol("random seed"), _counter(), 2 * stream)
+
+
+def normal(stream: int) -> Expr:
+    return ex.normal(ex.symbol("random seed"), _counter(), stream)
+
+
+def _counter() -> Expr:
+    """Numbers depend on the row and the lane alone, so results do not depend on how work is cut into batches."""
+    return ex.symbol("row number") + ex.symbol("lane number")
+
+
+def covariance_name(a: Walk, b: Walk) -> str:
+    return "covariance of " + " and ".join(sorted((a.parameter, b.parameter)))
+
+
+def _moments(walks: Sequence[Walk]) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.array([ex.symbol(walk.value) for walk in walks])
+    return mean, np.array([[ex.symbol(covariance_name(a, b)) for b in walks] for a in walks])
+
+
+def _named(walks: Sequence[Walk], mean: np.ndarray, covariance: np.ndarray) -> dict[str, Expr]:
+    named = {walk.value: mean[i] for i, walk in enumerate(walks)}
+    return named | {
+        covariance_name(a, b): covariance[i, j] for i, a in enumerate(walks) for j, b in enumerate(walks[: i + 1])
+    }
+
+
+def condition(
+    walks: Sequence[Walk], lead: list[Expr], slopes: np.ndarray, lapse: Expr, scored: Expr
+) -> tuple[Expr, dict[str, Expr]]:
+    """A choice's log probability with the walks integrated out, and their moments once it is known.
+
+    `lead` is at the walks' means, and `slopes` has its derivatives, (walks, other arms). Either there is one walk or
+    one other arm, so the choice depends on the walks through one standard Normal.
+    """
+    mean, covariance = _moments(walks)
+    if len(walks) == 1:
+        loading = np.array([ex.sqrt(covariance[0, 0] + JITTER)])
+        spread = list(slopes[0] * loading[0])
+    else:
+        shared = covariance @ slopes[:, 0]
+        spread = [ex.sqrt(slopes[:, 0] @ shared + JITTER)]
+        loading = shared / spread[0]
+    log_probability, shift, variance = choice_rule.averaged(lead, spread, lapse)
+    shrinkage = np.outer(loading, loading) * (scored * (1 - variance))
+    return log_probability, _named(walks, mean + loading * (scored * shift), covariance - shrinkage)
+
+
+def diffuse(walks: Sequence[Walk], moments: dict[str, Expr], keep: list[Expr], sd: list[Expr]) -> dict[str, Expr]:
+    mean = np.array([k * moments[walk.value] for walk, k in zip(walks, keep, strict=True)])
+    covariance = np.array([[moments[covariance_name(a, b)] for b in walks] for a in walks])
+    return _named(
+        walks, mean, covariance * np.outer(np.array(keep), np.array(keep)) + np.diag([each * each for each in sd])
+    )
+
+
+def smooth(
+    walks: Sequence[Walk], inputs: Mapping[str, Any], steps: int, lanes: int, noise: float = 1.0
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """A filtered and a smoothed draw of each walk from the filter's moments, or with no noise their means."""
+    backward = _backward(tuple(walks))
+    reverse = {name: np.atleast_2d(inputs[name])[::-1] for name in backward.inputs if name != "noise"}
+    drawn, _ = backward(reverse | {"noise": noise}, steps, lanes)
+    filtered, smoothed = (
+        {w.value: drawn[f"{kind} {w.value}"][::-1] for w in walks} for kind in ("filtered", "smoothed")
+    )
+    return filtered, smoothed
+
+
+@functools.cache
+def _backward(walks: tuple[Walk, ...]) -> "Forward":
+    """The Rauch-Tung-Striebel pass, from the last trial to the first."""
+    from trialwise.compiler.loops.forward import Forward
+
+    noise = ex.symbol("noise")
+    mean, covariance = _moments(walks)
+    draw, remaining = mean, covariance
+    for i in range(len(walks)):
+        column = remaining[:, i] / ex.sqrt(ex.maximum(remaining[i, i], JITTER))
+        draw, remaining = draw + column * (noise * normal(2 * i)), remaining - np.outer(column, column)
+    outputs = {f"filtered {walk.value}": each for walk, each in zip(walks, draw, strict=True)}
+    # Move the draw by what the next trial's value says beyond what the draw itself would have led to.
+    for i, walk in enumerate(walks):
+        keep, sd = ex.symbol(f"keep {walk.value}"), ex.symbol(f"sd {walk.value}")
+        gain = covariance[:, i] * (ex.symbol("has next") * keep / (keep * keep * covariance[i, i] + sd * sd + JITTER))
+        draw = draw + gain * (ex.symbol(f"next {walk.value}") - keep * draw[i] - sd * noise * normal(2 * i + 1))
+        covariance = covariance - np.outer(gain, covariance[i] * keep)
+    outputs |= {f"smoothed {walk.value}": each for walk, each in zip(walks, draw, strict=True)}
+    following = {"has next": ex.ONE} | {f"next {walk.value}": each for walk, each in zip(walks, draw, strict=True)}
+    return Forward(Step(dict.fromkeys(following, ZERO), following, outputs))

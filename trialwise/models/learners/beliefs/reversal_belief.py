@@ -1,0 +1,47 @@
+from typing import Any
+
+import pytensor.tensor as pt
+
+from trialwise.models.agent import Agent
+from trialwise.models.state import State, Values
+from trialwise.parameters.declarations import Positive, Rate
+
+
+class ReversalBelief(Agent):
+    """Believes that one of two arms is the good one, and that they sometimes swap."""
+
+    name = "reversal-belief"
+    equations = """
+        b is the belief that an arm is the good one;  preference = beta·b
+        after a reward, the chosen arm's odds b/(1 − b) are multiplied by reliability/(1 − reliability)
+        after none, they are divided by reliability_unrewarded/(1 − reliability_unrewarded)
+        then:  b ← (1 − reversal)·b + reversal·(1 − b)
+    """
+    source = "Hampton, Bossaerts & O'Doherty (2006), Journal of Neuroscience 26:8360"
+    conventions = (
+        "b starts at 1/2. The larger of two reward levels is a reward. This is Bayes' rule for a good arm that pays "
+        "with chance reliability, and another with 1 − reliability. For any other chances g and h, reliability is "
+        "g/(g + h) and reliability_unrewarded is (1 − h)/(2 − g − h)."
+    )
+    binary_rewards = True
+    two_arms = True
+
+    reversal = Rate("assumed chance a trial that the arms swap", "LogitNormal(-2.5, 1)")
+    # The two arms' chances themselves would lie on a narrow curved ridge with beta, where samplers crawl.
+    reliability = Rate("how surely a reward points to the good arm", "Uniform(0.5, 1)")
+    reliability_unrewarded = Rate("how surely no reward points to the other", "Uniform(0.5, 1)")
+    beta = Positive("inverse temperature: how much belief drives choice", "LogNormal(0.7, 1)")
+
+    def start(self, p: Values) -> State:
+        return State(belief=p.each_arm(0.5))
+
+    def preference(self, state: State, p: Values) -> Any:
+        return p.beta * state.belief
+
+    def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
+        support = pt.switch(reward, p.reliability, 1 - p.reliability_unrewarded)
+        # With an empty reward no arm is chosen, and the same factor for both leaves the belief as it is.
+        joint = state.belief * pt.switch(chosen, support, pt.switch(chosen.sum(), 1 - support, 1))
+        # An outcome that the agent holds impossible teaches it nothing.
+        belief = pt.switch(joint.sum() > 0, joint / joint.sum(), state.belief)
+        return State(belief=p.reversal + (1 - 2 * p.reversal) * belief)

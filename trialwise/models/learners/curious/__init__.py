@@ -1,0 +1,1 @@
+"""ReCU and its relatives, which weigh reward against information."""

@@ -1,0 +1,1 @@
+"""Learners that move values by a delta rule."""

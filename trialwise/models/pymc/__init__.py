@@ -1,0 +1,1 @@
+"""A model's compiled likelihood inside PyMC."""

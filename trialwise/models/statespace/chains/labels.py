@@ -1,0 +1,203 @@
+"""Which state is which: first guesses, and one labelling for all draws, chains and subjects."""
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from trialwise.models.statespace.arrays import Arrays, Block, Probabilities
+from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.covariance import Covariance
+from trialwise.parameters.declarations import family_of, setting_for
+
+if TYPE_CHECKING:
+    from trialwise.models.statespace.chains.hmm import HiddenMarkov
+
+
+def first_weights(
+    batch: Batch, columns: int, states: int, attempt: int, ordered: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """(rows, states): a rough share of each row for each state, by its values or by its place in time."""
+    values, count = batch.values[:, :columns], len(batch)
+    values = pd.DataFrame(values).fillna(pd.DataFrame(values).median()).fillna(0.0).to_numpy()
+    values = (values - values.mean(axis=0)) / values.std(axis=0).clip(1e-300)
+    if ordered:
+        position = (batch.step + 0.5) / batch.sequences.lengths[batch.sequence]
+        state = (
+            np.searchsorted(np.sort(rng.random(states - 1)), position) if attempt else (position * states).astype(int)
+        )
+    elif attempt == 0:
+        state = np.argsort(np.argsort(values[:, 0], kind="stable")) * states // count
+    elif attempt % 3 == 0:  # stretches of time tell apart states that differ in more than their means
+        stretches = rng.permutation(np.arange(3 * states) % states)
+        state = np.empty(count, int)
+        state[batch.sequences.rows] = stretches[
+            np.searchsorted(np.sort(rng.random(3 * states - 1)), np.arange(count) / count)
+        ]
+    else:  # the nearest of some rows that lie far apart, or that are merely distinct
+        state, distance = np.zeros(count, int), np.full(count, np.inf)
+        for k in range(states):
+            appeal = np.ones(count) if k == 0 else (distance if attempt % 3 == 1 else distance > 0) + 1e-300
+            new = ((values - values[rng.choice(count, p=appeal / appeal.sum())]) ** 2).sum(axis=1)
+            state, distance = np.where(new < distance, k, state), np.minimum(new, distance)
+    weights = np.eye(states)[state]
+    return np.where(weights.any(axis=0), weights, 1 / count)
+
+
+def _permuted(block: Block, array: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return array[order][:, order] if "next_state" in block.axes else array[order]
+
+
+def _signatures(model: "HiddenMarkov", with_priors: bool) -> Arrays:
+    """For each entry, a number that is equal where the model treats two entries alike."""
+    signatures = {}
+    for name, block in model.blocks.items():
+        marks = []
+        for index in np.ndindex(block.shape):
+            scalar = block.scalar_name(index) if with_priors else ""
+            formula = setting_for(scalar, model.formulas)
+            own = sorted(
+                (key.partition(":")[2], str(each))
+                for key, each in model.priors.items()
+                if key.partition(":")[0] == scalar
+            )
+            treatment = family_of(scalar), formula and formula.text.partition("~")[2], own
+            held = f"{block.template[index]:.10g}"  # dividing a row by its sum rounds each row differently
+            marks.append(repr((held, scalar and (block.scalar(index).prior, treatment))))
+        signatures[name] = pd.factorize(np.array(marks))[0].reshape(block.shape)
+    return signatures
+
+
+class Symmetry:
+    """The relabellings that leave a model as it is: any within a class of states, after turning or mirroring all."""
+
+    def __init__(self, model: "HiddenMarkov", with_priors: bool) -> None:
+        self.blocks, self.signatures = model.blocks, _signatures(model, with_priors)
+        same = np.arange(model.options["states"])
+        self.classes = same.copy()
+        for j, k in itertools.combinations(same, 2):
+            if (
+                self.classes[j] == j
+                and self.classes[k] == k
+                and self.allows(np.where(same == j, k, np.where(same == k, j, same)))
+            ):
+                self.classes[k] = j
+        turns = [np.roll(each, shift) for each in (same, same[::-1]) for shift in same]
+        self.turns = [each for each in turns if self.allows(each)] if self.classes.any() else [same]
+        self.mixtures = [
+            name for name in self.blocks if any(axis.startswith("component") for axis in self.blocks[name].axes)
+        ]
+
+    def allows(self, order: np.ndarray) -> bool:
+        return all((_permuted(self.blocks[n], marks, order) == marks).all() for n, marks in self.signatures.items())
+
+    def best(self, cost: np.ndarray) -> np.ndarray:
+        """The allowed order with the least total of cost[new label, old label]."""
+        from scipy.optimize import linear_sum_assignment
+
+        apart = np.where(self.classes[:, None] == self.classes, 0.0, np.inf)
+        orders = [turn[linear_sum_assignment(cost[:, turn] + apart)[1]] for turn in self.turns]
+        return min(orders, key=lambda order: cost[np.arange(len(order)), order].sum())
+
+    def rising(self, key: np.ndarray) -> np.ndarray:
+        return self.best(-np.outer(np.arange(len(key)), np.argsort(np.argsort(key, kind="stable"))))
+
+    def sorted_components(self, model: "HiddenMarkov", arrays: Arrays, moved: Arrays) -> Arrays:
+        """`moved`, with each state's interchangeable components in the order of their means in `arrays`."""
+        moved = dict(moved)
+        for emission in model.emissions:
+            if (names := [name + emission.suffix for name in emission.parameters])[0] in self.mixtures:
+                mean = arrays[names[0]]
+                alike = np.all(
+                    [
+                        (self.signatures[n] == self.signatures[n][:, :1]).reshape(len(mean), -1).all(axis=1)
+                        for n in names
+                    ],
+                    axis=0,
+                )
+                order = np.argsort(mean.reshape(*mean.shape[:2], -1)[..., 0] * alike[:, None], axis=1, kind="stable")
+                moved |= {name: moved[name][np.arange(len(mean))[:, None], order] for name in names}
+        return moved
+
+    def applied(self, arrays: Arrays, order: np.ndarray) -> Arrays:
+        return {name: _permuted(block, arrays[name], order) for name, block in self.blocks.items()}
+
+
+def _swaps(order: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarray]:
+    for j, k in itertools.combinations(range(len(order)), 2):
+        if classes[j] == classes[k]:
+            swapped = order.copy()
+            swapped[[j, k]] = order[[k, j]]
+            yield swapped
+
+
+def arranged(model: "HiddenMarkov", arrays: Arrays, for_sampling: bool) -> Arrays:
+    """With states in rising order or, where priors tell them apart, in the order that those favour."""
+    symmetry = Symmetry(model, with_priors=False)
+    arrays = symmetry.sorted_components(model, arrays, arrays)
+    order = symmetry.rising(model._order_key(arrays))
+    if for_sampling or model.priors:
+        parameters = model.free_parameters(None)
+
+        def density(order: np.ndarray) -> float:
+            values = model._to_scalars(symmetry.applied(arrays, order))
+            with np.errstate(all="ignore"):
+                terms = [each.prior.log_density(each.link(values[name])) for name, each in parameters.items()]
+            return float(np.nan_to_num(terms, nan=-1e9, neginf=-1e9).sum())
+
+        while model.priors or model.options["dirichlet"]:
+            better = max(_swaps(order, symmetry.classes), key=density, default=order)
+            if density(better) <= density(order) + 1e-3:
+                break
+            order = better
+    return symmetry.applied(arrays, order)
+
+
+def _profile(model: "HiddenMarkov", arrays: Arrays) -> np.ndarray:
+    """(states, features): what tells a state from the others."""
+    arrays = model._at_means(arrays)
+    features = [np.diag(arrays["transition"])[:, None]]
+    for name, block in model.blocks.items():
+        if name not in ("initial", "transition"):
+            array = np.log(block.variances(arrays[name])) if isinstance(block, Covariance) else arrays[name]
+            if block.prior[0] == "LogNormal" and not isinstance(block, Covariance | Probabilities):
+                array = np.sqrt(array)
+            features.append(array.reshape(len(array), -1))
+    return np.hstack(features)
+
+
+def relabelling(model: "HiddenMarkov", centres: dict[str, np.ndarray]) -> np.ndarray | None:
+    """Match each draw's states to the draws' common centre, in turn, until that settles; then sort the centre's."""
+    symmetry = Symmetry(model, with_priors=True)
+    if len(set(symmetry.classes)) == len(symmetry.classes) and len(symmetry.turns) == 1 and not symmetry.mixtures:
+        return None
+    position, count = {name: at for at, name in enumerate(centres)}, len(next(iter(centres.values())))
+    stacked = model._from_scalars({name: np.asarray(each)[:, None] for name, each in centres.items()})
+    draws = [{name: stacked[name][draw % len(stacked[name]), 0] for name in model.blocks} for draw in range(count)]
+    index = {
+        n: np.reshape([position.get(each, -1) for each in b.constraint.names], b.shape) for n, b in model.blocks.items()
+    }
+    sources = [symmetry.sorted_components(model, each, index) for each in draws]
+    draws = [symmetry.sorted_components(model, each, each) for each in draws]
+    profiles, keys = (
+        np.array([_profile(model, each) for each in draws]),
+        np.array([model._order_key(each) for each in draws]),
+    )
+    rows = np.arange(count)[:, None]
+    orders = np.array([symmetry.rising(key) for key in keys])
+    centre, spread = profiles[-1, orders[-1]], profiles.var(axis=(0, 1))
+    for _ in range(20):
+        costs = ((centre[:, None] - profiles[:, None]) ** 2 / (spread + 1e-300)).sum(axis=-1)
+        orders, previous = np.array([symmetry.best(cost) for cost in costs]), orders
+        centre, spread = profiles[rows, orders].mean(axis=0), profiles[rows, orders].var(axis=0).mean(axis=0)
+        if (orders == previous).all():
+            break
+    orders = orders[:, symmetry.rising(keys[rows, orders].mean(axis=0))]
+    targets = np.concatenate([each.ravel() for each in index.values()])
+    result = np.tile(np.arange(len(position)), (count, 1))
+    for draw, (source, order) in enumerate(zip(sources, orders, strict=True)):
+        moved = np.concatenate([each.ravel() for each in symmetry.applied(source, order).values()])
+        result[draw, targets[targets >= 0]] = moved[targets >= 0]
+    return result

@@ -1,0 +1,242 @@
+"""Programs of compiled passes over sequences. Each pass is compiled on its own, when a program first needs it.
+
+Sequences are dealt into groups, one a lane. A pass sees one group through `job`, a table of the group's
+arrays by slot, and takes its own sizes and slots from `settings`.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from trialwise.compiler.likelihood import SIGNATURE, Likelihood, Slots
+from trialwise.compiler.machine.native import Arguments, address_of, aligned, call, pointer
+from trialwise.data import Sequences
+from trialwise.models.statespace.kernels import vectors
+from trialwise.models.statespace.kernels.plan import Plan
+from trialwise.models.statespace.kernels.vectors import array, kernel, like, unrolled, where, wide
+
+_INTEGERS = types.CPointer(types.int64)
+PASS = types.void(_INTEGERS, _INTEGERS)
+# Entries of a job: the group's length, whether it is one sequence cut into lanes, its number, and a pass's note.
+STEPS, CUT, GROUP, NOTE = range(4)
+# Slots that every program has. REMAINING counts the steps from the top of a lane to the end of its sequence.
+DATA, REMAINING, FRESH, POINTWISE, FIRST_SLOT = range(2, 7)
+_NAMED_SLOTS = 64
+# What an array's address counts from.
+ABSOLUTE, SCRATCH, VALUES, GRADIENT, TOTALS = range(5)
+
+
+@functools.cache
+def compiled(function: Callable[..., None]) -> int:
+    return address_of(function, SIGNATURE if function is _run else PASS)
+
+
+class Program:
+    """Arrays and passes, to be run on every group of a plan, `repeats` times with different parameters."""
+
+    def __init__(self, plan: Plan, data: np.ndarray, repeats: int = 1) -> None:
+        self.plan, self.repeats, self.width = plan, repeats, plan.width
+        self.places: dict[int, tuple[int, ...]] = {}  # origin, address, bytes a repeat, a group, a step; stride
+        self.passes: list[tuple[int, list[int]]] = []
+        self.kept: list[np.ndarray] = []
+        self.shared: list[np.ndarray] = []
+        self.outputs: dict[int, np.ndarray] = {}
+        self.built: Likelihood | None = None  # once it has run
+        self.totals: np.ndarray | None = None
+        self.scratch, self.next_slot = 0, _NAMED_SLOTS
+        self.table(data, "step", DATA)
+        self.table(plan.remaining[None], "group", REMAINING)
+        self.table(plan.fresh[None], "group", FRESH)
+        self.region(1, slot=POINTWISE)
+
+    @classmethod
+    def bare(cls, steps: int, repeats: int = 1) -> "Program":
+        """For a pass that works on plain arrays, with no table."""
+        return cls(Plan(Sequences.of_lengths(np.array([steps])), 1), np.zeros((1, 1, 1)), repeats)
+
+    def place(self, origin: int, address: int, floats: int, by: str, slot: int = 0, repeat: int = 0) -> int:
+        """Rows of `floats` at an address: one row in all, or one a "group" or "step". Returns their slot.
+
+        The next slot is left free, for a gradient.
+        """
+        if not slot:
+            slot, self.next_slot = self.next_slot, self.next_slot + 2
+        group, step = floats * (by == "group"), floats * (by == "step")
+        self.places[slot] = (origin, address, repeat, 8 * group, 8 * step, floats if by in ("step", "work") else 0)
+        return slot
+
+    def address(self, values: np.ndarray) -> int:
+        self.kept.append(values := np.ascontiguousarray(values))
+        return values.ctypes.data
+
+    def table(self, packed: np.ndarray, by: str, slot: int = 0) -> int:
+        """An array of shape (repeats or 1, rows, ...)."""
+        repeats, rows = packed.shape[:2]
+        repeat = packed.nbytes // repeats * (repeats > 1)
+        return self.place(ABSOLUTE, self.address(packed), packed.size // (repeats * rows), by, slot, repeat)
+
+    def parameter(self, values: np.ndarray) -> int:
+        """Values of shape (repeats or 1, places, ...), with one place in all, a table row or a sequence."""
+        plan, values = self.plan, values.reshape(*values.shape[:2], -1)
+        if values.shape[1] == 1:
+            self.shared.append(packed := aligned((*values.shape, self.width)))
+            packed[...] = values[..., None]
+            return self.table(packed, "all")
+        if values.shape[1] == len(plan.sequences.rows):
+            return self.table(plan.in_lanes(values, plan.rows), "step")
+        return self.table(plan.in_lanes(values, plan.owner), "group")
+
+    def region(self, columns: int, rows: int | None = None, slot: int = 0, varying: bool = True) -> int:
+        """Working memory: by default a row for each step, and one before the first. If not `varying`, one for all."""
+        floats = columns * self.width
+        spare = floats * (rows is None and varying)
+        slot = self.place(SCRATCH, 8 * (self.scratch + spare), floats, "work" if varying else "all", slot)
+        self.scratch += -(-(spare + floats * ((rows or self.plan.longest) if varying else 1)) // 8) * 8
+        return slot
+
+    def varies(self, slot: int) -> bool:
+        return self.places[slot][-1] > 0
+
+    def alias(self, slot: int, other: int) -> None:
+        """Let a pass find a parameter, and its gradient if it has one, in slots of its own choosing."""
+        for shift in (0, 1):
+            if other + shift in self.places:
+                self.places[slot + shift] = self.places[other + shift]
+
+    def add(self, function: Callable[..., None], *settings: Any) -> None:
+        """Append a pass. An array among its settings arrives as its address."""
+        numbers = [self.address(each) if isinstance(each, np.ndarray) else each for each in settings]
+        self.passes.append((compiled(function), numbers))
+
+    def clear(self, slot: int, columns: int) -> None:
+        self.add(_clear, slot, columns * self.width)
+
+    def output(self, slot: int, columns: int | np.ndarray, whole: bool = False) -> np.ndarray:
+        """An array of shape (repeats, table rows, columns) that `run` fills from a slot, as it stands now."""
+        taken = np.arange(columns) if isinstance(columns, int) else columns.ravel()
+        plan = self.plan
+        result = np.empty((self.repeats, len(plan.sequences.rows), len(taken)), np.int64 if whole else np.float64)
+        target = self.place(ABSOLUTE, result.ctypes.data, 0, "all", repeat=result.nbytes // self.repeats)
+        self.outputs[target] = result
+        where_to = taken, plan.first, plan.sequences.rows, plan.in_order
+        self.add(_collect_integers if whole else _collect_floats, slot, target, len(taken), self.width, *where_to)
+        return result
+
+    def again(self, parameters: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """Get ready for another run, with other values of the parameters that hold everywhere. Returns new outputs."""
+        for packed, values in zip(self.shared, parameters, strict=True):
+            packed[...] = values.reshape(1, 1, -1, 1)
+        self.outputs = {slot: np.empty_like(old) for slot, old in self.outputs.items()}
+        assert self.built
+        places = self.built.arguments.arrays[2].reshape(len(self.places), -1)
+        for slot, new in self.outputs.items():
+            places[list(self.places).index(slot), 2] = new.ctypes.data
+        return list(self.outputs.values())
+
+    def add_totals(self, slot: int) -> None:
+        self.add(_total_wide if self.width > 1 else _total_narrow, slot)
+
+    def total(self) -> float:
+        """Run, and return the sum of POINTWISE over all repeats and sequences."""
+        if self.totals is None:
+            self.totals = np.empty((self.repeats, len(self.plan.groups), self.width))
+            self.add_totals(self.table(self.totals, "group"))
+        self.run()
+        return float(self.totals.sum())
+
+    def likelihood(self, slots: dict[str, Slots], total_rows: np.ndarray) -> Likelihood:
+        """The program as one compiled function."""
+        places = np.array([each for slot, place in self.places.items() for each in (slot, *place)], np.int64)
+        code = [each for function, settings in self.passes for each in (function, len(settings), *settings)]
+        sizes = np.array([self.repeats, self.scratch], np.int64)
+        arguments = Arguments(sizes, self.plan.groups, places, np.array(code, np.int64))
+        arguments.arrays += self.kept
+        return Likelihood(compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
+
+    def run(self) -> None:
+        self.built = self.built or self.likelihood({}, np.empty(0))
+        self.built(np.empty(0))
+
+
+@kernel
+def integers_at(address: int) -> Any:
+    return pointer(address, np.int64)
+
+
+def _run(values: Any, gradient: Any, totals: Any, arguments: Any, scratch: Any) -> None:
+    sizes, groups = integers_at(arguments[0]), integers_at(arguments[2])
+    places, code = integers_at(arguments[4]), integers_at(arguments[6])
+    address = vectors.address
+    origins = (0, address(scratch), address(values), address(gradient), address(totals))
+    job = integers_at(origins[SCRATCH] + 8 * sizes[1])
+    for repeat in range(sizes[0]):
+        for group in range(arguments[3] // 3):
+            start, job[STEPS], job[CUT], job[GROUP] = (
+                groups[3 * group],
+                groups[3 * group + 1],
+                groups[3 * group + 2],
+                group,
+            )
+            for at in range(0, arguments[5], 7):
+                moved = repeat * places[at + 3] + group * places[at + 4] + start * places[at + 5]
+                job[2 * places[at]] = origins[places[at + 1]] + places[at + 2] + moved
+                job[2 * places[at] + 1] = places[at + 6]
+            at = 0
+            while at < arguments[7]:
+                call(code[at], (address(job), arguments[6] + 8 * (at + 2)))
+                at += 2 + code[at + 1]
+
+
+def _clear(job: Any, settings: Any) -> None:
+    cells = array(job, settings[0])
+    for at in range(settings[1] * (job[STEPS] if cells.stride else 1)):
+        cells[at] = 0.0
+
+
+@unrolled
+def _copy_out(job: Any, settings: Any, target: Any, columns: int, in_order: bool) -> None:
+    source, remaining, width = array(job, settings[0]), array(job, REMAINING), settings[3]
+    taken, first, rows = integers_at(settings[4]), integers_at(settings[5]), integers_at(settings[6])
+    tile = max(256 // (columns * width), 32)
+    for top in range(0, job[STEPS], tile):  # in tiles, so that the lanes share what the cache has fetched
+        for lane in range(width):
+            start, stop = first[job[GROUP] * width + lane], min(top + tile, job[STEPS], int(remaining[lane]))
+            for column in range(columns):
+                cell = taken[column] * width + lane
+                for t in range(top, stop):
+                    target[(start + t if in_order else rows[start + t]) * columns + column] = source[t, cell]
+
+
+@unrolled
+def _collect(job: Any, settings: Any, target: Any) -> None:
+    if settings[2] == 1 and settings[7]:  # one column of a sorted table is the commonest case, and twice as quick
+        _copy_out(job, settings, target, 1, True)
+    else:
+        _copy_out(job, settings, target, settings[2], False)
+
+
+def _collect_floats(job: Any, settings: Any) -> None:
+    _collect(job, settings, array(job, settings[1]))
+
+
+def _collect_integers(job: Any, settings: Any) -> None:
+    _collect(job, settings, integers_at(job[2 * settings[1]]))
+
+
+@kernel
+def _total(job: Any, totals: Any) -> None:
+    pointwise, remaining, total = like(totals, array(job, POINTWISE)), like(totals, array(job, REMAINING))[0], 0.0
+    for t in range(job[STEPS]):
+        total += where(remaining > t, pointwise[t, 0], 0.0)
+    totals[0] = total
+
+
+def _total_wide(job: Any, settings: Any) -> None:
+    _total(job, wide(array(job, settings[0])))
+
+
+def _total_narrow(job: Any, settings: Any) -> None:
+    _total(job, array(job, settings[0]))

@@ -1,0 +1,295 @@
+"""One trial as a `Step`: the learner's stages, each stage's response, and the walks, put together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trialwise.compiler import expression as ex
+from trialwise.compiler.derivatives import push_forward
+from trialwise.compiler.expression import ONE, ZERO, Expr, symbol
+from trialwise.compiler.step import Step
+from trialwise.errors import InputError
+from trialwise.models.drift import walks
+from trialwise.models.drift.walks import Mode, Walk
+from trialwise.models.learner import Learner
+from trialwise.models.responses import choice_rule
+from trialwise.models.stage import Stage
+from trialwise.models.state import State
+from trialwise.models.trial.prediction import Prediction
+from trialwise.models.trial.scope import Arrays, Scope, by_family, flag, symbols
+from trialwise.parameters.priors import Link
+
+CHOICE, REWARD, SCORED, TAUGHT, LAST_CHOICE = "the choice", "the reward", "is scored", "is taught", "last choice"
+LOG_LIKELIHOOD = "log likelihood"
+type Named = dict[str, Expr]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that the compiled step depends on, beyond the agent's own code and options."""
+
+    arms: int
+    sources: tuple[tuple[str, str | float], ...]  # each parameter: its own name, the one it follows, or a constant
+    walks: tuple[tuple[Walk, Link], ...]
+    columns: tuple[tuple[str, tuple[int, ...]], ...]
+    gaps: frozenset[str] = frozenset()  # the measures that are empty on some trial
+
+
+def is_measured(name: str) -> str:
+    return f"{name} is measured"
+
+
+@dataclass(frozen=True)
+class Action:
+    """What happened at one stage."""
+
+    chosen: Expr  # the option's index
+    made: Expr  # 0 where a later stage's choice was missed
+    reward: Expr
+    revealed: Arrays  # the inputs that became known, where they are not the table's
+
+
+class Recorded:
+    """The source of what happens on a trial: here the table. A simulation puts the agent and a task in its place."""
+
+    def shown(self) -> Arrays:
+        return {}
+
+    def act(self, stage: Stage, prediction: Prediction, is_first: bool) -> Action:
+        if is_first:
+            return Action(symbol(CHOICE), ONE, symbol(REWARD), {})
+        if stage.choice is None:
+            return Action(ZERO, ONE, ZERO, {})
+        one_hot = prediction.scope.values[stage.choice]
+        return Action(np.arange(len(one_hot)) @ one_hot, ex.less(0, one_hot.sum()), symbol(REWARD), {})
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A whole trial gone through: each stage's prediction and action, then the state and all that is known."""
+
+    predictions: list[Prediction]
+    actions: list[Action]
+    learned: Arrays
+    scope: Scope
+
+
+class Trial:
+    """`modes` says how each walk is treated. `recorded` is the passage through a table's own trial."""
+
+    def __init__(self, agent: Learner, shape: Shape, modes: Mapping[str, Mode]) -> None:
+        self.agent, self.arms, self.modes, self._gaps = agent, shape.arms, modes, shape.gaps
+        self.walks = [walk for walk, _ in shape.walks]
+        self.integrated = [walk for walk in self.walks if modes[walk.parameter] == "integrated"]
+        self.values = _parameter_values(shape, drifted=True)
+        columns = {name: symbols(f"column {name}", size) for name, size in shape.columns}
+        self.scope = Scope(by_family(self.values) | columns, {"arms": self.arms})
+        at_start = self.scope.with_values(by_family(_parameter_values(shape, drifted=False)))
+        self.start = _as_state(at_start.call(lambda _, p: agent.start(p) or State()), agent, "start")
+        if self.start and not agent.learns():
+            raise InputError(f"{agent.name}: nothing changes its state. Define learn(self, state, p, chosen, reward).")
+        self._settle_shapes()
+        self.recorded = self.through(Recorded())
+        self.first = self.recorded.predictions[0]
+
+    def _settle_shapes(self) -> None:
+        """A number that learning turns into one value an arm starts as that number for every arm."""
+        for _ in range(len(self.start) + 1):
+            self.state = {name: symbols(f"state {name}", value.shape) for name, value in self.start.items()}
+            learned, scope = self.state, self._with_first_choice(self.scope, symbols("first", (self.arms,)))
+            for number in range(len(self.agent.stages)):
+                options = self._options(number)
+                learned = self._learn(number, scope, learned, symbols("chosen", (options,)), symbol(REWARD))
+            grown = {name: value.shape for name, value in learned.items() if value.shape != self.start[name].shape}
+            if not grown:
+                return
+            for name, shape in grown.items():
+                if self.start[name].ndim:
+                    raise InputError(
+                        f"{self.agent.name}: {name} starts with shape {self.start[name].shape}, then has {shape}."
+                    )
+                self.start[name] = np.broadcast_to(self.start[name], shape)
+
+    def _options(self, number: int) -> int:
+        """How many there are to choose among at this stage."""
+        name = self.agent.stages[number].choice
+        return 0 if name is None else len(self.scope.values[name]) if number else self.arms
+
+    def _with_first_choice(self, scope: Scope, chosen: np.ndarray) -> Scope:
+        """Later stages see it as `p.choice`."""
+        return scope.with_values({"choice": chosen}) if len(self.agent.stages) > 1 else scope
+
+    def _learn(self, number: int, scope: Scope, state: Arrays, chosen: np.ndarray, reward: Expr) -> Arrays:
+        stage, scope = self.agent.stages[number], scope.without(self.agent.unknown_before(number + 1))
+        if stage.learn is None:
+            return state
+        method = getattr(self.agent, stage.learn)
+        learned = scope.call(lambda s, p, seen, paid: method(s, p, seen, paid) or s, state, seen=chosen, paid=reward)
+        for name in _as_state(learned, self.agent, stage.learn).keys() - state.keys():
+            raise InputError(f"{self.agent.name}: learn returns {name!r}, which start does not. Give it a start.")
+        return state | learned
+
+    def through(self, source: Recorded) -> Passage:
+        """Predict, respond and learn, stage by stage."""
+        agent, state, scope = self.agent, self.state, self.scope.with_values(source.shown())
+        rewarded = [stage for stage in agent.stages if stage.choice][-1]
+        predictions, actions = [], []
+        for number, stage in enumerate(agent.stages):
+            prediction = self._predict(number, scope, state)
+            action = source.act(stage, prediction, is_first=number == 0)
+            chosen = np.array(
+                [action.made * each for each in choice_rule.one_hot(action.chosen, self._options(number))]
+            )
+            scope = (scope if number else self._with_first_choice(scope, chosen)).with_values(action.revealed)
+            prediction = replace(prediction, scope=prediction.scope.with_values(action.revealed))
+            if prediction.weights is not None:
+                state = state | self._reweigh(prediction, action, state)
+            if stage is rewarded:
+                state = self._learn(number, scope, state, chosen * flag(TAUGHT), action.reward)
+            else:
+                state = self._learn(number, scope, state, chosen, ZERO)
+            predictions.append(prediction)
+            actions.append(action)
+        return Passage(predictions, actions, state, scope)
+
+    def _predict(self, number: int, scope: Scope, state: Arrays) -> Prediction:
+        agent = self.agent
+        stage, response = agent.stages[number], agent.responses[number]
+        before = scope.without(agent.unknown_before(number))
+        preference = before.call(getattr(agent, stage.preference), state).get("", np.empty(0))
+        gaps = [flag(is_measured(name)) for name in response.measures() if name in self._gaps]
+        measured = np.prod([ONE, *gaps])
+        if stage.choice is None:
+            return Prediction(response, scope, preference.reshape(1, -1), has_choice=False, measured=measured)
+        options = self._options(number)
+        if preference.ndim > (1 if number else 2) or preference.shape[-1:] != (options,):
+            raise InputError(
+                f"{agent.name}: {stage.preference} must give one value an arm, not shape {preference.shape}."
+            )
+        if number:
+            return Prediction(
+                response, replace(scope, constants={"arms": options}), preference[None], measured=measured
+            )
+        with_last = scope.with_values({"last_choice": symbol(LAST_CHOICE)})
+        logits = [
+            with_last.call(lambda _, p, row: response.logits(row, p), row=row)[""] for row in np.atleast_2d(preference)
+        ]
+        weights = before.call(agent.mixture, state)[""] if preference.ndim == 2 else None
+        return Prediction(response, with_last, np.array(logits), weights, measured=measured)
+
+    def _reweigh(self, prediction: Prediction, action: Action, state: Arrays) -> Arrays:
+        joint, weights = prediction.densities(action.chosen), prediction.weights
+        posterior = weights + (joint / joint.sum() - weights) * flag(SCORED)
+        return prediction.scope.call(lambda s, p, after: self.agent.reweigh(s, p, after), state, after=posterior)
+
+    def linear_walks(self) -> list[Walk]:
+        """The walks that can be integrated out: they move a softmax's logits in proportion, and nothing else."""
+        if not self.first.response.integrates_walks or self.first.weights is not None:
+            return []
+        learned = [each for value in self.recorded.learned.values() for each in value.flat]
+        elsewhere = ex.symbols_in([*learned, self._later_stages(self.recorded), self.values["lapse"]])
+        chosen: list[Walk] = []
+        for walk in self.walks:
+            derivatives = push_forward(list(self.first.logits[0]), symbol(walk.value))
+            others = elsewhere | ex.symbols_in(derivatives)
+            linear = set(derivatives) != {ZERO} and not others & {each.value for each in [*chosen, walk]}
+            if linear and (self.arms == 2 or not chosen):
+                chosen.append(walk)
+        return chosen
+
+    def inputs_to_first_choice(self) -> set[str]:
+        """The columns that bear on the first preference of their own trial."""
+        used = ex.symbols_in(self.first.logits.flat)
+        return {name.removeprefix("column ").rpartition(" ")[0] for name in used if name.startswith("column ")}
+
+    def lead_derivatives(self, chosen: Expr) -> np.ndarray:
+        """Of each other arm's lead over the chosen one, by each integrated walk."""
+        by_walk = [push_forward(list(self.first.logits[0]), symbol(walk.value)) for walk in self.integrated]
+        return np.array([choice_rule.leads(each, chosen) for each in by_walk])
+
+    def averaged(self, chosen: Expr) -> tuple[Expr, Named]:
+        """The log probability of a first choice with the integrated walks summed out, and their moments after it."""
+        leads = choice_rule.leads(self.first.logits[0], chosen)
+        return walks.condition(
+            self.integrated, leads, self.lead_derivatives(chosen), self.values["lapse"], flag(SCORED)
+        )
+
+    def _later_stages(self, passage: Passage) -> Expr:
+        later = zip(passage.predictions[1:], passage.actions[1:], strict=True)
+        return sum((action.made * prediction.log_density(action.chosen) for prediction, action in later), ZERO)
+
+    def log_likelihood(self) -> Expr:
+        chosen = symbol(CHOICE)
+        first = self.averaged(chosen)[0] if self.integrated else self.first.log_density(chosen)
+        return flag(SCORED) * (first + self._later_stages(self.recorded))
+
+    def weight(self) -> Expr:
+        """The likelihood with the walks at their values, as a particle filter needs it."""
+        density = self.first.densities(symbol(CHOICE)).sum() * ex.exp(self._later_stages(self.recorded))
+        return ex.select(flag(SCORED), density, 1)
+
+    def moments(self) -> Named:
+        """Of the integrated walks, once the choice is known."""
+        return self.averaged(symbol(CHOICE))[1] if self.integrated else {}
+
+    def keep(self, walk: Walk) -> Expr:
+        return 1 - self.values[walk.reversion] if walk.reversion else ONE
+
+    def step(self, outputs: Named, passage: Passage | None = None) -> Step:
+        """The recursion that these outputs need."""
+        passage = passage or self.recorded
+        start, following = {LAST_CHOICE: -ONE}, {LAST_CHOICE: passage.actions[0].chosen}
+        start |= flattened(self.state, self.start)
+        following |= flattened(self.state, passage.learned)
+        if self.integrated:
+            sds = [self.values[walk.sd] for walk in self.integrated]
+            following |= walks.diffuse(self.integrated, self.moments(), list(map(self.keep, self.integrated)), sds)
+        for stream, walk in enumerate(self.walks):
+            if (mode := self.modes[walk.parameter]) in ("steps", "random"):
+                change = symbol(walk.steps) if mode == "steps" else self.values[walk.sd] * walks.normal(stream)
+                following[walk.value] = self.keep(walk) * symbol(walk.value) + change
+        return Step(dict.fromkeys(following, ZERO) | start, following, outputs)
+
+    def latents(self, labels: Sequence[str], passage: Passage | None = None) -> Named:
+        """The agent's report, its drifting parameters and its choice probabilities, before this trial's outcome."""
+        passage = passage or self.recorded
+        named: Named = {}
+        for name, value in passage.scope.call(lambda state, p: dict(self.agent.report(state, p)), self.state).items():
+            parts = labels if value.shape == (self.arms,) else range(value.size)
+            names = [f"{name}_{part}" for part in parts] if value.ndim else [name]
+            named |= dict(zip(names, value.flat, strict=True))
+        named |= {walk.parameter: self.values[walk.parameter] for walk in self.walks}
+        # Of two arms' probabilities, the second says it all.
+        for label, chance in list(zip(labels, passage.predictions[0].probabilities(), strict=True))[self.arms == 2 :]:
+            named[f"choice_probability_{label}"] = chance
+        return named
+
+
+def flattened(places: Arrays, values: Arrays) -> Named:
+    """Each element's value, under the name of the symbol that stands in its place."""
+    return {
+        place.detail: value
+        for name in places
+        for place, value in zip(places[name].flat, values[name].flat, strict=True)
+    }
+
+
+def _as_state(returned: Arrays, agent: Learner, method: str) -> Arrays:
+    if "" in returned:
+        raise InputError(f"{agent.name}: {method} must return State(name=value, ...).")
+    return returned
+
+
+def _parameter_values(shape: Shape, drifted: bool) -> Named:
+    sources, links = dict(shape.sources), {walk.parameter: (walk, link) for walk, link in shape.walks if drifted}
+
+    def value(name: str) -> Expr:
+        source = sources[name]
+        base = ex.wrap(source) if isinstance(source, float) else symbol(name) if source == name else value(source)
+        if name not in links:
+            return base
+        walk, link = links[name]
+        return link.inverse(link(base, ex) + symbol(walk.value), ex)
+
+    return {name: value(name) for name in sources}

@@ -1,0 +1,76 @@
+"""What a model declares of each parameter, and parameter values by table row."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trialwise.parameters.priors import POSITIVE, REAL, UNIT, Link, Prior, as_prior
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One number of a model. An element of an array is named like `mean[0]`."""
+
+    meaning: str
+    prior: Prior
+    domain: Link  # the values that make sense, ends included
+    fixed: float | None = None  # held here unless freed
+    follows: str | None = None  # equal to this other parameter unless freed or given
+    by_subject: bool = True  # whether it gets (1|subject) by default
+    spread: Prior | None = None  # the prior of its sd between subjects, where the usual one does not suit
+    name: str = ""
+
+    @property
+    def link(self) -> Link:
+        return self.prior.link
+
+
+def _declare(domain: Link, default_prior: str) -> Callable[..., Parameter]:
+    def declare(meaning: str, prior: Any = default_prior, **settings: Any) -> Parameter:
+        return Parameter(meaning, as_prior(prior, meaning).within(domain), domain, **settings)
+
+    return declare
+
+
+Rate = _declare(UNIT, "LogitNormal(-1, 1.2)")
+Positive = _declare(POSITIVE, "LogNormal(1.1, 1)")
+Real = _declare(REAL, "Normal(0, 1)")
+
+
+def family_of(name: str) -> str:
+    """`mean` for `mean[0]`."""
+    return name.partition("[")[0]
+
+
+def setting_for(name: str, settings: Mapping[str, Any]) -> Any:
+    """A setting given for this parameter or for its whole array, or None."""
+    return settings.get(name, settings.get(family_of(name)))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Several sets of parameter values, computed for the rows asked for so that no table-sized array is needed.
+
+    `at(rows)` maps each name to natural values of shape (1, count), or (len(rows), count) where they differ between
+    those rows.
+    """
+
+    count: int
+    at: Callable[[np.ndarray], dict[str, np.ndarray]]
+    per_trial: frozenset[str] = frozenset()  # the names that may change within a sequence
+    # Where a fit drew the paths of walks: for the rows of one whole sequence, arrays of shape (len(rows), count).
+    paths: Callable[[np.ndarray], dict[str, np.ndarray]] | None = None
+
+    @classmethod
+    def single(cls, values: Mapping[str, Any]) -> "Draws":
+        """One set: a number, or one value a table row, for each name."""
+        return cls.of({name: np.reshape(value, (-1, 1)) for name, value in values.items()}, 1)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], count: int) -> "Draws":
+        """From arrays that broadcast to (table rows, count)."""
+        arrays = {name: np.atleast_2d(np.asarray(value, dtype=float)) for name, value in values.items()}
+        per_trial = frozenset(name for name, array in arrays.items() if len(array) > 1)
+        return cls(count, lambda rows: {n: a[rows] if n in per_trial else a for n, a in arrays.items()}, per_trial)

@@ -1,0 +1,33 @@
+"""What a design needs to know of a model. `models.base.Model` documents each."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from trialwise.data import Sequences, Trials
+from trialwise.parameters.declarations import Parameter
+from trialwise.parameters.formulas.parsing import Formula
+from trialwise.parameters.priors import Prior
+
+
+class Declared(Protocol):
+    priors: dict[str, Prior]
+    formulas: dict[str, Formula]
+    effects: str | None
+    grouping: str
+    coding: str
+    correlated: bool
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def observed_name(self) -> str: ...
+    def scored(self, trials: Trials) -> np.ndarray: ...
+    def sequences(self, trials: Trials) -> Sequences: ...
+    def parameters(self, trials: Trials | None = None) -> dict[str, Parameter]: ...
+    def free_parameters(self, trials: Trials | None = None) -> dict[str, Parameter]: ...
+    def formulas_for(self, trials: Trials | None) -> dict[str, Formula]: ...
+    def walks(self, parameters: Mapping[str, Parameter]) -> Sequence[Any]: ...
+    def sampled_paths(self, trials: Trials) -> dict[str, str]: ...
+    def derived(self, trials: Trials, centres: dict[str, Any]) -> dict[str, Any]: ...

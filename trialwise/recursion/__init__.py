@@ -1,1 +1,0 @@
-"""From one step of a recursion to a compiled loop with its gradient. Knows no particular model."""

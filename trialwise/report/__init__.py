@@ -1,0 +1,1 @@
+"""Findings, methods, figures and the page."""

@@ -1,0 +1,100 @@
+"""One session: choices, rewards, the schedule, and what went on inside."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from trialwise.data import Trials
+from trialwise.diagnostics.style import ACCENT, GREY, band, colour, panels, plain
+from trialwise.errors import unknown
+from trialwise.results.fit import Fit
+
+LEFT_OUT = ("mean", "precision", "choice_probability")  # shown through belief, confidence and the top panel
+MOST_PANELS, MOST_POINTS = 8, 4000
+
+
+def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
+    """By default the first session of the first subject. Bands are 95% intervals of the smoothed latents.
+
+    A session of over 4,000 trials is shown by evenly spaced ones.
+    """
+    trials, rows = fit.trials, _rows(fit.trials, subject, session)
+    latents = fit.latents().iloc[rows]
+    groups: dict[str, list[tuple[str, str | None]]] = {}
+    for column in latents.columns[trials.keys().shape[1] :]:
+        if column.endswith("_mean") and not column.endswith("_filtered_mean"):
+            name = column.removesuffix("_mean")
+            arm = max((each for each in trials.arms if name.endswith(f"_{each}")), key=len, default=None)
+            groups.setdefault(name.removesuffix(f"_{arm}"), []).append((name, arm))
+    shown = [name for name in groups if name not in LEFT_OUT or ("belief" not in groups and name != LEFT_OUT[-1])]
+    schedule, x = trials.schedule(), np.arange(len(rows)) + 1
+    figure, axes = panels(1 + (schedule is not None) + len(shown[:MOST_PANELS]), height=1.25, sharex=True)
+    free = iter(axes[:, 0])
+    thinned = slice(None, None, -(-len(rows) // MOST_POINTS))
+    rows, x, latents = rows[thinned], x[thinned], latents.iloc[thinned]
+    _choices(next(free), trials, rows, x, latents)
+    if schedule is not None:
+        panel = next(free)
+        for index, chances in enumerate(schedule[rows].T):
+            panel.step(x, chances, where="mid", color=colour(index), linewidth=1.2)
+        panel.set_ylabel("reward\nschedule", fontsize=9)
+        panel.set_ylim(-0.05, 1.05)
+    for panel, group in zip(free, shown, strict=False):
+        _latent(panel, group, groups[group], x, latents, trials.arms)
+    axes[-1, 0].set_xlabel("trial")
+    keys = [
+        f"{role} {trials.column(role).iloc[rows[0]]}"
+        for role in ("subject", "session", "context")
+        if role in trials.roles
+    ]
+    verdict = "" if fit.converged else " (not converged)"
+    figure.suptitle(plain(", ".join([f"{fit.model.name} on {trials.source}", *keys]) + verdict), fontsize=11)
+    figure.align_ylabels()
+    return figure
+
+
+def _rows(trials: Trials, subject: Any, session: Any) -> np.ndarray:
+    sequences = trials.sequences()
+    wanted = np.ones(len(sequences), bool)
+    for role, value in (("subject", subject), ("session", session)):
+        if value is not None:
+            labels = trials.column(role).iloc[sequences.first_rows].astype(str).to_numpy()
+            if not (wanted & (labels == str(value))).any():
+                raise unknown(role, value, dict.fromkeys(labels[wanted]))
+            wanted &= labels == str(value)
+    first = int(wanted.argmax())
+    return sequences.rows[sequences.starts[first] : sequences.starts[first + 1]]
+
+
+def _choices(panel: Any, trials: Trials, rows: np.ndarray, x: np.ndarray, latents: pd.DataFrame) -> None:
+    choice, reward = trials.choice[rows], trials.reward[rows]
+    known = trials.reward[~np.isnan(trials.reward)]
+    size = np.nan_to_num((reward - known.min()) / (np.ptp(known) or 1)) if len(known) else np.zeros(len(rows))
+    for arm in range(len(trials.arms)):
+        own = choice == arm
+        half = 0.05 + 0.15 * size[own]
+        panel.vlines(x[own], arm - half, arm + half, color=colour(arm), linewidth=float(np.clip(300 / len(x), 0.4, 3)))
+    panel.plot(x[choice < 0], np.full((choice < 0).sum(), -0.3), "x", color=GREY, markersize=3)
+    if len(trials.arms) == 2 and (name := f"choice_probability_{trials.arms[1]}_filtered_mean") in latents:
+        panel.plot(x, latents[name], color=GREY, linewidth=0.7)
+    panel.set_yticks(range(len(trials.arms)), [plain(arm) for arm in trials.arms])
+    panel.set_ylabel("choice", fontsize=9)
+    note = "; grey: the model's probability of the upper arm" if len(trials.arms) == 2 else ""
+    panel.set_title(f"long ticks: rewarded{note}", fontsize=8, loc="right", color=GREY)
+
+
+def _latent(panel: Any, group: str, members: list, x: np.ndarray, latents: pd.DataFrame, arms: tuple[str, ...]) -> None:
+    for name, arm in members:
+        mean, lower, upper = (latents[f"{name}_{part}"] for part in ("mean", "lower", "upper"))
+        shade = ACCENT if arm is None else colour(arms.index(arm))
+        band(panel, x, mean, lower, upper, shade, "smoothed")
+        if arm is None and not mean.equals(latents[f"{name}_filtered_mean"]):
+            panel.plot(x, latents[f"{name}_filtered_mean"], color=shade, linewidth=0.7, linestyle=":", label="filtered")
+            panel.legend(fontsize=7, frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.92))
+    if group == "confidence":
+        panel.set_yscale("log")
+    if group in ("info_weight", "curiosity"):
+        panel.axhline(0, color=GREY, linewidth=0.6)
+    panel.set_ylabel(plain(group).replace("_", "\n" if len(group) > 12 else " "), fontsize=9)

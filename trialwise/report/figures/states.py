@@ -1,0 +1,199 @@
+"""Pictures of a fitted Markov chain, hidden Markov model or linear dynamical system."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.ticker import MaxNLocator
+
+from trialwise.diagnostics.style import GREY, INK, band, colour, panels, plain
+from trialwise.errors import InputError
+from trialwise.models.statespace import LinearDynamical
+from trialwise.results.fit import Fit
+
+MOST_NODES, MOST_PANELS, MOST_STEPS = 10, 4, 1500
+FAINTEST = 0.005  # a less likely move gets no arrow; a tenth of this, where the state is seldom left at all
+
+
+def _transition(fit: Fit) -> tuple[np.ndarray, list[str], list[str]]:
+    """The summary's matrix, with the labels of its rows and columns."""
+    if isinstance(fit.model, LinearDynamical) or not hasattr(fit.model, "blocks"):
+        raise InputError(f"{fit.model.name} has no discrete states to draw. Fit hmm or markov.")
+    block = fit.model.blocks["transition"]
+    summary = fit.summary().set_index("parameter")["mean"]
+    entries = [summary.get(block.entry(index), block.template[index]) for index in np.ndindex(block.shape)]
+    before, after = ([plain(label) for label in labels] for labels in block.axes.values())
+    return np.nan_to_num(entries).reshape(block.shape), before, after
+
+
+def _rows(fit: Fit, sequence: int, start: int, steps: int) -> tuple[np.ndarray, np.ndarray, str]:
+    """Some rows of one sequence, their step numbers, and a title."""
+    trials, sequences = fit.trials, fit.trials.sequences()
+    if not 0 <= sequence < len(sequences):
+        raise InputError(f"sequence must be from 0 to {len(sequences) - 1}, not {sequence}.")
+    rows = sequences.rows[sequences.starts[sequence] : sequences.starts[sequence + 1]][max(start, 0) :][: max(steps, 0)]
+    if not len(rows):
+        raise InputError(
+            f"sequence {sequence} has {sequences.lengths[sequence]} steps. Choose start and steps within it."
+        )
+    roles = [role for role in ("subject", "session", "context") if role in trials.roles]
+    title = ", ".join(f"{role} {plain(trials.column(role).iloc[rows[0]])}" for role in roles)
+    return rows, max(start, 0) + 1 + np.arange(len(rows)), title
+
+
+def _probabilities(fit: Fit, rows: np.ndarray) -> np.ndarray:
+    labels = list(fit.model.blocks["transition"].axes.values())[1]  # type: ignore[attr-defined]
+    return fit.latents().iloc[rows][[f"state_{label}_mean" for label in labels]].to_numpy()
+
+
+def _draw_diagram(axes: Any, matrix: np.ndarray, before: list[str], after: list[str]) -> None:
+    count, choices = matrix.shape
+    if count > MOST_NODES or count < choices:
+        image = axes.imshow(matrix, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
+        for axis, labels in ((axes.xaxis, after), (axes.yaxis, before)):
+            every = -(-len(labels) // 20)
+            axis.set_ticks(range(0, len(labels), every), labels[::every])
+        axes.set(xlabel="to", ylabel="from")
+        axes.figure.colorbar(image, label="probability", shrink=0.7)
+        return
+    angle = np.pi * (1 - 2 * np.arange(count) / count - (count % 2 > 0) * (0.5 - 2 / count))
+    places, radius = np.column_stack([np.cos(angle), np.sin(angle)]), min(0.22, 1.6 / count)
+    for j, place in enumerate(places):
+        axes.add_patch(Circle(place, radius, color=colour(j), alpha=0.35, linewidth=0))
+        axes.text(*place, before[j], ha="center", va="center", fontsize=min(11, max(7, 60 / len(before[j]))))
+        for choice in np.flatnonzero(matrix[j] >= FAINTEST * (0.1 if matrix[j].max() > 0.95 else 1)):
+            k, chance = (j * choices + choice) % count, matrix[j, choice]
+            if k == j:
+                ends = [place + radius * np.array([np.cos(a), np.sin(a)]) for a in angle[j] + np.array([0.5, -0.5])]
+                bend, label = -2.2, place * (1 + 2.8 * radius)
+            else:
+                along = (places[k] - place) / np.linalg.norm(places[k] - place)
+                aside = np.array([along[1], -along[0]])
+                ends = [
+                    place + radius * (0.94 * along + 0.34 * aside),
+                    places[k] - radius * (0.94 * along - 0.34 * aside),
+                ]
+                bend, label = 0.12, 0.75 * ends[0] + 0.25 * ends[1] + 0.045 * np.linalg.norm(ends[1] - ends[0]) * aside
+            style = {"arrowstyle": "-|>", "mutation_scale": 11, "linewidth": 0.7 + 2 * chance, "color": colour(j)}
+            axes.add_patch(FancyArrowPatch(*ends, connectionstyle=f"arc3,rad={bend}", **style))
+            box = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+            axes.text(
+                *label,
+                f"{chance:.{3 if chance > 0.99 or chance < 0.1 else 2}f}",
+                ha="center",
+                va="center",
+                fontsize=8,
+                bbox=box,
+            )
+    outer = places * (1 + 2.8 * radius)
+    (left, bottom), (right, top) = outer.min(axis=0) - 1.1 * radius, outer.max(axis=0) + 1.1 * radius
+    axes.set(xlim=(min(left, -1), max(right, 1)), ylim=(min(bottom, -0.5), max(top, 0.5)), aspect="equal")
+    axes.axis("off")
+
+
+def _draw_trellis(axes: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
+    matrix, _, labels = _transition(fit)
+    chances, states = _probabilities(fit, rows), np.arange(len(labels))
+    if len(matrix) == len(labels) <= MOST_NODES:
+        moves = np.argwhere(matrix > 0)
+        lines = [[(t, j), (t + 1, k)] for t in x[:-1] for j, k in moves]
+        axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.4, alpha=0.4, zorder=0))
+    axes.plot(x, fit.viterbi()[rows], color=INK, linewidth=1.8, zorder=1)
+    for k in range(len(labels)):
+        axes.scatter(x, np.full(len(x), k), 5 + 75 * chances[:, k], colour(k), linewidths=0, zorder=2)
+    axes.set_yticks(states, labels)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="step", ylabel="state", ylim=(-0.4, len(labels) - 0.6))
+    axes.set_title("Viterbi path; a node's area is its probability", fontsize=9)
+
+
+def _draw_states(every: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
+    """One panel for each observed column, then the states."""
+    model: Any = fit.model
+    names, continuous = model.options["observed"][:MOST_PANELS], isinstance(model, LinearDynamical)
+    values = model.observed(fit.trials).reshape(len(fit.trials), -1)[rows]
+    shades = GREY if continuous else [colour(k) for k in fit.viterbi()[rows]]
+    for axes, name, column in zip(every, names, values.T, strict=False):
+        if levels := (model.options.get("levels") or {}).get(name):
+            axes.set_yticks(range(len(levels))[:: -(-len(levels) // 8)], map(plain, levels[:: -(-len(levels) // 8)]))
+            axes.set_ylim(-0.5, len(levels) - 0.5)
+        else:
+            axes.plot(x, column, color=GREY, linewidth=0.5, zorder=0)
+        axes.scatter(x, column, 9, shades, linewidths=0)
+        axes.set_ylabel(plain(name), fontsize=9)
+    if continuous:
+        latents = fit.latents().iloc[rows]
+        for k, axes in enumerate(every[len(names) :]):
+            mean, lower, upper = (latents[f"state_{k}_{part}"] for part in ("mean", "lower", "upper"))
+            band(axes, x, mean, lower, upper, colour(k))
+            axes.set_ylabel(f"state {k}\n(95% band)", fontsize=9)
+    else:
+        chances, labels = _probabilities(fit, rows), _transition(fit)[2]
+        edges, stacked = np.append(x - 0.5, x[-1] + 0.5), np.vstack([chances, chances[-1:]]).T
+        every[-1].stackplot(
+            edges, stacked, colors=list(map(colour, range(len(labels)))), step="post", alpha=0.75, linewidth=0
+        )
+        every[-1].set(ylim=(0, 1))
+        every[-1].set_ylabel("probability", fontsize=9)
+        if len(labels) <= MOST_NODES:
+            every[-1].legend(
+                labels, title="state", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8
+            )
+    for axes in every:
+        axes.set_xlim(x[0] - 0.5, x[-1] + 0.5)
+        axes.tick_params(labelbottom=axes is every[-1])
+    every[-1].set_xlabel("step")
+
+
+def _panel_count(fit: Fit) -> int:
+    options = fit.model.options
+    if "observed" not in options:
+        raise InputError(f"{fit.model.name} has no states to draw. Fit hmm, markov or lds.")
+    states = min(options["states"], MOST_PANELS) if isinstance(fit.model, LinearDynamical) else 1
+    return min(len(options["observed"]), MOST_PANELS) + states
+
+
+def plot_diagram(fit: Fit) -> Figure:
+    """The states and the probabilities of moving between them. Many states are drawn as a matrix."""
+    figure, axes = panels(1, width=6, height=5)
+    _draw_diagram(axes[0, 0], *_transition(fit))
+    return figure
+
+
+def plot_trellis(fit: Fit, sequence: int = 0, start: int = 0, steps: int = 40) -> Figure:
+    """Every state on each step, the moves allowed between them, and the Viterbi path."""
+    rows, x, title = _rows(fit, sequence, start, steps)
+    figure, axes = panels(1, height=1.2 + 0.3 * min(len(_transition(fit)[2]), 20))
+    _draw_trellis(axes[0, 0], fit, rows, x)
+    figure.suptitle(title, fontsize=10)
+    return figure
+
+
+def plot_states(fit: Fit, sequence: int = 0, start: int = 0, steps: int = MOST_STEPS) -> Figure:
+    """The data, coloured by the Viterbi path, over each state's probability; or over a smoothed state and its band."""
+    rows, x, title = _rows(fit, sequence, start, steps)
+    figure, axes = panels(_panel_count(fit))
+    _draw_states(axes[:, 0], fit, rows, x)
+    figure.suptitle(title, fontsize=10)
+    return figure
+
+
+def plot_fit(fit: Fit, sequence: int = 0) -> Figure:
+    """All the pictures that suit the model, for one sequence."""
+    count = _panel_count(fit)
+    if isinstance(fit.model, LinearDynamical):
+        return plot_states(fit, sequence)
+    rows, x, title = _rows(fit, sequence, 0, MOST_STEPS)
+    figure, axes = panels(count + 1, width=10, height=1.5 + 2.4 / (count + 1), height_ratios=[1] * count + [3.2])
+    _draw_states(axes[:-1, 0], fit, rows, x)
+    below = axes[-1, 0].get_subplotspec().subgridspec(1, 2, width_ratios=[1, 1])
+    axes[-1, 0].remove()
+    _draw_diagram(figure.add_subplot(below[0]), *_transition(fit))
+    trellis = figure.add_subplot(below[1])
+    trellis.spines[["top", "right"]].set_visible(False)
+    trellis.tick_params(labelsize=8)
+    _draw_trellis(trellis, fit, rows[:20], x[:20])
+    figure.suptitle(title, fontsize=10)
+    return figure

@@ -1,0 +1,1 @@
+"""The Fit, its tables and its files."""

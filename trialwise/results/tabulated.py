@@ -1,0 +1,63 @@
+"""What is read from the draws, and saved with them."""
+
+import contextlib
+
+import pandas as pd
+import xarray as xr
+
+from trialwise.errors import InputError
+from trialwise.results import apart, latent_table, tables
+from trialwise.results.contrasts import contrasts
+from trialwise.results.pointwise import log_likelihood_group
+from trialwise.results.sample import Sample
+
+LARGEST_POINTWISE = 60_000_000  # data points × draws; `idata` has no log_likelihood group beyond it
+
+
+class Tabulated(Sample):
+    @property
+    def idata(self) -> xr.DataTree:
+        """For ArviZ. The log_likelihood group is computed on first use, for a fit of ordinary size."""
+        self.add_log_likelihood(LARGEST_POINTWISE)
+        with contextlib.suppress(InputError):  # a user's model, opened without its file
+            self._add_path_averages()
+        return self.tree
+
+    def _add_path_averages(self) -> None:
+        draws = self.tree.children["posterior"]
+        if {*self.design.drifting_quantities} <= {*draws} or not self.path_averages:
+            return
+        if len(self.path_averages.effects) == self.draw_count:
+            unit = self.design.per if self.design.per in draws.dims else None
+            averages = self.path_averages.by_unit(self.design.unit) if unit else self.path_averages.overall()
+            dimensions = ("chain", "draw", unit) if unit else ("chain", "draw")
+            for name, each in averages.items():
+                draws[name] = xr.Variable(dimensions, each.T.reshape([draws.sizes[dim] for dim in dimensions]))
+
+    def add_log_likelihood(self, largest: int) -> None:
+        size = self.tree["observed_data"].sizes["row"] * self.draw_count
+        if "log_likelihood" in self.tree or size > largest:
+            return
+        try:
+            if self.by_particles and size > largest / 10:
+                return
+            self.tree["log_likelihood"] = log_likelihood_group(self)
+        except InputError:  # a user's model, opened without its file
+            return
+
+    def summary(self) -> pd.DataFrame:
+        """One row a population parameter: centres on their natural scale, effects and sds on the link scale."""
+        return self.table("summary", lambda: (apart if self.info["per"] else tables).summary(self))
+
+    def estimates(self, per: str | None = None) -> pd.DataFrame:
+        """One row a subject or session, one column a parameter, with its sd and 95% interval beside it."""
+        per = per or self.info["per"] or "subject"
+        return self.table(f"estimates per {per}", lambda: (apart if self.info["per"] else tables).estimates(self, per))
+
+    def contrasts(self) -> pd.DataFrame:
+        """Differences between conditions on the natural scale, with the probability of their direction."""
+        return self.table("contrasts", lambda: contrasts(self))
+
+    def latents(self, draws: int | None = None) -> pd.DataFrame:
+        """One row a trial: each latent's mean, sd and 95% band over parameters and paths, smoothed and filtered."""
+        return latent_table.latents(self, draws) if draws else self.table("latents", lambda: latent_table.latents(self))

@@ -136,7 +136,7 @@ def horizon():
     # A game has one scored choice, which can inform neither a drift nor an offset of its own.
     model = tw.model("recu-points", formulas=formulas, grouping="as-written", fixed={"drift": 0})
     fit = tw.fit(model, first_free, seed=1, cores=1, progress=False)
-    print(fit, fit.contrasts().to_string(), tw.null_test(fit), sep="\n")
+    print(fit, fit.contrasts().to_string(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -26,10 +26,11 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
             f"the test against rivals takes up to {MOST_ARMS} arms, and {trials.source} has {len(trials.arms)}."
         )
     rivals = rivals_for(model, trials)
-    with one_blas_thread():
-        found = population_mean(rivals, trials, rng)
-    if not np.isfinite(found.covariance).all() or not np.isfinite(found.mean).all():
-        raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}.")
+    try:
+        with one_blas_thread():
+            found = population_mean(rivals, trials, rng)
+    except np.linalg.LinAlgError as error:
+        raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}: {error}.") from None
     index = found.names.index("info_weight")
     weight = float(found.mean[index])
     error = float(np.sqrt(found.covariance[index, index]))

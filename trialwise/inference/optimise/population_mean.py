@@ -185,9 +185,12 @@ def population_mean(agent: Agent, trials: Trials, rng: np.random.Generator) -> P
     varies = np.array([each.by_subject and count > 1 for each in subjects.parameters])
     start = Point(np.zeros(len(varies)), np.zeros((count, len(varies))), PRIOR_SPREAD * varies)
     point = _mean(subjects, *_mode(subjects, start), rng)
+    covariance = Normal(point, subjects(point.values)).covariance
+    if not (np.diag(covariance) > 0).all():
+        raise np.linalg.LinAlgError("The curvature is not finite and positive")
     return PopulationMean(
         names=[each.name for each in subjects.parameters],
         mean=subjects.origin + subjects.scale * point.centre,
-        covariance=Normal(point, subjects(point.values)).covariance * np.outer(subjects.scale, subjects.scale),
+        covariance=covariance * np.outer(subjects.scale, subjects.scale),
         degrees_of_freedom=count - 1 + PRIOR_SUBJECTS if count > 1 else NEARLY_NORMAL,
     )

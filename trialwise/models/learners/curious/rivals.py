@@ -76,12 +76,14 @@ class WithEveryRival(WithRivals):
         return State(**state)
 
     def preference(self, state: State, p: Values) -> Any:
+        return 2 * pt.sigmoid(2 * state.engagement) * self._usual_preference(state, p)
+
+    def _usual_preference(self, state: State, p: Values) -> Any:
         reward = self.expectations(state, p)[0]
         preference = super().preference(state, p) + p.slow_habit * state.slow_kernel
         for prefix, (_, value, _) in self.learners.items():
             preference += p.beta * getattr(p, f"{prefix}_share") * (getattr(state, f"{prefix}_{value}") - reward)
-        preference += p.streak_weight * state.streak * state.last
-        return 2 * pt.sigmoid(2 * state.engagement) * preference
+        return preference + p.streak_weight * state.streak * state.last
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         learned = vars(super().learn(state, p, chosen, reward))
@@ -94,7 +96,8 @@ class WithEveryRival(WithRivals):
 
     def _engagement(self, state: State, p: Values, chosen: Any) -> dict[str, Any]:
         """Follow a beta and a stickiness that change with time, from what the choices so far say of them."""
-        preference = self.preference(state, p)
+        # Engagement must not feed on itself, or the recursion can turn chaotic.
+        preference = self._usual_preference(state, p)
         odds = pt.exp(preference + p.stickiness * state.last - preference.max())
         by_log_beta = ((chosen - chosen.sum() * odds / odds.sum()) * preference).sum()
         repeated = 2 * (chosen * state.last).sum() - 1

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from models.statespace.test_hmm import FAMILIES, STICKY, case, random_chain
+from models.statespace.test_lds import setting, system
 from scipy import stats
-from statespace.test_hmm import FAMILIES, STICKY, case, random_chain
-from statespace.test_lds import setting, system
 from statespace_oracles import Joint, Paths
 
 import trialwise as tw

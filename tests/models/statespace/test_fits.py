@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from models.statespace.test_em import TRUTHS
+from models.statespace.test_hmm import STICKY
 from scipy import stats
 from scipy.special import expit
-from statespace.test_em import TRUTHS
-from statespace.test_hmm import STICKY
 from statespace_oracles import Paths
 
 import trialwise as tw

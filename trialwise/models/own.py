@@ -58,14 +58,14 @@ class Absent(Model):
         vars(self)["name"] = name
         self.options = {key: value for key, value in settings.items() if key not in shared}
 
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+    def refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise InputError(
             f"{self.name} is your own model, and loading a fit runs no code. To compute with it, pass it in: "
             f'tw.load_fit(folder, model="their_file.py:TheirAgent").'
         )
 
-    declared = scored = observed = likelihood = pointwise = predict = latent_draws = replicate = _refuse
-    log_likelihood = latents = simulate = with_settings = to_pymc = _refuse
+    declared = scored = observed = likelihood = pointwise = predict = latent_draws = replicate = refuse
+    log_likelihood = latents = simulate = with_settings = to_pymc = refuse
 
     def __repr__(self) -> str:
         return f"{self.name} (your own model; its code is not loaded)"

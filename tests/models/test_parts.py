@@ -1,5 +1,8 @@
 """Learners, responses and tasks written as a user would, outside the package, and combined with built-in ones."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import plain_agents
@@ -299,3 +302,18 @@ def test_a_drifting_curiosity_on_too_many_arms_is_refused_at_once():
     table = pd.DataFrame({"choice": np.arange(500) % 50, "reward": np.arange(500) % 2})
     with pytest.raises(tw.InputError, match="up to 24 arms"):
         tw.fit("recu", tw.read_trials(table, arms=list(range(50))))
+
+
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parents[2] / "docs" / "writing-a-model.md").read_text("utf-8")
+    names = {"__name__": "manual"}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        if "load_fit" not in code:
+            exec(code, names)
+    table = names["table"]
+    assert ((table["choice"] == "right") == (table["planet"] == "2")).mean() == pytest.approx(0.7, abs=0.04)
+    played = names["Cued"](response=names["Timed"]).simulate(
+        Depleting(trials=500, cue=np.resize([1, -1], 500)), seed=1, **Q, cue_weight=3.0, slowest=1.0, jitter=0.1
+    )
+    assert (played["choice"] == "right").corr(played["cue"]) > 0.6
+    assert played["rt"].between(0.05, 1.5).all()

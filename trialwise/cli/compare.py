@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 METHODS = "loo, waic, sessions, subjects, future or evidence; for maximum likelihood, aic or bic."
 folders = click.argument("folders", nargs=-1, required=True, metavar="DIR...", type=click.Path(path_type=Path))
 own_models = options.assignments(
-    "--own", "own", "The code of a fit of your own model, as DIR=their_file.py:TheirAgent."
+    "--own", "own", "The code of a fit of your own model or response, as DIR=their_file.py:TheirClass."
 )
 
 

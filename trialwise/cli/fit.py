@@ -26,6 +26,7 @@ INTERRUPTED = 130
 @click.command("fit")
 @reading_options
 @options.model
+@options.response
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="A new folder for the results."
 )
@@ -41,6 +42,7 @@ INTERRUPTED = 130
 def command(
     read: Callable[[], "Trials"],
     model_name: str,
+    response: dict[str, Any],
     out: Path,
     method: str,
     effects: str | None,
@@ -54,11 +56,11 @@ def command(
 
     destination = Destination(out, overwrite)
     trials = read()
-    for name in settings.keys() & {*model_settings, "effects", "seed", "method", "model", "trials"}:
+    for name in settings.keys() & {*model_settings, "effects", "response", "seed", "method", "model", "trials"}:
         raise InputError(f"{name} has a flag of its own, so --option does not take it. See trialwise fit --help.")
     if effects is not None:
         model_settings["effects"] = effects
-    result = run(model_name, trials, method=method, seed=seed, **settings, **model_settings)
+    result = run(model_name, trials, method=method, seed=seed, **settings, **model_settings, **response)
     return finish(result, destination)
 
 
@@ -112,6 +114,7 @@ def _test_rivals(fit: "Fit") -> None:
 
 
 def _show(fit: "Fit") -> None:
+    from trialwise.models.catalogue import reward_note
     from trialwise.report.effect_findings import effects
 
     click.echo(f"\n{fit!r}")
@@ -122,8 +125,8 @@ def _show(fit: "Fit") -> None:
             click.echo(f"\n{finding.text}")
     if fit.log_evidence is not None:
         click.echo(f"log evidence {fit.log_evidence:.2f}")
-    if fit.model.options.get("reward_scale") not in (None, 1):
-        click.echo(f"The agent sees rewards divided by {fit.model.options['reward_scale']:g}.")
+    if note := reward_note(fit.model):
+        click.echo(note)
 
 
 def _warn(message: str) -> None:

@@ -1,12 +1,17 @@
 """trialwise models"""
 
+from typing import Any
+
 import click
+
+from trialwise.cli import options
 
 
 @click.command("models")
 @click.argument("name", required=False)
-def command(name: str | None) -> None:
-    """List the models, or show the equations, priors and source of one.
+@options.response
+def command(name: str | None, response: dict[str, Any]) -> None:
+    """List the models, or show the equations, priors, columns and source of one.
 
     NAME may also be your own, as their_file.py:TheirAgent.
     """
@@ -15,4 +20,4 @@ def command(name: str | None) -> None:
     if name is None:
         click.echo(f"{catalogue.overview()}\n\nFor equations and priors: trialwise models NAME")
     else:
-        click.echo(catalogue.details(registry.model(name)))
+        click.echo(catalogue.details(registry.model(name, **response)))

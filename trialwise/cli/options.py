@@ -12,6 +12,24 @@ seed = click.option("--seed", type=click.IntRange(0), help="The same seed gives 
 model = click.option(
     "--model", "model_name", required=True, metavar="NAME", help="See `trialwise models`; or FILE.py:Class."
 )
+
+
+def _response(_context: Any, _parameter: Any, text: str | None) -> dict[str, Any]:
+    """As the model's setting. A file is run here alone, since text in a saved fit's settings must never run one."""
+    if text is None:
+        return {}
+    from trialwise.models.own import OwnFile, names_file
+    from trialwise.models.responses.base import Response
+
+    return {"response": OwnFile(text).pick(Response) if names_file(text) else text}
+
+
+response = click.option(
+    "--response",
+    metavar="NAME",
+    callback=_response,
+    help="How an agent's preference becomes what was measured; or FILE.py:Class.  [default: softmax]",
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the earlier result in that place.")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,20 @@ from trialwise.cli import options
 from trialwise.errors import InputError, unknown, whole_number
 
 TASKS = ("blocks", "constant", "cosine", "wandering", "points")
+USUAL_OPTIONS = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
 
 
 @click.command("simulate")
 @options.model
+@options.response
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FILE.csv")
 @options.assignments("--fix", "values", "A parameter's value. One that is not given stands at its prior's median.")
-@click.option("--task", default="blocks", show_default=True, help=f"{', '.join(TASKS)}, or a table with a schedule.")
+@click.option(
+    "--task",
+    default="blocks",
+    show_default=True,
+    help=f"{', '.join(TASKS)}, a table with a schedule, or FILE.py:Class.",
+)
 @options.assignments("--task-option", "task_options", "Such as probabilities=[0.8,0.2], sessions=5 or baited=true.")
 @click.option("--trials", type=click.IntRange(1), help="Trials a session.  [default: 1000]")
 @click.option("--subjects", type=click.IntRange(1), default=1, show_default=True)
@@ -26,6 +34,7 @@ TASKS = ("blocks", "constant", "cosine", "wandering", "points")
 @options.overwrite
 def command(
     model_name: str,
+    response: dict[str, Any],
     out: Path,
     values: dict[str, Any],
     task: str,
@@ -40,12 +49,12 @@ def command(
     from trialwise.data import limits
     from trialwise.data.writing import write_csv
     from trialwise.models import registry
-    from trialwise.models.agent import Agent
+    from trialwise.models.protocols import PlaysTask
     from trialwise.parameters.declarations import setting_for
 
     options.new_file(out, overwrite)
-    model = registry.model(model_name, **settings)
-    if isinstance(model, Agent):
+    model = registry.model(model_name, **settings | response)
+    if isinstance(model, PlaysTask):
         played = _task(task, task_options | ({"trials": trials} if trials else {}))
         limits.check_shape("the task × --subjects", len(played) * subjects, 1)
         for name, each in model.free_parameters(played.design).items():
@@ -60,24 +69,36 @@ def command(
     click.echo(f"Wrote {len(table):,} trials to {out}.")
 
 
+def _builder(name: str, settings: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """What makes the task, and the arguments that it needs unless the user gives them."""
+    from trialwise.models import tasks
+    from trialwise.models.own import OwnFile, names_file
+
+    if name in TASKS:
+        return getattr(tasks, name), USUAL_OPTIONS.get(name, {})
+    if names_file(name):
+        return OwnFile(name).pick(tasks.Task), {}  # type: ignore[type-abstract]
+    if not Path(name).exists():
+        raise unknown("task or file", name, TASKS)
+    if "trials" in settings:
+        raise InputError(f"{name} has its own trials. Drop --trials.")
+    return tasks.from_trials, {"trials": name}
+
+
 def _task(name: str, settings: dict[str, Any]) -> Any:
     from trialwise.data import limits
-    from trialwise.models import tasks
 
-    if name not in TASKS and not Path(name).exists():
-        raise unknown("task or file", name, TASKS)
-    if name not in TASKS and "trials" in settings:
-        raise InputError(f"{name} has its own trials. Drop --trials.")
-    build = getattr(tasks, name if name in TASKS else "from_trials")
-    needed = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
-    for key in settings.keys() - inspect.signature(build).parameters.keys():
-        raise unknown("task option", key, inspect.signature(build).parameters)
+    build, usual_options = _builder(name, settings)
+    accepted = inspect.signature(build).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
+        for key in settings.keys() - accepted.keys():
+            raise unknown("task option", key, accepted)
     if "arms" in settings:
         whole_number("arms", settings["arms"], 2, limits.MAX_ARMS)
     lengths = (whole_number(key, settings.get(key, usual), 1) for key, usual in (("trials", 1000), ("sessions", 1)))
     limits.check_shape("trials × sessions", math.prod(lengths), 1)
     try:
-        return build(**(needed.get(name, {}) if name in TASKS else {"trials": name}) | settings)
+        return build(**usual_options | settings)
     except InputError:
         raise
     except (TypeError, ValueError) as error:

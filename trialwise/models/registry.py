@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import inspect
 import json
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown
 from trialwise.models.base import Model
-from trialwise.models.own import Absent, from_file
+from trialwise.models.own import Absent, OwnFile, complete, names_file
 
 # Name -> module and class, so that only the model in use is imported.
 MODELS = {
@@ -57,10 +56,7 @@ def built_in(name: str) -> Any:
 
 def model_class(name: str) -> type[Model]:
     """By name, or as `their_file.py:TheirAgent`, which runs that file."""
-    if name.endswith(".py"):
-        return from_file(name, "")
-    path, _, attribute = name.rpartition(":")
-    return from_file(path, attribute) if path else built_in(name)
+    return OwnFile(name).pick(Model) if names_file(name) or ":" in name else built_in(name)
 
 
 def model(which: str | type[Model] | Model, /, **settings: Any) -> Model:
@@ -73,9 +69,7 @@ def model(which: str | type[Model] | Model, /, **settings: Any) -> Model:
     kind = model_class(which) if isinstance(which, str) else which
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise InputError(f"{which!r} is no model. Give a name, such as 'recu', or a subclass of trialwise.Agent.")
-    if inspect.isabstract(kind):
-        raise InputError(f"{kind.name} is incomplete. Define {', '.join(sorted(kind.__abstractmethods__))}.")
-    return kind(**settings)
+    return complete(kind)(**settings)
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -85,26 +79,67 @@ def describe(model: Model) -> dict[str, Any]:
         # An option that is code, such as a class, is left for the user's model to supply again.
         with contextlib.suppress(TypeError, AttributeError):
             saved[name] = json.loads(json.dumps(value, default=lambda array: array.tolist()))
-    record = {"name": model.name, "settings": saved}
-    ours = model.name in MODELS and type(model) is built_in(model.name) and len(saved) == len(settings)
-    return record if ours else record | {"own": True}
+    record: dict[str, Any] = {"name": model.name, "settings": saved}
+    built_in_class = model.name in MODELS and type(model) is built_in(model.name)
+    if not built_in_class or len(saved) < len(settings):
+        record["own"] = True
+    if "response" in settings.keys() - saved.keys():
+        record["own_response"] = settings["response"].__name__
+        record["own_learner"] = not built_in_class
+    return record
 
 
-def restore(record: dict[str, Any]) -> Model:
-    """The model of a saved fit. It never runs a user's file: such a model comes back as `Absent`."""
-    if record.get("own"):
-        return Absent(record["name"], record["settings"])
-    return built_in(record["name"])(**record["settings"])
+def restore(record: dict[str, Any], code: Any = None) -> Model:
+    """The model of a saved fit. Only `code`, which the user gives, may run a file; without it theirs is `Absent`."""
+    if code is None and record.get("own"):
+        return Absent(record["name"], record["settings"], record.get("own_response"))
+    if code is None:
+        return built_in(record["name"])(**record["settings"])
+    if "own_response" in record:
+        return _with_own_response(record, code)
+    return model(code, **record["settings"])
+
+
+def _with_own_response(record: dict[str, Any], code: Any) -> Model:
+    """`code` is the whole model, the response's class, or a file that holds whichever parts are the user's."""
+    from trialwise.models.responses.base import Response
+
+    learner = code
+    settings = dict(record["settings"])
+    wanted = record["own_response"]
+    if isinstance(code, str) and names_file(code):
+        file = OwnFile(code)
+        named_response = file.name in file.subclasses(Response)
+        settings["response"] = file.pick(Response, file.name if named_response else wanted)
+        learner = file.pick(Model, "" if named_response else file.name) if record["own_learner"] else record["name"]
+    elif isinstance(code, type) and issubclass(code, Response) and not record["own_learner"]:
+        settings["response"] = code
+        learner = record["name"]
+    restored = model(learner, **settings)
+    if not isinstance(restored.options.get("response"), type):
+        raise InputError(
+            f"this fit has your own response {wanted}, which the model given lacks. "
+            f'Pass model="their_file.py:{wanted}", or model=tw.model(..., response={wanted}).'
+        )
+    return restored
 
 
 def suited(trials: Trials) -> str:
     """A sentence that names the agents that can take this table."""
-    binary = len(np.unique(trials.reward[~np.isnan(trials.reward)])) <= 2
-    names = [
-        each.name
-        for each in map(built_in, AGENTS)
-        if (binary or not each.binary_rewards)
-        and (len(trials.arms) == 2 or not each.two_arms)
-        and ("reward" in trials.roles or not each.needs_rewards)
-    ]
+    names = [name for name in AGENTS if _takes(built_in(name)(), trials)]
     return f"Models that fit this table: {', '.join(names)}."
+
+
+def _takes(agent: Any, trials: Trials) -> bool:
+    if agent.needs_rewards and "reward" not in trials.roles:
+        return False
+    if agent.binary_rewards and len(np.unique(trials.reward[~np.isnan(trials.reward)])) > 2:
+        return False
+    if (agent.two_arms or agent.responses[0].two_arms) and len(trials.arms) != 2:
+        return False
+    return all(each.is_in(trials) or has_default(each) for each in agent.inputs().values())
+
+
+def has_default(declared: Any) -> bool:
+    """Whether a table may lack this input."""
+    return getattr(declared, "default", None) is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from trialwise.diagnostics.checks.omitted import omitted_effects
-from trialwise.models.own import Absent
+from trialwise.models.protocols import LacksCode
 from trialwise.parameters.formulas.parsing import spelled
 from trialwise.report.wording import Finding, interval, listed
 from trialwise.results.fit import Fit
@@ -17,7 +17,7 @@ def effects(fit: Fit) -> Iterator[Finding]:
     contrasts = fit.contrasts()
     if contrasts.empty:
         return
-    has_code = not isinstance(fit.model, Absent)
+    has_code = not isinstance(fit.model, LacksCode)
     omitted = omitted_effects(fit) if has_code else pd.DataFrame(columns=["parameter", "term", "p"])
     objections = omitted[omitted["p"] < OBJECTS_BELOW]
     # Fits saved before format 3 have no simultaneous band, so Bonferroni's stands in for it.

@@ -5,7 +5,8 @@ from importlib.metadata import version
 
 import pandas as pd
 
-from trialwise.models.own import Absent
+from trialwise.models import catalogue
+from trialwise.models.protocols import LacksCode
 from trialwise.parameters.declarations import setting_for
 from trialwise.report.effect_findings import effects
 from trialwise.report.verdicts import fitted_apart
@@ -20,6 +21,7 @@ FITTED_BY = {
     "particle": "a self-organising particle filter, each subject apart",
     "mle": "maximum likelihood",
 }
+WITH_JUMPS = "Hamiltonian Monte Carlo with jumps between modes"
 CONTRASTS = (
     "A term's contrasts are centred, exchangeable between its levels and per sd of a numeric covariate; where a term "
     "has several, they are Normal with its contrast sd. A difference was called clear if it was so in a simultaneous "
@@ -64,16 +66,24 @@ def _curiosity(fit: Fit) -> Iterator[Finding]:
 
 
 def methods(name: str, fit: Fit) -> str:
-    model, trials, sizes = fit.model, fit.trials, fit.tree["posterior"].sizes
-    scored, source = fit.tree["observed_data"].sizes["row"], f" ({model.source})" * bool(model.source)
+    model = fit.model
+    sizes = fit.tree["posterior"].sizes
+    scored = fit.tree["observed_data"].sizes["row"]
+    title = f"{model.name} ({model.source})" if model.source else model.name
+    if name != model.name:
+        title += f", here {name},"
+    jumps = _jumps(fit)
     sentences = [
-        f"We fitted the model {model.name}{source}{f', here {name},' * (name != model.name)} to {scored:,} scored "
-        f"trials of {len(trials.subjects):,} subject(s), by {FITTED_BY[fit.method]}, with seed {fit.info['seed']}.",
-        model.conventions,
+        f"We fitted the model {title} to {scored:,} scored trials of {len(fit.trials.subjects):,} subject(s), "
+        f"by {WITH_JUMPS if jumps else FITTED_BY[fit.method]}, with seed {fit.info['seed']}.",
+        jumps,
     ]
-    options = [f"{key} = {value}" for key, value in model.options.items() if value and not isinstance(value, dict)]
-    sentences += [f"Options: {'; '.join(options)}."] * bool(options)
-    if not isinstance(model, Absent):
+    if responses := catalogue.response_names(model):
+        sentences.append(f"Response model: {', then '.join(responses)}.")
+    sentences += [model.conventions, catalogue.reward_note(model)]
+    if options := catalogue.notable_options(model):
+        sentences.append(f"Options: {'; '.join(f'{key} = {_plainly(value)}' for key, value in options.items())}.")
+    if not isinstance(model, LacksCode):
         sentences += _parameters(fit)
     if fit.method == "mle":
         sentences.append(f"Parameters were estimated per {fit.info['per']}.")
@@ -88,6 +98,27 @@ def methods(name: str, fit: Fit) -> str:
     versions = fit.info.get("versions") or {each: version(each) for each in LIBRARIES}
     sentences.append(f"Software: {', '.join(f'{key} {value}' for key, value in versions.items())}.")
     return " ".join(filter(None, sentences))
+
+
+def _jumps(fit: Fit) -> str:
+    """The sentence for a fit whose last attempt jumped between modes, and so has no draw of NUTS; else nothing."""
+    last = (fit.info.get("attempts") or [{}])[-1]
+    if not last.get("with_jumps"):
+        return ""
+    modes = []
+    if last.get("peak_jumps"):
+        modes.append("the modes of the whole posterior")
+    if last.get("subject_jumps", True):
+        modes.append("each subject's modes (Neal's ensemble MCMC)")
+    return (
+        "The No-U-Turn sampler (nutpie) mixed poorly or left modes unweighed, so its draws were discarded; those "
+        "reported come from Hamiltonian trajectories of random length, alternating with jumps that leave the "
+        f"posterior unchanged, between {' and between '.join(modes)}."
+    )
+
+
+def _plainly(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) and value else str(value)
 
 
 def _parameters(fit: Fit) -> list[str]:

@@ -5,9 +5,8 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from trialwise.models.agent import Agent
 from trialwise.report.figures.forest import plot_forest
-from trialwise.report.figures.session import plot_session
+from trialwise.report.figures.latents import latents_figure
 from trialwise.report.page import png, write_report
 from trialwise.results.fit import Fit
 from trialwise.results.storage.saving import SavedFit, Steps
@@ -33,13 +32,8 @@ def report_steps(saved: SavedFit, further_plots: Plots) -> Steps:
 
 
 def _plots(fit: Fit) -> Plots:
-    plots: Plots = {}
-    if isinstance(fit.model, Agent):
-        plots["session"] = plot_session
-    else:
-        from trialwise.report.figures.states import plot_fit
-
-        plots["states"] = plot_fit
+    name, plot = latents_figure(fit)
+    plots: Plots = {name: plot}
     if len(fit.trials.subjects) > 1:
         plots["forest"] = plot_forest
     return plots

@@ -23,10 +23,10 @@ from trialwise.diagnostics.comparison import ranking as comparison
 from trialwise.diagnostics.comparison.scores import PARTICLE_DRAWS, Score
 from trialwise.diagnostics.curiosity.null_test import check_rivals
 from trialwise.errors import InputError
-from trialwise.models.own import Absent
+from trialwise.models.protocols import LacksCode
 from trialwise.report import findings, verdicts
 from trialwise.report.figures.forest import plot_forest
-from trialwise.report.figures.session import plot_session
+from trialwise.report.figures.latents import latents_figure
 from trialwise.report.wording import Finding
 from trialwise.results.fit import Fit
 
@@ -131,19 +131,15 @@ def _compared(fits: dict[str, Fit], method: str | None) -> tuple[pd.DataFrame | 
 
 
 def _part(name: str, fit: Fit, pictures: dict[str, bytes]) -> Part:
-    if fit.info["per"] and "median" not in fit.summary() and not isinstance(fit.model, Absent):
+    if fit.info["per"] and "median" not in fit.summary() and not isinstance(fit.model, LacksCode):
         fit = Fit(fit.model, fit.trials, fit.tree, fit.info)  # before format 3, the saved summary held means
     part, affordable = Part(name, fit, pictures=pictures), AFFORDABLE // len(fit.trials)
     subjects = fit.estimates()
     subjects = subjects.drop(columns=[each for each in subjects if str(each).endswith(("_sd", "_lower", "_upper"))])
     part.tables = {"summary": fit.summary().dropna(axis=1, how="all"), "contrasts": fit.contrasts(), "units": subjects}
     with part.attempt("latents"):
-        if "observed" not in fit.model.options:
-            pictures["session"] = pictures.get("session") or png(plot_session(fit))
-        else:
-            from trialwise.report.figures.states import plot_fit
-
-            pictures["states"] = pictures.get("states") or png(plot_fit(fit))
+        figure_name, plot = latents_figure(fit)
+        pictures[figure_name] = pictures.get(figure_name) or png(plot(fit))
     if len(fit.trials.subjects) > 1 and "forest" not in pictures:
         with part.attempt("estimates by subject"):
             pictures["forest"] = png(plot_forest(fit, shrinkage=False))

@@ -14,7 +14,7 @@ import xarray as xr
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models import registry
-from trialwise.models.own import Absent
+from trialwise.models.protocols import LacksCode
 from trialwise.results.fit import Fit
 from trialwise.results.storage import early_formats, record
 from trialwise.results.storage.migration import migrate
@@ -30,9 +30,9 @@ def load_fit(folder: str | os.PathLike[str], model: Any = None) -> Fit:
     ----------
     folder : str or path
         What `fit.save` or `trialwise fit --out` wrote.
-    model : str or class, optional
-        For a fit of your own agent: its class, or "their_file.py:TheirAgent". Without it, such a fit opens for its
-        saved numbers alone.
+    model : str, class or model, optional
+        For a fit of your own agent or response: its class, or "their_file.py:TheirClass". Where both are yours, the
+        file that holds them, or the whole model. Without it, such a fit opens for its saved numbers alone.
 
     Returns
     -------
@@ -69,11 +69,11 @@ def load_fit(folder: str | os.PathLike[str], model: Any = None) -> Fit:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(folder, f"is damaged ({type(error).__name__}: {error})") from None
-    model = registry.restore(described) if model is None else registry.model(model, **described["settings"])
+    model = registry.restore(described, model)
     fit = Fit(model, trials, tree, info)
     fit.tables |= tables
     fit.tables["latents"] = functools.partial(
-        _saved_latents, folder.resolve() / LATENTS, is_intact, trials, can_recompute=not isinstance(model, Absent)
+        _saved_latents, folder.resolve() / LATENTS, is_intact, trials, can_recompute=not isinstance(model, LacksCode)
     )
     return fit
 

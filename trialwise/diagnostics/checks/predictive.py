@@ -13,7 +13,7 @@ from trialwise.diagnostics.checks.series import beyond_simulation, series_curves
 from trialwise.diagnostics.curves import FREE_RUNNING, Curve
 from trialwise.errors import InputError, whole_number
 from trialwise.models import registry, tasks
-from trialwise.models.agent import Agent
+from trialwise.models.protocols import PlaysTask
 from trialwise.parameters.design import Design
 from trialwise.results.fit import Fit
 
@@ -73,9 +73,11 @@ def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: 
 def _checks(
     design: Design, effects: np.ndarray, task: tasks.Task | None, rng: np.random.Generator, fitted: bool
 ) -> Checks:
-    model, curves, skipped = design.model, [], {}
+    model: Any = design.model
+    curves: list[Curve] = []
+    skipped: dict[str, str] = {}
     effects = np.nan_to_num(effects)  # a maximum-likelihood fit has no values for a subject with no scored trial
-    if isinstance(model, Agent):
+    if isinstance(model, PlaysTask):
         try:
             curves = behaviour.free_running(model, design, effects, model.task_on(design.trials, task), rng)
         except InputError as error:

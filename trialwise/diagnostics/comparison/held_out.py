@@ -75,9 +75,11 @@ def held_out(fit: Fit, folds: list[Fold], **batch: Any) -> Score:
 
 
 def _score_fold(fit: Fit, folds: list[Fold], number: int, rng: np.random.Generator) -> dict[str, Any]:
-    (training, group), trials, model = folds[number], fit.trials, fit.model
+    training, group = folds[number]
+    model, trials = fit.model, fit.trials
     options = fit.info["method_options"] if fit.method == "nuts" else {}
-    if model.options.get("carry_over"):
+    spans_sessions = len(model.sequences(trials)) < len(trials.sequences())
+    if spans_sessions:
         # Later sessions start from what the held-out ones taught, so those stay in the history, unscored.
         unscored = replace(trials, forced=trials.forced | ~training)
         refit = quiet_fit(model, unscored, rng, training=np.ones(len(trials), bool), **options)

@@ -11,8 +11,10 @@ from trialwise.cores import in_threads
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference.optimise.units import Units, stacked
-from trialwise.models.learners.curious.recu import Curious
+from trialwise.models.agent import Agent
+from trialwise.models.catalogue import response_names
 from trialwise.models.play.latents import normal_paths
+from trialwise.models.protocols import LacksCode, PlaysTask, WeighsInformation
 from trialwise.models.tasks import Task
 from trialwise.parameters.declarations import Draws
 from trialwise.progress import track
@@ -25,8 +27,21 @@ TOLERANCE = 1e-2  # in nats; a tenth of a posterior sd
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def decoder(fit: Fit, purpose: str) -> Curious:
-    if not isinstance(fit.model, Curious) or "info_weight" not in fit.design.parameters or fit.by_particles:
+def require_softmax(fit: Fit, purpose: str) -> None:
+    """The decoder and the rivals explain choices alone, by a softmax. Under another response that is a wrong model."""
+    responses = response_names(fit.model)
+    if responses and responses != ["softmax"]:
+        raise InputError(
+            f"{purpose} holds only for one choice a trial under the softmax, and this fit of {fit.model.name} has "
+            f"the response {', then '.join(responses)}. Test a fit made with the default response."
+        )
+    if isinstance(fit.model, LacksCode):
+        fit.model.refuse()
+
+
+def decoder(fit: Fit, purpose: str) -> Agent:
+    require_softmax(fit, purpose)
+    if not isinstance(fit.model, WeighsInformation) or "info_weight" not in fit.design.parameters or fit.by_particles:
         raise InputError(
             f"{purpose} needs a fit of a ReCU model in which info_weight is free and at most "
             f"it, stickiness and bias drift. This is {fit.model.name}."
@@ -34,7 +49,7 @@ def decoder(fit: Fit, purpose: str) -> Curious:
     return fit.model.without_terms().with_settings(free=list(fit.design.parameters))
 
 
-def decode(model: Curious, trials: Trials, choice: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def decode(model: Agent, trials: Trials, choice: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Curiosity and the arms' summed expected information, for choices and rewards of shape (rows, agents)."""
     agents = choice.shape[1]
     table = stacked(trials, agents, choice=choice.T.ravel(), reward=reward.T.ravel())
@@ -52,7 +67,7 @@ def decode(model: Curious, trials: Trials, choice: np.ndarray, reward: np.ndarra
 
 
 def against_simulated(
-    model: Curious, players: Fit, task: Task, statistic: Statistic, runs: int, rng: np.random.Generator, progress: bool
+    model: Agent, players: Fit, task: Task, statistic: Statistic, runs: int, rng: np.random.Generator, progress: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic for the animal, and for `runs` agents drawn from the posterior of `players` who play its task."""
     trials, effects = players.trials, rng.permutation(players.effects(runs))
@@ -60,7 +75,7 @@ def against_simulated(
     parts = np.array_split(effects, -(-runs // max(ROWS_AT_ONCE // len(trials), 1)))
 
     def simulated(part: np.ndarray, own: np.random.Generator) -> np.ndarray:
-        assert isinstance(players.model, Curious)
+        assert isinstance(players.model, PlaysTask)
         played = players.model.play(trials, players.design.draws(part), own, task)
         return statistic(*decode(model, trials, played["choice"], played["reward"]))
 

@@ -10,8 +10,8 @@ from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference.optimise.population_mean import PopulationMean, population_mean
 from trialwise.models.agent import Agent
-from trialwise.models.learners.curious.recu import Curious
 from trialwise.models.learners.curious.rivals import rivals_for
+from trialwise.models.protocols import WeighsInformation
 from trialwise.results.fit import Fit
 
 LEVEL = 0.05
@@ -86,7 +86,7 @@ def judged(fit: Fit, net: dict[str, Any]) -> dict[str, Any]:
         )
     verdict = f"Average curiosity {verdict}"
     if _compares_conditions(fit):
-        assert isinstance(fit.model, Curious)
+        assert isinstance(fit.model, WeighsInformation)
         verdict += (
             " This test says nothing of differences between conditions: those are net of forgetting and habit only "
             f"in a fit of {fit.model.hybrid} with effects=."

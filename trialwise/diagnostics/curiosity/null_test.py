@@ -1,16 +1,17 @@
 """Is the decoded curiosity more than agents without any would show in the same task?"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from trialwise.diagnostics.curiosity.decoding import MOST_RUNS, against_simulated, decoder
+from trialwise.diagnostics.curiosity.decoding import MOST_RUNS, against_simulated, decoder, require_softmax
 from trialwise.diagnostics.curiosity.net_curiosity import judged, net_curiosity
 from trialwise.errors import InputError, whole_number
 from trialwise.inference.fitting import fit as fit_model
 from trialwise.models import tasks
-from trialwise.models.learners.curious.recu import Curious
+from trialwise.models.agent import Agent
+from trialwise.models.protocols import WeighsInformation
 from trialwise.progress import watched
 from trialwise.results.fit import Fit
 
@@ -107,13 +108,13 @@ def check_rivals(fit: Fit) -> None:
     >>> print(fit.info["rivals"]["verdict"])  # doctest: +SKIP
     """
     if "rivals" not in fit.info and _has_curiosity(fit):
-        assert isinstance(fit.model, Curious)
-        net = net_curiosity(fit.model, fit.trials, np.random.default_rng(fit.info["seed"]))
+        require_softmax(fit, "the test against rivals")
+        net = net_curiosity(cast(Agent, fit.model), fit.trials, np.random.default_rng(fit.info["seed"]))
         fit.info["rivals"] = judged(fit, net)
 
 
 def _has_curiosity(fit: Fit) -> bool:
-    if not isinstance(fit.model, Curious):
+    if not isinstance(fit.model, WeighsInformation):
         return False
     parameters = fit.model.parameters(fit.trials)
     return not parameters["info_weight"].fixed == parameters["drift"].fixed == 0
@@ -133,7 +134,7 @@ def null_test(
     Parameters
     ----------
     fit : Fit
-        Of a ReCU model.
+        Of a ReCU model with the softmax response. Any other is refused.
     runs, seed : int
         How many values `.null` holds, and their seed. Against rivals, p and the verdict depend on neither.
     task : Task, optional
@@ -163,8 +164,9 @@ def null_test(
     rng, shown = np.random.default_rng(seed), watched() if progress is None else progress
     if null_fit is None:
         null_fit = fit_model(_without_curiosity(fit.model), fit.trials, seed=int(rng.integers(2**31)), progress=shown)
-    elif not isinstance(null_fit.model, Curious) or null_fit.trials.fingerprint() != fit.trials.fingerprint():
+    elif not isinstance(null_fit.model, WeighsInformation) or null_fit.trials.fingerprint() != fit.trials.fingerprint():
         raise InputError("null_fit must be a ReCU fit of the same table.")
+    require_softmax(null_fit, "the null test")
     made, subject = fit.trials.choice >= 0, fit.trials.subject
     shares = 1 / np.bincount(subject[made])[subject[made]] / len(np.unique(subject[made]))
     observed, null = against_simulated(model, null_fit, task, lambda c, _: shares @ c[made], runs, rng, shown)
@@ -172,6 +174,7 @@ def null_test(
 
 
 def _against_rivals(fit: Fit, runs: int, rng: np.random.Generator) -> RivalsTest:
+    require_softmax(fit, "the test against rivals")
     if not _has_curiosity(fit):
         raise InputError(f"the null test needs a fit of a ReCU model with curiosity. This {fit.model.name} has none.")
     check_rivals(fit)
@@ -180,15 +183,16 @@ def _against_rivals(fit: Fit, runs: int, rng: np.random.Generator) -> RivalsTest
     return RivalsTest(result["estimate"], error * rng.standard_t(result["degrees_of_freedom"], runs), None, result)
 
 
-def _without_curiosity(model: Any) -> Curious:
+def _without_curiosity(model: Any) -> Agent:
     def others(names: Any) -> list[str]:
         return [name for name in names if name.partition(":")[0] not in CURIOSITY]
 
+    settings = model.settings()
     return model.with_settings(
         fixed={name: model.fixed[name] for name in others(model.fixed)} | {"info_weight": 0.0, "drift": 0.0},
         free=[*others(model.free), *(name for name in ("stickiness", "bias") if name not in model.fixed)],
         priors={name: model.priors[name] for name in others(model.priors)},
         formulas=[model.formulas[name].text for name in others(model.formulas)],
-        drifting=others(model.options["drifting"]),
-        mean_reverting=model.options["mean_reverting"] and bool(others(model.options["drifting"])),
+        drifting=others(settings["drifting"]),
+        mean_reverting=settings["mean_reverting"] and bool(others(settings["drifting"])),
     )

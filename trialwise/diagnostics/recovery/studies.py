@@ -17,8 +17,8 @@ from trialwise.diagnostics.batches import run_batch
 from trialwise.errors import InputError, unknown
 from trialwise.inference.fitting import method_options
 from trialwise.models import registry, tasks
-from trialwise.models.agent import Agent
 from trialwise.models.base import Model
+from trialwise.models.protocols import PlaysTask
 from trialwise.parameters.declarations import Parameter
 from trialwise.parameters.design import Design
 from trialwise.parameters.priors import REAL, as_prior
@@ -45,7 +45,7 @@ class Source:
         else:
             self.trials, self.per = self.task.design if self.task else read_trials(design), None
             self.model = registry.model(model).for_table(self._example())
-        if isinstance(self.model, Agent):
+        if isinstance(self.model, PlaysTask):
             self.task = self.model.task_on(self.trials, self.task)
         elif self.task:
             raise InputError(f"{self.model.name} plays no task. Give a table like the one to be fitted.")

@@ -77,7 +77,7 @@ def _builder(name: str, settings: dict[str, Any]) -> tuple[Callable[..., Any], d
     if name in TASKS:
         return getattr(tasks, name), USUAL_OPTIONS.get(name, {})
     if names_file(name):
-        return OwnFile(name).pick(tasks.Task), {}  # type: ignore[type-abstract]
+        return OwnFile(name).pick(tasks.Task), {}
     if not Path(name).exists():
         raise unknown("task or file", name, TASKS)
     if "trials" in settings:

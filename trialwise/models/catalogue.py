@@ -39,7 +39,7 @@ def _column_of(declared: Input) -> str:
 def _input_table(model: Model) -> str:
     if not isinstance(model, Agent) or not model.inputs():
         return ""
-    rows = [("column", "holds", "meaning")]
+    rows: list[tuple[str, ...]] = [("column", "holds", "meaning")]
     for each in model.inputs().values():
         holds = f"one of {len(each.labels)} labels" if isinstance(each, Label) else "a number"
         rows.append((_column_of(each), f"{holds} (optional)" if has_default(each) else holds, each.meaning))

@@ -23,12 +23,12 @@ class OwnFile:
         self.path, _, self.name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
         self.module = _run(Path(self.path).expanduser())
 
-    def subclasses[T](self, base: type[T]) -> dict[str, type[T]]:
+    def subclasses(self, base: type) -> dict[str, type]:
         """Those that it defines or imports."""
         classes = {name: each for name, each in vars(self.module).items() if isinstance(each, type)}
         return {name: each for name, each in classes.items() if issubclass(each, base)}
 
-    def pick[T](self, base: type[T], name: str | None = None) -> type[T]:
+    def pick(self, base: type, name: str | None = None) -> Any:
         """The subclass that was named, or else the only one that the file defines."""
         name = self.name if name is None else name
         noun = base.__name__.lower()
@@ -95,7 +95,7 @@ class Absent(Model):
         )
 
     declared = scored = observed = likelihood = pointwise = predict = latent_draws = replicate = refuse
-    log_likelihood = latents = simulate = with_settings = to_pymc = refuse
+    log_likelihood = latents = simulate = with_settings = to_pymc = observe = refuse
 
     def __repr__(self) -> str:
         whose = f"with your own response {self.own_response}" if self.own_response else "your own model"

@@ -17,6 +17,7 @@ from trialwise.results.storage.saving import LIBRARIES
 
 FITTED_BY = {
     "nuts": "the No-U-Turn sampler (nutpie)",
+    "pymc": "a sampler of our choice in PyMC",
     "smc": "sequential Monte Carlo with tempering",
     "particle": "a self-organising particle filter, each subject apart",
     "mle": "maximum likelihood",
@@ -73,10 +74,13 @@ def methods(name: str, fit: Fit) -> str:
     if name != model.name:
         title += f", here {name},"
     jumps = _jumps(fit)
+    by_pymc = fit.method == "pymc"
+    seed = "" if by_pymc else f", with seed {fit.info['seed']}"
     sentences = [
         f"We fitted the model {title} to {scored:,} scored trials of {len(fit.trials.subjects):,} subject(s), "
-        f"by {WITH_JUMPS if jumps else FITTED_BY[fit.method]}, with seed {fit.info['seed']}.",
+        f"by {WITH_JUMPS if jumps else FITTED_BY[fit.method]}{seed}.",
         jumps,
+        "Any terms that were added to the model in PyMC are not described here." if by_pymc else "",
     ]
     if responses := catalogue.response_names(model):
         sentences.append(f"Response model: {', then '.join(responses)}.")
@@ -89,7 +93,7 @@ def methods(name: str, fit: Fit) -> str:
         sentences.append(f"Parameters were estimated per {fit.info['per']}.")
     else:
         sentences.append(f"Estimates rest on {sizes['chain']} chain(s) of {sizes['draw']:,} draws.")
-    if fit.method == "nuts":
+    if fit.method in ("nuts", "pymc"):
         sentences.append(
             f"Convergence required no divergence, R-hat up to {LARGEST_R_HAT} and a bulk effective sample size of "
             f"{SMALLEST_ESS} for every population parameter."

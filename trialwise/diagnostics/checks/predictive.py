@@ -1,7 +1,7 @@
 """Predictive checks: could the fitted model, or its priors, have produced these data?"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from trialwise.diagnostics.checks.series import beyond_simulation, series_curves
 from trialwise.diagnostics.curves import FREE_RUNNING, Curve
 from trialwise.errors import InputError, whole_number
 from trialwise.models import registry, tasks
+from trialwise.models.agent import Agent
 from trialwise.models.protocols import PlaysTask
 from trialwise.parameters.design import Design
 from trialwise.results.fit import Fit
@@ -73,20 +74,21 @@ def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: 
 def _checks(
     design: Design, effects: np.ndarray, task: tasks.Task | None, rng: np.random.Generator, fitted: bool
 ) -> Checks:
-    model: Any = design.model
+    model = design.model
     curves: list[Curve] = []
     skipped: dict[str, str] = {}
     effects = np.nan_to_num(effects)  # a maximum-likelihood fit has no values for a subject with no scored trial
     if isinstance(model, PlaysTask):
+        agent = cast(Agent, model)
         try:
-            curves = behaviour.free_running(model, design, effects, model.task_on(design.trials, task), rng)
+            curves = behaviour.free_running(agent, design, effects, model.task_on(design.trials, task), rng)
         except InputError as error:
             if task is not None:
                 raise
             skipped[f"{FREE_RUNNING} play"] = str(error)
         if fitted or skipped:
             some = effects[:: len(effects) // FILTERED_DRAWS] if model.sampled_paths(design.trials) else effects
-            curves += behaviour.one_step(model, design, some, len(effects), rng)
+            curves += behaviour.one_step(agent, design, some, len(effects), rng)
     elif task is not None:
         raise InputError(f"{model.name} plays no task. Leave task out.")
     else:

@@ -57,6 +57,8 @@ def _future(trials: Trials, rows: np.ndarray, count: int) -> list[Fold]:
 
 
 def held_out(fit: Fit, folds: list[Fold], **batch: Any) -> Score:
+    if fit.info.get("extension"):
+        raise InputError("it was extended in PyMC, and a refit would leave that out. Use 'loo'.")
     if fit.info["per"] and fit.design.unit.any():
         raise InputError(
             f"it has no population, each {fit.info['per']} being fitted apart. Fit by 'nuts', or use 'loo'."

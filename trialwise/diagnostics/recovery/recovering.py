@@ -67,8 +67,10 @@ def recover_parameters(
     Options: seed, executor, folder (to resume from) and progress; any other, such as method, goes to `fit`.
     """
     source = Source(model, design, truth)
-    if isinstance(model, Fit) and options.setdefault("method", model.method) == "mle":
-        options.setdefault("per", source.per or "subject")
+    if isinstance(model, Fit):
+        options.setdefault("method", "nuts" if model.method == "pymc" else model.method)
+        if options["method"] == "mle":
+            options.setdefault("per", source.per or "subject")
     results = run_study(functools.partial(_recover, source), runs, {"recovery": source.identity()}, options)
     return Recovery(pd.DataFrame([row for rows in results for row in rows]))
 

@@ -12,6 +12,7 @@ from trialwise.compiler.loops.forward import Forward
 from trialwise.data import Sequences
 from trialwise.models.base import Latents
 from trialwise.models.play.player import Player
+from trialwise.models.state_labels import common_orders
 from trialwise.models.statespace.kernels.markov.given import posteriors
 from trialwise.models.trial.wiring import CHOICE, SCORED, Trial
 from trialwise.parameters.declarations import Draws, family_of
@@ -19,9 +20,11 @@ from trialwise.parameters.declarations import Draws, family_of
 
 def with_states(chunks: Iterator[Latents], player: Player, draws: Draws, states: range) -> Iterator[Latents]:
     """Add each state's probability, given the whole sequence and given the trials up to and including this one."""
-    everything, made = player.agent.sequences(player.trials), player.trials.choice >= 0
+    everything = player.agent.sequences(player.trials)
+    made = player.trials.choice >= 0
     sequence = everything.by_row(everything.numbers)
-    place, covered = np.full(len(made), -1), np.zeros(len(everything), bool)
+    place = np.full(len(made), -1)  # of each row, in the last pass
+    covered = np.zeros(len(everything), bool)  # the sequences of that pass
     for chunk in chunks:
         if not covered[sequence[chunk.rows]].all():
             covered = np.bincount(sequence[chunk.rows], minlength=len(everything)) > 0
@@ -53,9 +56,10 @@ def _forward_backward(player: Player, draws: Draws, states: range, sequences: Se
     for batch in player.batches(draws, sequences=sequences):
         outputs = np.stack(list(batch.run_whole(player.built("states", {}, build)).values()), axis=-1)
         by_state = outputs.reshape(len(outputs), batch.lanes, len(states), -1).swapaxes(0, 1)
+        evidence, predicted, odds = by_state[..., 0], by_state[..., 1], by_state[..., 2:]
         # A trial's odds govern the move out of it, and a chain's transition the move into it.
-        odds = np.roll(by_state[..., 2:], 1, axis=1)
-        both = posteriors(by_state[..., 0], by_state[:, 0, :, 1], odds / odds.sum(axis=-1, keepdims=True))
+        odds = np.roll(odds, 1, axis=1)
+        both = posteriors(evidence, predicted[:, 0], odds / odds.sum(axis=-1, keepdims=True))
         both = both.swapaxes(1, 2).reshape(2, *batch.rows.shape, draws.count, -1)
         result[:, place[batch.rows[batch.present]]] = both[:, batch.present]
     return result
@@ -65,12 +69,9 @@ def relabelling(centres: Mapping[str, np.ndarray], by_state: Mapping[str, int], 
     """As `Model.relabelling`. `by_state` has the families whose first few indices are states, with how many."""
     names = list(centres)
     firsts = [name for name in names if by_state.get(family_of(name)) == 1 and state_of(name) == 1]
-    # Each is (draws, states). The one that best tells the states apart aligns the draws, and the first numbers them.
-    weights = [np.column_stack([centres[_moved(name, {1: z}, 1)] for z in states]) for name in firsts]
-    ranked = [np.sort(each, axis=1) for each in weights]
-    gaps = [np.diff(each.mean(axis=0)).min() / (each.std(axis=0).max() + 1e-12) for each in ranked]
-    order = np.argsort(weights[int(np.argmax(gaps))], axis=1)
-    order = order[:, np.argsort(-np.take_along_axis(weights[0], order, axis=1).mean(axis=0))] + 1
+    by_weight = [[centres[_moved(name, {1: z}, 1)] for z in states] for name in firsts]
+    weights = np.transpose(by_weight)  # (draws, states, weights)
+    order = common_orders(weights, keys=-weights[..., 0]) + states.start
 
     def sources(old: np.ndarray) -> list[int]:
         mapping = dict(zip(states, old, strict=True))

@@ -7,7 +7,15 @@ from numbers import Integral
 
 
 class InputError(ValueError):
-    """Bad input. The message is one line that names the place and the way out."""
+    """Bad input. The message is one line that names the place and the way out.
+
+    Examples
+    --------
+    >>> try:
+    ...     tw.read_trials("missing.csv")
+    ... except tw.InputError as error:
+    ...     message = str(error)
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -> InputError:

@@ -23,7 +23,10 @@ def test_parameters_are_recovered_with_honest_intervals():
     summary, true = recovery.summary(), recovery.table.groupby("parameter")["true"]
     assert summary.loc[["alpha", "stickiness"], "correlation"].min() > 0.7 and summary["coverage"].mean() > 0.88
     assert true.min()["beta"] > 3 and true.max()["beta"] < 6 and true.std()["bias"] == 0
-    assert len(recovery.plot().axes) >= 5
+    panel = next(each for each in recovery.plot().axes if each.get_title() == "alpha")
+    alpha = recovery.table.query("parameter == 'alpha' and converged")
+    np.testing.assert_array_equal(panel.lines[0].get_xydata(), alpha[["true", "estimate"]])
+    np.testing.assert_array_equal(np.array(panel.collections[0].get_segments())[..., 1], alpha[["lower", "upper"]])
 
 
 def test_a_fit_is_recovered_subject_by_subject_at_its_own_estimates(sticky):
@@ -45,7 +48,6 @@ def test_distinct_models_fill_the_diagonal():
     truth = {"q-learning": {"alpha": 0.3, "beta": 6.0, "forgetting": 0.1, "bias": 0.0, "stickiness": 0.0}}
     result = tw.recover_models(["q-learning", "biased-coin"], TASK, 5, truth, method="mle")
     np.testing.assert_array_equal(result.confusion, np.eye(2))
-    assert result.plot().axes
 
 
 def test_matrices_condition_the_right_way_and_no_unconverged_fit_wins():
@@ -56,6 +58,9 @@ def test_matrices_condition_the_right_way_and_no_unconverged_fit_wins():
     assert list(result.confusion) == ["a", "b", "undecided"]
     np.testing.assert_allclose(result.confusion, [[1, 0, 0], [1 / 3, 1 / 3, 1 / 3]])
     np.testing.assert_allclose(result.inversion, [[2 / 3, 0, 0], [1 / 3, 1, 1]])
+    confusion, inversion = ([text.get_text() for text in panel.texts] for panel in result.plot().axes)
+    assert confusion == ["1.00", "0.00", "0.00", "0.33", "0.33", "0.33"]
+    assert inversion == ["0.67", "0.00", "0.00", "0.33", "1.00", "1.00"]
 
 
 def test_calibration_passes_the_right_likelihood_and_fails_a_wrong_one():
@@ -63,7 +68,9 @@ def test_calibration_passes_the_right_likelihood_and_fails_a_wrong_one():
     assert right.passed and "log likelihood" in right.summary().index
     wrong = tw.calibrate("q-learning", TASK, 50, simulator=tw.model("q-learning", fixed={"lapse": 0.4}), **QUICK)
     assert not wrong.summary().loc["beta", "uniform"]
-    assert wrong.plot().axes
+    panel = next(each for each in wrong.plot().axes if each.get_title().startswith("beta"))
+    tenths = wrong.table.query("parameter == 'beta'")["rank"] // 10
+    assert [bar.get_height() for bar in panel.containers[0]] == np.bincount(tenths, minlength=10).tolist()
 
 
 def test_an_hmm_is_calibrated_although_its_states_swap_names():

@@ -87,16 +87,45 @@ DATASETS = {
 
 
 def info(name: str) -> Dataset:
-    """A data set's `description`, `citation`, `licence` and `url`. Needs no download."""
+    """What a data set is, and how to cite it. Needs no download.
+
+    Parameters
+    ----------
+    name : str
+        "rat" or "mice".
+
+    Returns
+    -------
+    Dataset
+        With `description`, `citation`, `licence` and `url`.
+
+    Examples
+    --------
+    >>> tw.datasets.info("mice").licence
+    'MIT'
+    """
     if name not in DATASETS:
         raise unknown("data set", name, DATASETS)
     return DATASETS[name]
 
 
 def load(name: str) -> Trials:
-    """The trials of "rat" or "mice", from the folder in TRIALWISE_DATA if that is set, or else from the user's cache.
+    """A published data set, from the folder in TRIALWISE_DATA if that is set, or else from the user's cache.
 
     A file that is not there yet is downloaded. Its hash is checked every time.
+
+    Parameters
+    ----------
+    name : str
+        "rat" or "mice".
+
+    Returns
+    -------
+    Trials
+
+    Examples
+    --------
+    >>> fit = tw.fit("recu", tw.datasets.load("rat"))  # doctest: +SKIP
     """
     from pymatreader import read_mat
 

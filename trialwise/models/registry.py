@@ -60,9 +60,27 @@ def model_class(name: str) -> type[Model]:
 
 
 def model(which: str | type[Model] | Model, /, **settings: Any) -> Model:
-    """A model from its name, its class, or `their_file.py:TheirAgent`.
+    """A model with your settings. It holds no data.
 
-    Settings are its options, and `fixed`, `free`, `priors`, `formulas` and `correlated`.
+    Parameters
+    ----------
+    which : str, class or model
+        A name from `trialwise models`, your own class, or "their_file.py:TheirAgent", which runs that file.
+    **settings
+        `fixed` holds parameters at values, and `free` fits those that are held by default. `priors` gives PyMC
+        distributions, or text such as "Beta(2, 2)". `effects` gives terms for every free parameter, such as "phase *
+        group", and `formulas` for one, such as "alpha ~ drug". `grouping="as-written"` adds no terms by subject or
+        session to those. `correlated=True` correlates a subject's offsets. Any other keyword is an option of the model,
+        such as an agent's `response` or `drifting`.
+
+    Returns
+    -------
+    Model
+        With `simulate`, `log_likelihood`, `latents` and `to_pymc`. Printing it shows its parameters.
+
+    Examples
+    --------
+    >>> model = tw.model("q-learning", fixed={"forgetting": 0}, priors={"alpha": "Beta(2, 2)"})
     """
     if isinstance(which, Model):
         return which.with_settings(**settings) if settings else which

@@ -60,10 +60,26 @@ def write_report(
     method: str | None = None,
     pictures: Mapping[str, bytes] | None = None,
 ) -> Path:
-    """Write the page. It replaces an earlier report, and no other file.
+    """Write one HTML page of findings, estimates, checks, comparison and methods.
 
-    Several fits are compared by `method`: by default loo, or bic if all are by maximum likelihood. `pictures` are PNG
-    files already made of a single fit; `session`, `states` and `forest` are then not drawn again.
+    Parameters
+    ----------
+    fits : dict or list of Fit
+        Of one table.
+    path : str or path
+        An earlier report there is replaced, and no other file.
+    method : str, optional
+        How several fits are compared: by default loo, or bic if all are by maximum likelihood.
+    pictures : dict of bytes, optional
+        PNG files already made of a single fit; `session`, `states` and `forest` are then not drawn again.
+
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> tw.write_report([fit], "report.html")  # doctest: +SKIP
     """
     fits, path = comparison.named(fits), Path(path)
     check_place(path)

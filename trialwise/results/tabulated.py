@@ -46,18 +46,71 @@ class Tabulated(Sample):
             return
 
     def summary(self) -> pd.DataFrame:
-        """One row a population parameter: centres on their natural scale, effects and sds on the link scale."""
+        """The estimates for the population.
+
+        Returns
+        -------
+        DataFrame
+            One row a `parameter`, with its `mean` and 95% interval from `lower` to `upper`. Centres are on their
+            natural scale, effects and sds on the link scale. Subjects that were fitted apart have their median and
+            quartiles.
+
+        Examples
+        --------
+        >>> fit.summary().set_index("parameter").loc["alpha", "mean"]  # doctest: +SKIP
+        """
         return self.table("summary", lambda: (apart if self.info["per"] else tables).summary(self))
 
     def estimates(self, per: str | None = None) -> pd.DataFrame:
-        """One row a subject or session, one column a parameter, with its sd and 95% interval beside it."""
+        """The estimates for each subject or session.
+
+        Parameters
+        ----------
+        per : str, optional
+            "subject" or "session". By default what was fitted apart, or else "subject".
+
+        Returns
+        -------
+        DataFrame
+            One row a subject or session, and one column a parameter, with its sd and 95% interval beside it.
+
+        Examples
+        --------
+        >>> fit.estimates("session")  # doctest: +SKIP
+        """
         per = per or self.info["per"] or "subject"
         return self.table(f"estimates per {per}", lambda: (apart if self.info["per"] else tables).estimates(self, per))
 
     def contrasts(self) -> pd.DataFrame:
-        """Differences between conditions on the natural scale, with the probability of their direction."""
+        """Differences between conditions, on the natural scale.
+
+        Returns
+        -------
+        DataFrame
+            One row a difference: its `mean` and 95% interval, `p_direction` (the probability of its sign), and whether
+            it is `clear` of zero in a 95% band that holds all the differences.
+
+        Examples
+        --------
+        >>> tw.fit("q-learning", "mice.csv", effects="drug").contrasts()  # doctest: +SKIP
+        """
         return self.table("contrasts", lambda: contrasts(self))
 
     def latents(self, draws: int | None = None) -> pd.DataFrame:
-        """One row a trial: each latent's mean, sd and 95% band over parameters and paths, smoothed and filtered."""
+        """The hidden quantities on each trial, over the uncertainty in parameters and paths.
+
+        Parameters
+        ----------
+        draws : int, optional
+            How many posterior draws to use, in place of the usual number.
+
+        Returns
+        -------
+        DataFrame
+            One row a trial, with the table's keys, and each latent's mean, sd and 95% band, smoothed and filtered.
+
+        Examples
+        --------
+        >>> fit.latents()["curiosity_mean"].plot()  # doctest: +SKIP
+        """
         return latent_table.latents(self, draws) if draws else self.table("latents", lambda: latent_table.latents(self))

@@ -53,9 +53,24 @@ class Checks:
 
 
 def predictive_checks(fit: Fit, task: tasks.Task | None = None, runs: int = 200, seed: int = 0) -> Checks:
-    """Set the data against simulations from `runs` posterior draws.
+    """Set the data against simulations from a fit's posterior.
 
-    Agents play the table's own schedule, or `task`. With neither, only their one-step predictions are checked.
+    Parameters
+    ----------
+    fit : Fit
+    task : Task, optional
+        What agents play; by default the table's own schedule. With neither, only one-step predictions are checked.
+    runs, seed : int
+        How many posterior draws are simulated, and their seed.
+
+    Returns
+    -------
+    Checks
+        With `summary()` (one row a check), `table()` (one row a point), `skipped` and `plot()`.
+
+    Examples
+    --------
+    >>> tw.predictive_checks(fit).summary().query("missed")  # doctest: +SKIP
     """
     whole_number("runs", runs, FEWEST_RUNS)
     with one_blas_thread():
@@ -63,7 +78,24 @@ def predictive_checks(fit: Fit, task: tasks.Task | None = None, runs: int = 200,
 
 
 def prior_checks(model: Any, trials: Any, task: tasks.Task | None = None, runs: int = 200, seed: int = 0) -> Checks:
-    """The same against draws from the priors, with no fit. A miss means that the priors rule out the data."""
+    """Set the data against simulations from a model's priors. A miss means that the priors rule out the data.
+
+    Parameters
+    ----------
+    model : str or model
+    trials : table
+    task, runs, seed
+        As in `predictive_checks`.
+
+    Returns
+    -------
+    Checks
+        With `summary()` (one row a check), `table()` (one row a point), `skipped` and `plot()`.
+
+    Examples
+    --------
+    >>> tw.prior_checks("q-learning", "rat.csv").plot()  # doctest: +SKIP
+    """
     whole_number("runs", runs, FEWEST_RUNS)
     trials, rng = read_trials(trials), np.random.default_rng(seed)
     design = Design(registry.model(model).for_table(trials), trials)
@@ -87,7 +119,7 @@ def _checks(
                 raise
             skipped[f"{FREE_RUNNING} play"] = str(error)
         if fitted or skipped:
-            some = effects[:: len(effects) // FILTERED_DRAWS] if model.sampled_paths(design.trials) else effects
+            some = effects[:: len(effects) // FILTERED_DRAWS] if agent.sampled_paths(design.trials) else effects
             curves += behaviour.one_step(agent, design, some, len(effects), rng)
     elif task is not None:
         raise InputError(f"{model.name} plays no task. Leave task out.")

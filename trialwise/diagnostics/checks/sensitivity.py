@@ -14,10 +14,25 @@ FEWEST_DRAWS = 100
 
 
 def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
-    """How far each population parameter moves when the `prior`, or the `likelihood`, counts a little more or less.
+    """How far each population parameter moves when the prior, or the likelihood, counts a little more or less.
 
-    The priors of centres, effects and sds are scaled, on their link scales; offsets keep theirs. `draws` limits how
-    many draws the likelihood is computed for.
+    The priors of centres, effects and sds are scaled, on their link scales; offsets keep theirs.
+
+    Parameters
+    ----------
+    fit : Fit
+    draws : int, optional
+        The most draws that the likelihood is computed for.
+
+    Returns
+    -------
+    DataFrame
+        One row a parameter: its sensitivity to the `prior` and to the `likelihood`, and a `diagnosis` where the first
+        is 0.05 or more.
+
+    Examples
+    --------
+    >>> tw.prior_sensitivity(fit)  # doctest: +SKIP
     """
     if fit.draw_count < FEWEST_DRAWS:
         raise InputError(f"prior sensitivity needs a posterior of {FEWEST_DRAWS} draws or more. Fit by 'nuts'.")

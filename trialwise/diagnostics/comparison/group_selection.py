@@ -10,9 +10,23 @@ from trialwise.errors import InputError
 
 
 def select_models(log_evidence: Any) -> pd.DataFrame:
-    """From one row a subject and one column a model: how common each model is, and the chance that it is commonest.
+    """How common each model is among subjects, and the chance that it is the commonest.
 
-    `protected_exceedance` allows for all being equally common, the chance of which is `attrs["omnibus_risk"]`.
+    Parameters
+    ----------
+    log_evidence : DataFrame or array
+        One row a subject and one column a model.
+
+    Returns
+    -------
+    DataFrame
+        One row a model: `frequency`, `exceedance` and `protected_exceedance`. The last allows for all being equally
+        common, the chance of which is `attrs["omnibus_risk"]`.
+
+    Examples
+    --------
+    >>> tw.select_models({"a": [0, 0, 0], "b": [-50, -50, -50]})["frequency"].round(2).tolist()
+    [0.8, 0.2]
     """
     table = pd.DataFrame(log_evidence)
     evidence, models = table.to_numpy(float), table.shape[1]

@@ -35,11 +35,27 @@ Fits = Mapping[str, Fit] | Sequence[Fit]
 
 
 def compare(fits: Fits, method: str = "loo", **options: Any) -> pd.DataFrame:
-    """One row a fit, best first. `elpd` is the log probability of trials that the fit had not seen.
+    """Rank fits of one table by how well they predict trials that they have not seen.
 
-    Methods: loo, waic, sessions, subjects, future, evidence; for maximum likelihood, aic and bic.
-    Options: draws (loo, waic); folds, seed, executor and progress (sessions, subjects, future).
-    A fit that did not converge comes last, with no rank.
+    Parameters
+    ----------
+    fits : dict or list of Fit
+        A list takes its models' names.
+    method : str
+        "loo", "waic" or "evidence"; "sessions", "subjects" or "future", which refit; for maximum likelihood, "aic" or
+        "bic".
+    **options
+        `draws` for loo and waic. `folds`, `seed`, `executor` and `progress` for the methods that refit.
+
+    Returns
+    -------
+    DataFrame
+        One row a fit, best first: `elpd`, the log probability of unseen trials, its `elpd_diff` from the best, and
+        their standard errors `se` and `dse`. A fit that did not converge comes last, with no `rank`.
+
+    Examples
+    --------
+    >>> tw.compare({"ReCU": tw.fit("recu", "rat.csv"), "Q": tw.fit("q-learning", "rat.csv")})  # doctest: +SKIP
     """
     fits = named(fits)
     table = ranked(fits, score_fits(fits, method, **options), method)
@@ -49,7 +65,23 @@ def compare(fits: Fits, method: str = "loo", **options: Any) -> pd.DataFrame:
 
 
 def pointwise_scores(fit: Fit, method: str = "loo", **options: Any) -> pd.DataFrame:
-    """One row a trial, with the table's keys: its share of `elpd`, and under loo its Pareto k."""
+    """Each trial's share of a fit's score in `compare`.
+
+    Parameters
+    ----------
+    fit : Fit
+    method, **options
+        As in `compare`.
+
+    Returns
+    -------
+    DataFrame
+        One row a trial, with the table's keys, `elpd`, and under loo `pareto_k`.
+
+    Examples
+    --------
+    >>> tw.pointwise_scores(fit).groupby("session")["elpd"].sum()  # doctest: +SKIP
+    """
     (score,) = score_fits(named([fit]), method, **options).values()
     return fit.trials.keyed({"elpd": score.values} | ({} if score.pareto_k is None else {"pareto_k": score.pareto_k}))
 

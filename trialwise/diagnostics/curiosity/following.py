@@ -17,7 +17,9 @@ from trialwise.results.fit import Fit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FIRST_TRIAL, SLOPE_WINDOW, FEWEST_PAIRS = 50, 7, 20
+FIRST_TRIAL = 50
+DERIVATIVE_WINDOW = 7  # trials
+FEWEST_PAIRS = 20
 SERIES = ("curiosity", "rate of change")
 
 
@@ -51,14 +53,38 @@ def what_curiosity_follows(
     task: tasks.Task | None = None,
     progress: bool | None = None,
 ) -> Following:
-    """Correlations from trial 50 of each session, averaged over sessions.
+    """Correlate curiosity, and its rate of change, with the information that the arms promise.
 
-    The decoded path is itself a function of the information, so the band comes from posterior agents whose curiosity
-    drifts with no regard to information, decoded in the same way.
+    Correlations start at trial 50 of each session, and are averaged over sessions. The decoded path is itself a
+    function of the information, so the band comes from posterior agents whose curiosity drifts with no regard to
+    information, decoded in the same way.
+
+    Parameters
+    ----------
+    fit : Fit
+        Of a ReCU model whose curiosity drifts, with the softmax response.
+    lags : int
+        In trials, either way. At a positive lag, information comes first.
+    runs, seed : int
+        How many agents are simulated for the band, and their seed.
+    task : Task, optional
+        What they play, where the table has no schedule.
+    progress : bool, optional
+        Whether to show a bar.
+
+    Returns
+    -------
+    Following
+        With `table` (series, lag, r, null_lower, null_upper) and `plot()`.
+
+    Examples
+    --------
+    >>> tw.what_curiosity_follows(tw.fit("recu", "rat.csv")).plot()  # doctest: +SKIP
     """
     whole_number("runs", runs, 1, MOST_RUNS)
     whole_number("lags", lags, 0)
-    model, task = decoder(fit, "this analysis"), task.on(fit.trials) if task else tasks.from_trials(fit.trials)
+    model = decoder(fit, "this analysis")
+    task = task.on(fit.trials) if task else tasks.from_trials(fit.trials)
     player = model.player(fit.trials)
     if not any(walk.parameter == "info_weight" for walk in player.walks):
         raise InputError(f"curiosity is constant under {model.name}, so it follows nothing. Fit recu or recu-2023.")
@@ -79,16 +105,15 @@ def _correlations(sessions: list[np.ndarray], lags: int, curiosity: np.ndarray, 
     """(agents, series, lags)."""
     total = np.zeros((curiosity.shape[1], len(SERIES), 2 * lags + 1))
     for rows in sessions:
-        slope = savgol_filter(curiosity[rows], SLOPE_WINDOW, 1, deriv=1, axis=0)
-        leader, followers = (
-            information[rows[FIRST_TRIAL - 1 :]],
-            np.stack([curiosity[rows], slope])[:, FIRST_TRIAL - 1 :],
-        )
+        rate_of_change = savgol_filter(curiosity[rows], DERIVATIVE_WINDOW, 1, deriv=1, axis=0)
+        leader = information[rows[FIRST_TRIAL - 1 :]]
+        followers = np.stack([curiosity[rows], rate_of_change])[:, FIRST_TRIAL - 1 :]
         for lag in range(-lags, lags + 1):
             pairs = len(leader) - abs(lag)
-            x, y = leader[max(-lag, 0) :][:pairs], followers[:, max(lag, 0) :][:, :pairs]
-            x, y = x - x.mean(axis=0), y - y.mean(axis=1, keepdims=True)
-            total[:, :, lag + lags] += (
-                (x * y).sum(axis=1) / np.sqrt((x * x).sum(axis=0) * (y * y).sum(axis=1) + 1e-300)
-            ).T
+            x = leader[max(-lag, 0) :][:pairs]
+            y = followers[:, max(lag, 0) :][:, :pairs]
+            x = x - x.mean(axis=0)
+            y = y - y.mean(axis=1, keepdims=True)
+            norms = np.sqrt((x * x).sum(axis=0) * (y * y).sum(axis=1) + 1e-300)
+            total[:, :, lag + lags] += ((x * y).sum(axis=1) / norms).T
     return total / len(sessions)

@@ -29,8 +29,8 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
     try:
         with one_blas_thread():
             found = population_mean(rivals, trials, rng)
-    except np.linalg.LinAlgError as error:
-        raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}: {error}.") from None
+    except np.linalg.LinAlgError as reason:
+        raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}: {reason}.") from None
     index = found.names.index("info_weight")
     weight = float(found.mean[index])
     error = float(np.sqrt(found.covariance[index, index]))

@@ -19,7 +19,27 @@ DESIRED = tuple(each / 100 for each in range(50, 100))
 
 
 def weights(curiosity: Any, desired_reward_probability: Any, beta: float) -> dict[str, Any]:
-    """Our `beta` and `info_weight` from the paper's c, P₀ and β. Choices fix only these two products."""
+    """Our `beta` and `info_weight` from the paper's c, P₀ and β. Choices fix only these two products.
+
+    Parameters
+    ----------
+    curiosity : float or array
+        The paper's c.
+    desired_reward_probability : float or array
+        Its P₀, from 0.5 to below 1.
+    beta : float
+        Its β.
+
+    Returns
+    -------
+    dict
+        `beta` and `info_weight`, as keywords for `simulate`.
+
+    Examples
+    --------
+    >>> float(tw.paper.weights(3, 0.8, 2)["info_weight"])
+    6.0
+    """
     desired = np.asarray(desired_reward_probability, dtype=float)
     if not ((desired >= 0.5) & (desired < 1)).all() or not beta >= 0:
         raise InputError("desired_reward_probability must be at least 0.5 and below 1, and beta not negative.")
@@ -34,7 +54,25 @@ def example_agent(
     subjects: int = 1,
     seed: Any = None,
 ) -> pd.DataFrame:
-    """A simulated table with the true latents. c may be one value a trial. The default task is a constant 0.8/0.2."""
+    """Simulate the paper's example agent.
+
+    Parameters
+    ----------
+    curiosity, desired_reward_probability, beta
+        As in `weights`. The curiosity may be one value a trial.
+    task : Task, optional
+        By default a constant 0.8 and 0.2.
+    subjects, seed : int
+
+    Returns
+    -------
+    DataFrame
+        The simulated table, with the true latents and `c`.
+
+    Examples
+    --------
+    >>> table = tw.paper.example_agent(curiosity=3, seed=1)  # doctest: +SKIP
+    """
     agent, values = ReCU(equations="paper", fixed=LEARNING), weights(curiosity, desired_reward_probability, beta)
     table = agent.simulate(task or tasks.constant([0.8, 0.2]), subjects, seed, **values)
     return table.assign(c=table["info_weight"] / beta)
@@ -49,7 +87,28 @@ def choice_map(
     runs: int = 300,
     seed: Any = None,
 ) -> pd.DataFrame:
-    """The share of right choices, `share_right`, for each pair of c and P₀."""
+    """The share of right choices for each pair of c and P₀.
+
+    Parameters
+    ----------
+    probabilities : pair of float
+        Of a reward on the left and on the right.
+    curiosity, desired_reward_probability : list of float
+        The values of c and of P₀.
+    beta : float
+        The paper's β.
+    trials, runs, seed : int
+        The trials that each agent plays, the agents for each pair, and their seed.
+
+    Returns
+    -------
+    DataFrame
+        With `curiosity`, `desired_reward_probability` and `share_right`.
+
+    Examples
+    --------
+    >>> shares = tw.paper.choice_map((0.0, 0.5), seed=1)  # doctest: +SKIP
+    """
     agent, task = ReCU(equations="paper", fixed=LEARNING), tasks.constant(probabilities, trials)
     rng, desired, rows = np.random.default_rng(seed), np.atleast_1d(desired_reward_probability), []
     for c in np.atleast_1d(curiosity):
@@ -60,6 +119,22 @@ def choice_map(
 
 
 def plot_choice_map(shares: pd.DataFrame, title: str = "") -> "Figure":
+    """The share of right choices as a colour, over c and P₀.
+
+    Parameters
+    ----------
+    shares : DataFrame
+        From `choice_map`.
+    title : str
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> tw.paper.plot_choice_map(tw.paper.choice_map())  # doctest: +SKIP
+    """
     from trialwise.diagnostics.style import panels
 
     grid = shares.pivot(index="curiosity", columns="desired_reward_probability", values="share_right")
@@ -71,7 +146,22 @@ def plot_choice_map(shares: pd.DataFrame, title: str = "") -> "Figure":
 
 
 def plot_agent(table: pd.DataFrame, title: str = "") -> "Figure":
-    """The first agent of a simulated table: its beliefs against the schedule, confidence, information and choices."""
+    """The first agent of a simulated table: its beliefs against the schedule, confidence, information and choices.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `example_agent`.
+    title : str
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> tw.paper.plot_agent(tw.paper.example_agent())  # doctest: +SKIP
+    """
     from trialwise.diagnostics.style import colour, panels
 
     own = table[table["subject"] == table["subject"].iloc[0]]

@@ -53,10 +53,29 @@ class Calibration:
 
 
 def calibrate(model: Any, design: Any, runs: int = 200, simulator: Any = None, **options: Any) -> Calibration:
-    """Check that fitting this model to this design gives honest uncertainty. Options are as in `recover_parameters`.
+    """Check that fitting this model to this design gives honest uncertainty.
 
-    With `simulator`, the data come from that model instead, and the parameters that both have are ranked.
     Runs that did not converge stay in, since leaving them out would itself skew the ranks.
+
+    Parameters
+    ----------
+    model : str or model
+        Its priors give the true parameters.
+    design : Task or table
+    runs : int
+    simulator : str or model, optional
+        The data come from this model instead, and the parameters that both have are ranked.
+    **options
+        As in `recover_parameters`.
+
+    Returns
+    -------
+    Calibration
+        With `passed`, the ranks in `table`, `summary()` and `plot()`.
+
+    Examples
+    --------
+    >>> tw.calibrate("q-learning", tw.tasks.blocks(trials=200)).passed  # doctest: +SKIP
     """
     whole_number("runs", runs, FEWEST_RUNS)
     if isinstance(model, Fit) or isinstance(simulator, Fit):

@@ -61,10 +61,29 @@ class Recovery:
 def recover_parameters(
     model: Any, design: Any = None, runs: int = 100, truth: Mapping[str, Any] | None = None, **options: Any
 ) -> Recovery:
-    """Simulate the design with known parameters, fit it, and repeat.
+    """Simulate a design with known parameters, fit it, and repeat.
 
-    The parameters come from a model's priors or a fit's posterior; `truth` gives some a number or a distribution.
-    Options: seed, executor, folder (to resume from) and progress; any other, such as method, goes to `fit`.
+    Parameters
+    ----------
+    model : str, model or Fit
+        The true parameters are drawn from a model's priors, or from a fit's posterior.
+    design : Task or table, optional
+        What is simulated. A fit brings its own table, and may be given a task to play on it.
+    runs : int
+    truth : dict, optional
+        For some parameters, a number or a distribution to use instead.
+    **options
+        `seed`, `executor` (to spread the runs over), `folder` (to keep them in and resume from) and `progress`. Any
+        other, such as `method`, goes to `tw.fit`.
+
+    Returns
+    -------
+    Recovery
+        With `table`, `summary()` (correlation, bias, RMSE and coverage) and `plot()`.
+
+    Examples
+    --------
+    >>> tw.recover_parameters("q-learning", tw.tasks.blocks(), truth={"beta": 4}).summary()  # doctest: +SKIP
     """
     source = Source(model, design, truth)
     if isinstance(model, Fit):
@@ -152,9 +171,31 @@ def recover_models(
     criterion: str | None = None,
     **options: Any,
 ) -> ModelRecovery:
-    """Simulate the design `runs` times from each model or fit, fit every model to each table, and see which wins.
+    """Simulate a design from each model, fit every model to each table, and see which wins.
 
-    `truth` has an entry for any model, as in `recover_parameters`. `criterion` is a method of `compare`.
+    Parameters
+    ----------
+    models : list or dict
+        Two or more models or fits; a dict names them.
+    design : Task or table, optional
+        As in `recover_parameters`.
+    runs : int
+        Tables simulated from each model.
+    truth : dict, optional
+        For any model by its name, a `truth` as in `recover_parameters`.
+    criterion : str, optional
+        A method of `compare`. By default the one that suits the method of fitting.
+    **options
+        As in `recover_parameters`.
+
+    Returns
+    -------
+    ModelRecovery
+        With `table`, the matrices `confusion` and `inversion`, `winners()` and `plot()`.
+
+    Examples
+    --------
+    >>> tw.recover_models(["q-learning", "recu"], tw.tasks.blocks()).confusion  # doctest: +SKIP
     """
     whole_number("runs", runs, 1)
     given = list(models.values() if isinstance(models, Mapping) else [models] if isinstance(models, str) else models)

@@ -13,9 +13,25 @@ from trialwise.models.tasks.base import Task, design_table
 
 
 class Bandit(Task):
-    """`offers` is (rows, arms): the chance of a reward, or with no `levels` the mean payoff, whose sd is `noise`.
+    """A task in which each arm's offer on each trial is fixed beforehand. The functions of `tw.tasks` make these.
 
-    If `baited`, a reward that is set up waits until it is collected. The design's forced and missed trials stay so.
+    Parameters
+    ----------
+    design : Trials
+        The rows to play. Its forced and missed trials stay so.
+    offers : array of shape (rows, arms)
+        The chance of a reward, or with no `levels` the mean payoff.
+    levels : pair of float, or None
+        What no reward and a reward pay.
+    noise : float
+        The sd of a payoff.
+    baited : bool
+        A reward that is set up waits until it is collected.
+
+    Examples
+    --------
+    >>> tw.tasks.blocks(trials=100).offers.shape
+    (100, 2)
     """
 
     def __init__(
@@ -69,6 +85,25 @@ def _build(offers: Any, sessions: int, baited: bool = False, noise: float | None
 
 
 def constant(probabilities: Sequence[float], trials: int = 1000, sessions: int = 1, baited: bool = False) -> Bandit:
+    """Arms whose chances of a reward never change.
+
+    Parameters
+    ----------
+    probabilities : list of float
+        One an arm.
+    trials, sessions : int
+        Trials in each session, and sessions.
+    baited : bool
+        A reward that is set up waits until it is collected.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> task = tw.tasks.constant([0.8, 0.2], trials=500)
+    """
     return _build(np.tile(probabilities, (max(trials, 0), 1)), sessions, baited)
 
 
@@ -79,7 +114,28 @@ def blocks(
     sessions: int = 1,
     baited: bool = False,
 ) -> Bandit:
-    """Blocks in a cycle. One list of probabilities is rotated from block to block; a list of lists gives each block."""
+    """Blocks of reward probabilities, in a cycle.
+
+    Parameters
+    ----------
+    probabilities : list
+        One list is rotated from block to block; a list of lists gives each block.
+    trials, sessions : int
+        Trials in each session, and sessions.
+    block_length : int or list of int
+        A list is cycled through.
+    baited : bool
+        A reward that is set up waits until it is collected.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> tw.tasks.blocks([0.8, 0.2], trials=4, block_length=2).offers[:, 0].tolist()
+    [0.8, 0.8, 0.2, 0.2]
+    """
     table = np.asarray(probabilities, dtype=float)
     if table.ndim == 1:
         table = np.array([np.roll(table, shift) for shift in range(len(table))])
@@ -97,7 +153,28 @@ def cosine(
     sessions: int = 1,
     baited: bool = False,
 ) -> Bandit:
-    """Probabilities that swing around one half, evenly out of phase."""
+    """Reward probabilities that swing around one half, evenly out of phase.
+
+    Parameters
+    ----------
+    trials, sessions : int
+        Trials in each session, and sessions.
+    period : float
+        In trials.
+    amplitude : float
+        Up to 0.5.
+    arms : int
+    baited : bool
+        A reward that is set up waits until it is collected.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> task = tw.tasks.cosine(period=200, arms=3)
+    """
     phase = 2 * np.pi * (np.arange(trials)[:, None] / period + np.arange(arms) / arms)
     return _build(0.5 + amplitude * np.cos(phase), sessions, baited)
 
@@ -111,7 +188,30 @@ def wandering(
     sessions: int = 1,
     baited: bool = False,
 ) -> Bandit:
-    """Log-odds that start at zero and take Normal steps of sd `noise`, with a share `pull` drawn back each trial."""
+    """Reward probabilities whose log-odds start at zero and take a random walk.
+
+    Parameters
+    ----------
+    trials, sessions : int
+        Trials in each session, and sessions.
+    pull : float
+        The share of the log-odds that is drawn back to zero each trial.
+    noise : float
+        The sd of a step.
+    arms : int
+    seed : int
+        Of the walk, which is the same in every session.
+    baited : bool
+        A reward that is set up waits until it is collected.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> task = tw.tasks.wandering(noise=0.1, seed=3)
+    """
     from scipy.signal import lfilter
 
     steps = noise * np.random.default_rng(seed).normal(size=(trials, arms))
@@ -119,16 +219,51 @@ def wandering(
 
 
 def points(means: Any, noise: float = 1.0, trials: int = 1000, sessions: int = 1) -> Bandit:
-    """Normal payoffs around one mean an arm, or around one row of means a trial."""
+    """Arms with Normal payoffs.
+
+    Parameters
+    ----------
+    means : array
+        One an arm; or one row a trial, which then sets the number of trials.
+    noise : float
+        The sd of a payoff.
+    trials, sessions : int
+        Trials in each session, and sessions.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> task = tw.tasks.points([60, 40], noise=10)
+    """
     return _build(np.tile(means, (trials, 1)) if np.ndim(means) == 1 else means, sessions, noise=noise)
 
 
 def from_trials(
     trials: Any, baited: bool | None = None, payoffs: Sequence[str] | None = None, noise: float = 0.0
 ) -> Bandit:
-    """The table's own sessions and schedule, from columns such as `p_left` and `p_right`.
+    """A table's own sessions and schedule.
 
-    Whether arms are baited is read from the rewards unless given. For points, name one column an arm in `payoffs`.
+    Parameters
+    ----------
+    trials : table
+        With a column of reward probabilities for each arm, such as `p_left` and `p_right`.
+    baited : bool, optional
+        By default this is read from the rewards.
+    payoffs : list of str, optional
+        For points: the column that holds what each arm offers.
+    noise : float
+        The sd of a payoff around that.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> task = tw.tasks.from_trials("rat.csv")  # doctest: +SKIP
     """
     trials = read_trials(trials)
     trials.require("choice", "reward", by="a task")

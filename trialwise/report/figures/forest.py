@@ -15,9 +15,21 @@ MOST_SUBJECTS, COLUMNS, MOST_PANELS = 60, 4, 16
 
 
 def plot_forest(fit: Fit, shrinkage: bool = True) -> Figure:
-    """Means and 95% intervals. With `shrinkage`, each subject's own maximum likelihood too, if the model has one.
+    """Each subject's means and 95% intervals beside the population's. A cohort is shown by at most 60 subjects.
 
-    A large cohort is shown by 60 evenly spaced subjects.
+    Parameters
+    ----------
+    fit : Fit
+    shrinkage : bool
+        Also show each subject's own maximum likelihood, if the model has one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> tw.plot_forest(fit).savefig("subjects.pdf")  # doctest: +SKIP
     """
     estimates, summary = fit.estimates("subject"), fit.summary().set_index("parameter")
     shown = np.unique(np.linspace(0, len(estimates) - 1, MOST_SUBJECTS).round().astype(int))

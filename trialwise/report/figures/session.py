@@ -1,5 +1,6 @@
 """One session: choices, rewards, the schedule, and what went on inside."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,44 @@ from trialwise.diagnostics.style import ACCENT, GREY, band, colour, panels, plai
 from trialwise.errors import unknown
 from trialwise.results.fit import Fit
 
-LEFT_OUT = ("mean", "precision", "choice_probability")  # shown through belief, confidence and the top panel
-MOST_PANELS, MOST_POINTS = 8, 4000
+RESTATED_BY_BELIEF = ("mean", "precision")
+MOST_PANELS = 8
+MOST_POINTS = 4000
 
 
 def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
-    """By default the first session of the first subject. Bands are 95% intervals of the smoothed latents.
+    """One session's choices, rewards and schedule, over the smoothed latents with their 95% bands.
 
     A session of over 4,000 trials is shown by evenly spaced ones.
+
+    Parameters
+    ----------
+    fit : Fit
+    subject, session : optional
+        As the table names them. By default the first.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> tw.plot_session(fit, subject="m3", session=2).savefig("session.pdf")  # doctest: +SKIP
     """
-    trials, rows = fit.trials, _rows(fit.trials, subject, session)
+    trials = fit.trials
+    session_rows = _rows(trials, subject, session)
+    every = math.ceil(len(session_rows) / MOST_POINTS)
+    rows = session_rows[::every]
+    x = np.arange(1, len(session_rows) + 1, every)
     latents = fit.latents().iloc[rows]
-    groups: dict[str, list[tuple[str, str | None]]] = {}
-    for column in latents.columns[trials.keys().shape[1] :]:
-        if column.endswith("_mean") and not column.endswith("_filtered_mean"):
-            name = column.removesuffix("_mean")
-            arm = max((each for each in trials.arms if name.endswith(f"_{each}")), key=len, default=None)
-            groups.setdefault(name.removesuffix(f"_{arm}"), []).append((name, arm))
-    shown = [name for name in groups if name not in LEFT_OUT or ("belief" not in groups and name != LEFT_OUT[-1])]
-    schedule, x = trials.schedule(), np.arange(len(rows)) + 1
-    figure, axes = panels(1 + (schedule is not None) + len(shown[:MOST_PANELS]), height=1.25, sharex=True)
+    groups = _groups(latents.columns[trials.keys().shape[1] :], trials.arms)
+    left_out = ["choice_probability"]  # it is in the top panel
+    if "belief" in groups:
+        left_out += RESTATED_BY_BELIEF
+    shown = [name for name in groups if name not in left_out][:MOST_PANELS]
+    schedule = trials.schedule()
+    figure, axes = panels(1 + (schedule is not None) + len(shown), height=1.25, sharex=True)
     free = iter(axes[:, 0])
-    thinned = slice(None, None, -(-len(rows) // MOST_POINTS))
-    rows, x, latents = rows[thinned], x[thinned], latents.iloc[thinned]
     _choices(next(free), trials, rows, x, latents)
     if schedule is not None:
         panel = next(free)
@@ -53,6 +69,17 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
     figure.suptitle(plain(", ".join([f"{fit.model.name} on {trials.source}", *keys]) + verdict), fontsize=11)
     figure.align_ylabels()
     return figure
+
+
+def _groups(columns: pd.Index, arms: tuple[str, ...]) -> dict[str, list[tuple[str, str | None]]]:
+    """The latents that share a panel, such as value_left and value_right, each with its arm."""
+    groups: dict[str, list[tuple[str, str | None]]] = {}
+    for column in columns:
+        if column.endswith("_mean") and not column.endswith("_filtered_mean"):
+            name = column.removesuffix("_mean")
+            arm = max((each for each in arms if name.endswith(f"_{each}")), key=len, default=None)
+            groups.setdefault(name.removesuffix(f"_{arm}"), []).append((name, arm))
+    return groups
 
 
 def _rows(trials: Trials, subject: Any, session: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Pictures of a fitted Markov chain, hidden Markov model or linear dynamical system."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -13,7 +14,9 @@ from trialwise.errors import InputError
 from trialwise.models.statespace import LinearDynamical
 from trialwise.results.fit import Fit
 
-MOST_NODES, MOST_PANELS, MOST_STEPS = 10, 4, 1500
+MOST_NODES = 10
+MOST_PANELS = 4
+MOST_STEPS = 1500
 FAINTEST = 0.005  # a less likely move gets no arrow; a tenth of this, where the state is seldom left at all
 
 
@@ -51,46 +54,72 @@ def _probabilities(fit: Fit, rows: np.ndarray) -> np.ndarray:
 def _draw_diagram(axes: Any, matrix: np.ndarray, before: list[str], after: list[str]) -> None:
     count, choices = matrix.shape
     if count > MOST_NODES or count < choices:
-        image = axes.imshow(matrix, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
-        for axis, labels in ((axes.xaxis, after), (axes.yaxis, before)):
-            every = -(-len(labels) // 20)
-            axis.set_ticks(range(0, len(labels), every), labels[::every])
-        axes.set(xlabel="to", ylabel="from")
-        axes.figure.colorbar(image, label="probability", shrink=0.7)
+        _draw_matrix(axes, matrix, before, after)
         return
-    angle = np.pi * (1 - 2 * np.arange(count) / count - (count % 2 > 0) * (0.5 - 2 / count))
-    places, radius = np.column_stack([np.cos(angle), np.sin(angle)]), min(0.22, 1.6 / count)
-    for j, place in enumerate(places):
-        axes.add_patch(Circle(place, radius, color=colour(j), alpha=0.35, linewidth=0))
-        axes.text(*place, before[j], ha="center", va="center", fontsize=min(11, max(7, 60 / len(before[j]))))
-        for choice in np.flatnonzero(matrix[j] >= FAINTEST * (0.1 if matrix[j].max() > 0.95 else 1)):
-            k, chance = (j * choices + choice) % count, matrix[j, choice]
-            if k == j:
-                ends = [place + radius * np.array([np.cos(a), np.sin(a)]) for a in angle[j] + np.array([0.5, -0.5])]
-                bend, label = -2.2, place * (1 + 2.8 * radius)
+    # Clockwise around a circle; an odd number has its second node at the top.
+    turn = 0.5 - 2 / count if count % 2 else 0.0
+    angles = np.pi * (1 - 2 * np.arange(count) / count - turn)
+    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    radius = min(0.22, 1.6 / count)
+    loop_labels = places * (1 + 2.8 * radius)
+    for source, place in enumerate(places):
+        shade = colour(source)
+        axes.add_patch(Circle(place, radius, color=shade, alpha=0.35, linewidth=0))
+        font_size = np.clip(60 / len(before[source]), 7, 11)
+        axes.text(*place, before[source], ha="center", va="center", fontsize=font_size)
+        faintest = FAINTEST / 10 if matrix[source].max() > 0.95 else FAINTEST
+        for choice in np.flatnonzero(matrix[source] >= faintest):
+            target = (source * choices + choice) % count  # in a chain of higher order, a node is a history
+            if target == source:
+                sides = angles[source] + np.array([0.5, -0.5])
+                ends = place + radius * np.column_stack([np.cos(sides), np.sin(sides)])
+                arrow = Arrow(ends[0], ends[1], bend=-2.2, label=loop_labels[source])
             else:
-                along = (places[k] - place) / np.linalg.norm(places[k] - place)
-                aside = np.array([along[1], -along[0]])
-                ends = [
-                    place + radius * (0.94 * along + 0.34 * aside),
-                    places[k] - radius * (0.94 * along - 0.34 * aside),
-                ]
-                bend, label = 0.12, 0.75 * ends[0] + 0.25 * ends[1] + 0.045 * np.linalg.norm(ends[1] - ends[0]) * aside
-            style = {"arrowstyle": "-|>", "mutation_scale": 11, "linewidth": 0.7 + 2 * chance, "color": colour(j)}
-            axes.add_patch(FancyArrowPatch(*ends, connectionstyle=f"arc3,rad={bend}", **style))
-            box = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-            axes.text(
-                *label,
-                f"{chance:.{3 if chance > 0.99 or chance < 0.1 else 2}f}",
-                ha="center",
-                va="center",
-                fontsize=8,
-                bbox=box,
-            )
-    outer = places * (1 + 2.8 * radius)
-    (left, bottom), (right, top) = outer.min(axis=0) - 1.1 * radius, outer.max(axis=0) + 1.1 * radius
+                arrow = _arrow_between(place, places[target], radius)
+            _draw_arrow(axes, arrow, matrix[source, choice], shade)
+    left, bottom = loop_labels.min(axis=0) - 1.1 * radius
+    right, top = loop_labels.max(axis=0) + 1.1 * radius
     axes.set(xlim=(min(left, -1), max(right, 1)), ylim=(min(bottom, -0.5), max(top, 0.5)), aspect="equal")
     axes.axis("off")
+
+
+def _draw_matrix(axes: Any, matrix: np.ndarray, before: list[str], after: list[str]) -> None:
+    image = axes.imshow(matrix, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
+    for axis, labels in ((axes.xaxis, after), (axes.yaxis, before)):
+        _set_ticks(axis, labels, most=20)
+    axes.set(xlabel="to", ylabel="from")
+    axes.figure.colorbar(image, label="probability", shrink=0.7)
+
+
+def _set_ticks(axis: Any, labels: list[str], most: int) -> None:
+    every = math.ceil(len(labels) / most)
+    axis.set_ticks(range(0, len(labels), every), labels[::every])
+
+
+class Arrow(NamedTuple):
+    tail: np.ndarray
+    head: np.ndarray
+    bend: float
+    label: np.ndarray  # where its probability is written
+
+
+def _arrow_between(source: np.ndarray, target: np.ndarray, radius: float) -> Arrow:
+    """From rim to rim, a little to one side, so that the arrow back has room."""
+    along = (target - source) / np.linalg.norm(target - source)
+    aside = np.array([along[1], -along[0]])
+    tail = source + radius * (0.94 * along + 0.34 * aside)
+    head = target - radius * (0.94 * along - 0.34 * aside)
+    return Arrow(tail, head, bend=0.12, label=0.75 * tail + 0.25 * head + 0.045 * np.linalg.norm(head - tail) * aside)
+
+
+def _draw_arrow(axes: Any, arrow: Arrow, chance: float, shade: str) -> None:
+    style: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 11, "linewidth": 0.7 + 2 * chance, "color": shade}
+    axes.add_patch(
+        FancyArrowPatch(tuple(arrow.tail), tuple(arrow.head), connectionstyle=f"arc3,rad={arrow.bend}", **style)
+    )
+    digits = 2 if 0.1 <= chance <= 0.99 else 3
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+    axes.text(*arrow.label, f"{chance:.{digits}f}", ha="center", va="center", fontsize=8, bbox=box)
 
 
 def _draw_trellis(axes: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:

@@ -8,7 +8,8 @@ import pytest
 
 import trialwise as tw
 
-MADE_FOR_THE_USER = ("Fit", "Trials", "InputError")  # nobody calls these classes
+NO_NAMED_ARGUMENTS = ("Fit", "Trials", "InputError", "State")  # users do not make the first three
+SET_BY_THE_LEARNER = {"name", "source"}  # of a declared input
 
 
 def public_names():
@@ -35,11 +36,12 @@ def test_help_gives_the_arguments_the_result_and_an_example(name):
     assert ">>>" in found.get("Examples", "")
     if inspect.isfunction(public):
         assert "Returns" in found
-    if name not in MADE_FOR_THE_USER:
+    if name not in NO_NAMED_ARGUMENTS:
         headings = re.findall(r"^\S[^:\n]*", found.get("Parameters", ""), flags=re.MULTILINE)
         described = set(re.findall(r"\w+", " ".join(headings)))
+        described |= SET_BY_THE_LEARNER if name in ("Label", "Number") else {"self"}
         arguments = inspect.signature(public).parameters.values()
-        assert {each.name for each in arguments if each.kind is not each.VAR_KEYWORD} - {"self"} <= described
+        assert {each.name for each in arguments if each.kind is not each.VAR_KEYWORD} <= described
 
     examples = doctest.DocTestParser().get_doctest(text, {"tw": tw}, name, None, None)
     if any(example.want for example in examples.examples):

@@ -128,7 +128,7 @@ def test_a_response_serves_drift_and_recovery():
     truth = {"beta": "Uniform(1, 8)", "info_weight": "Uniform(-5, 5)"} | TIMES
     table = tw.recover_parameters(model, Depleting(trials=600), runs=6, truth=truth, method="mle").table
     found = table[table["parameter"] == "beta"]
-    assert found["truth"].corr(found["estimate"]) > 0.9
+    assert found["true"].corr(found["estimate"]) > 0.9
     drifting = tw.model("q-learning", response=Timed, drifting=["slowest"])
     played = drifting.simulate(Depleting(trials=400), seed=1, **Q, **TIMES, drift_slowest=0.05)
     assert drifting.latents(played, **Q, **TIMES, drift_slowest=0.05)["slowest"].corr(played["slowest"]) > 0.8

@@ -57,6 +57,8 @@ class Agent(Learner):
     ...         return tw.State(value=state.value + p.alpha * chosen * (reward - state.value))
     """
 
+    zero_unless_given = CHOICE_RULE
+
     def player(self, trials: Trials, parameters: Mapping[str, Parameter] | None = None) -> Player:
         return Player(self, trials, parameters)
 

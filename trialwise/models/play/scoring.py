@@ -13,8 +13,13 @@ from trialwise.parameters.declarations import Draws
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
+def _needs_particles(player: Player, draws: Draws) -> bool:
+    """Whether some walk has to be integrated out by sampling. Draws that hold its steps are scored given them."""
+    return any(walk.steps not in draws.per_trial for walk in player.sampled)
+
+
 def pointwise(player: Player, draws: Draws) -> Chunks:
-    if player.sampled:
+    if _needs_particles(player, draws):
         for rows, chances in _by_particles(player, draws, "weight"):
             yield rows, np.log(chances[..., 0]) * player.data[SCORED][rows, None]
         return
@@ -26,7 +31,7 @@ def pointwise(player: Player, draws: Draws) -> Chunks:
 
 def choice_probabilities(player: Player, draws: Draws) -> Chunks:
     """Chunks of shape (rows, draws, arms)."""
-    if player.sampled:
+    if _needs_particles(player, draws):
         yield from ((rows, each[..., 1:]) for rows, each in _by_particles(player, draws, "weight and arms"))
         return
     forward = player.forward("arms", player.modes)

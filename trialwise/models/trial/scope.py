@@ -54,13 +54,11 @@ class Scope:
         return replace(self, values={name: value for name, value in self.values.items() if name not in names})
 
     def call(self, function: Callable[..., Any], state: Mapping[str, Any] | None = None, **arguments: Any) -> Arrays:
-        """`function(state, p, **arguments)` traced. It returns a State or a mapping, or one value, named "" here."""
+        """`function(state, p, **arguments)` traced. It returns a State, or one value, named "" here."""
 
         def traced(state: dict[str, Any], values: dict[str, Any], arguments: dict[str, Any]) -> Mapping[str, Any]:
             result = function(State(**state), Values(**self.constants, **values), **arguments)
-            return (
-                vars(result) if isinstance(result, State) else result if isinstance(result, Mapping) else {"": result}
-            )
+            return vars(result) if isinstance(result, State) else {"": result}
 
         return trace(traced, state or {}, self.values, arguments)
 

@@ -255,7 +255,9 @@ class Trial:
         """The agent's report, its drifting parameters and its choice probabilities, before this trial's outcome."""
         passage = passage or self.recorded
         named: Named = {}
-        for name, value in passage.scope.call(lambda state, p: dict(self.agent.report(state, p)), self.state).items():
+        for name, value in passage.scope.call(
+            lambda state, p: State(**self.agent.report(state, p)), self.state
+        ).items():
             parts = labels if value.shape == (self.arms,) else range(value.size)
             names = [f"{name}_{part}" for part in parts] if value.ndim else [name]
             named |= dict(zip(names, value.flat, strict=True))

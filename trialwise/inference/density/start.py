@@ -92,4 +92,4 @@ def _pooled_peaks(model: Model, trials: Trials, suggested: np.ndarray, rng: np.r
     widths = np.linspace(0.5, 2, STARTS)[:, None] * units.scale
     starts = rng.normal(suggested, widths)
     starts[0] = suggested
-    return units.climb(starts, tolerance=0.3, iterations=25)[0]
+    return units.climb(starts, tolerance=0.3, iterations=25).points

@@ -7,27 +7,48 @@ for. The weights make this exact, however rough the modes' Normals are.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from trialwise.compiler.machine.native import call, jit
 from trialwise.inference.density.compiled import compiled_priors
-from trialwise.inference.nuts.subject_modes import Modes, times
+from trialwise.inference.nuts.subject_modes import Modes
 from trialwise.inference.objective import natural
+from trialwise.inference.optimise.newton import times
 
 CANDIDATES = 8  # modes tried for each subject, its present one among them
 SWEEPS = 2000  # in all, of subjects: the more they are, the less any one of them moves the population
+SD_STEP = 1.6  # of a proposed sd on its link scale, over the root of the number of subjects
+MEAN, SD = 0, 1  # the rows of a population, whose columns are the parameters
+
+
+class Priors(NamedTuple):
+    """Of the population: each one's compiled function and the address of its arguments, and the range of each sd."""
+
+    functions: np.ndarray
+    arguments: np.ndarray
+    sd_lower: np.ndarray
+    sd_upper: np.ndarray
 
 
 class Jumps:
     def __init__(self, modes: Modes) -> None:
-        self.modes, self.subjects, objective = modes, modes.subjects, modes.subjects.objective
-        self.inverse_root, self.count = np.linalg.inv(modes.root), min(CANDIDATES, modes.log_density.shape[1])
+        self.modes = modes
+        self.subjects = modes.subjects
+        self.inverse_root = np.linalg.inv(modes.root)
+        self.count = min(CANDIDATES, modes.log_density.shape[1])
+        # Each mode has a stretch of the line from 0 to `count`, as long as its chance of being a candidate.
         self.chances = _chances(modes.log_weight / 2, self.count)
-        self.ends, self.log_weight = self.chances.cumsum(axis=1), modes.log_weight - np.log(self.chances.clip(1e-300))
+        self.ends = self.chances.cumsum(axis=1)
+        self.log_weight = modes.log_weight - np.log(self.chances.clip(1e-300))
+
+        objective = self.subjects.objective
         self.population = np.array([self.subjects.centres, self.subjects.sds])
-        self.priors = tuple(each.take(self.population, axis=0) for each in compiled_priors(objective.design))
-        self.sd_range = np.array([objective.lower, objective.upper])[:, self.subjects.sd_cells]
+        functions, self._arguments = compiled_priors(objective.design)  # kept, since their addresses are
+        addresses = self._arguments.ctypes.data + self._arguments.strides[0] * self.population
+        sds = self.subjects.sd_cells
+        self.priors = Priors(functions[self.population], addresses, objective.lower[sds], objective.upper[sds])
 
     def _places(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From (subjects, points, parameters): the place within each mode, and each mode's log density."""
@@ -36,105 +57,138 @@ class Jumps:
 
     def _candidates(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Points for each subject, its own first, and their log weights before the likelihood and the prior."""
-        modes, everyone = self.modes, np.arange(len(values))[:, None]
-        places, densities = self._places(values[:, None])
-        here = (densities + rng.gumbel(size=densities.shape)).argmax(axis=1)
+        everyone = np.arange(len(values))[:, None]
+        places, log_densities = self._places(values[:, None])
+        present = (log_densities + rng.gumbel(size=log_densities.shape)).argmax(axis=1)
+        place = places[everyone, present, 0]
+
         # A systematic sample through the present mode, which would be as likely through any other that it holds.
-        first = self.ends[everyone, here] - rng.random(here.shape) * self.chances[everyone, here]
+        first = self.ends[everyone, present] - rng.random(present.shape) * self.chances[everyone, present]
         marks = (first + np.arange(self.count)) % self.count
         picked = (self.ends[:, None, :-1] <= marks[..., None]).sum(axis=-1)
-        points = modes.peak[everyone, picked] + times(self.inverse_root[everyone, picked], places[everyone, here, 0])
-        points[:, 0], densities = values, self._places(points)[1]
-        top = densities.max(axis=1)
-        weights = self.log_weight[everyone, picked]
-        weights -= top + np.log(np.exp(densities - top[:, None]).sum(axis=1))
-        return points, np.where(marks < self.ends[:, -1:], weights, -np.inf)
+        exists = marks < self.ends[:, -1:]  # a subject may have fewer modes than there are candidates
+        points = self.modes.peak[everyone, picked] + times(self.inverse_root[everyone, picked], place)
+        points[:, 0] = values
+
+        _, log_densities = self._places(points)
+        largest = log_densities.max(axis=1)
+        log_mixture = largest + np.log(np.exp(log_densities - largest[:, None]).sum(axis=1))
+        return points, np.where(exists, self.log_weight[everyone, picked] - log_mixture, -np.inf)
 
     def __call__(self, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, int]:
         """The new effects, and how many subjects have changed mode."""
         subjects = self.subjects
-        points, weights = self._candidates(subjects.values(effects), rng)
+        points, log_weights = self._candidates(subjects.values(effects), rng)
         for index in range(self.count):
-            weights[:, index] += subjects.likelihood(effects, points[:, index])[0]
-        population, sweeps = effects[self.population], -(-SWEEPS // len(points))
-        shifted = points + (population[0] - subjects.centring @ effects)
-        shape = sweeps, *population.shape
-        noise = rng.random((sweeps, len(points))), rng.normal(size=shape), rng.exponential(size=shape)
-        held = _sweep(
-            shifted, np.where(np.isnan(weights), -np.inf, weights), population, self.sd_range, self.priors, noise
-        )
+            log_weights[:, index] += subjects.likelihood(effects, points[:, index])[0]
+        log_weights[np.isnan(log_weights)] = -np.inf
+
+        population = effects[self.population]
+        references = population[MEAN] - subjects.centring @ effects
+        sweeps = math.ceil(SWEEPS / len(points))
+        uniforms = rng.random((sweeps, len(points)))
+        normals = rng.normal(size=(sweeps, *population.shape))
+        exponentials = rng.exponential(size=normals.shape)
+        held = _sweeps(points + references, log_weights, population, self.priors, uniforms, normals, exponentials)
+
         effects = effects.copy()
         effects[self.population] = population
         return subjects.placed(effects, points[np.arange(len(held)), held]), int(np.count_nonzero(held))
 
 
-def _chances(log_appeal: np.ndarray, count: int) -> np.ndarray:
-    """Of being among `count` that are picked: in proportion to the appeal, but at most 1."""
-    appeal, sure = np.exp(log_appeal - log_appeal.max(axis=1, keepdims=True)), np.zeros(log_appeal.shape, bool)
+def _chances(log_weight: np.ndarray, count: int) -> np.ndarray:
+    """Of being among `count` that are picked: in proportion to the weight, but at most 1."""
+    weight = np.exp(log_weight - log_weight.max(axis=1, keepdims=True))
+    certain = np.zeros(weight.shape, bool)
     for _ in range(count + 1):
-        left = count - sure.sum(axis=1, keepdims=True)
-        chances = np.where(sure, 1.0, left * appeal / (appeal * ~sure).sum(axis=1, keepdims=True).clip(1e-300))
-        sure |= chances >= 1
+        open_places = count - certain.sum(axis=1, keepdims=True)
+        open_weight = (weight * ~certain).sum(axis=1, keepdims=True).clip(1e-300)
+        chances = np.where(certain, 1.0, open_places * weight / open_weight)
+        certain |= chances >= 1
     return chances
 
 
 @jit
-def _log_prior(priors: tuple, row: int, column: int, x: float, cell: np.ndarray) -> float:
-    cell[2], at = x, np.int64(cell.ctypes.data)
-    call(
-        priors[0][row, column],
-        (at + 16, np.int64(priors[1].ctypes.data) + 24 * (row * priors[0].shape[1] + column), at),
-    )
-    return cell[0]
+def _sweeps(
+    points: np.ndarray,
+    log_weights: np.ndarray,
+    population: np.ndarray,
+    priors: Priors,
+    uniforms: np.ndarray,
+    normals: np.ndarray,
+    exponentials: np.ndarray,
+) -> np.ndarray:
+    """Which point each subject ends with. `population`, the means and the sds on their link scale, moves in place."""
+    count, candidates, parameters = points.shape
+    held = np.zeros(count, np.int64)
+    precision = np.empty(parameters)
+    odds = np.empty(candidates)
+    scratch = np.empty(3)
+    for sweep in range(len(uniforms)):
+        for j in range(parameters):
+            mean, linear_sd = population[MEAN, j], population[SD, j]
+            sd = natural(linear_sd, priors.sd_lower[j], priors.sd_upper[j])[0]
+            total = squares = 0.0
+            for subject in range(count):
+                offset = points[subject, held[subject], j] - mean
+                total += offset
+                squares += offset * offset
+
+            # The mean is proposed from the subjects alone, so that only its prior can refuse it.
+            step = total / count + sd / math.sqrt(count) * normals[sweep, MEAN, j]
+            if _log_prior_ratio(priors, MEAN, j, mean + step, mean, scratch) > -exponentials[sweep, MEAN, j]:
+                population[MEAN, j] = mean + step
+                squares = squares - 2 * step * total + count * step * step
+
+            proposed = linear_sd + SD_STEP / math.sqrt(count) * normals[sweep, SD, j]
+            new_sd = natural(proposed, priors.sd_lower[j], priors.sd_upper[j])[0]
+            of_offsets = count * math.log(sd / new_sd) + squares / 2 * (sd**-2 - new_sd**-2)
+            if _log_prior_ratio(priors, SD, j, proposed, linear_sd, scratch) + of_offsets > -exponentials[sweep, SD, j]:
+                population[SD, j] = proposed
+                sd = new_sd
+            precision[j] = sd**-2
+
+        for subject in range(count):
+            uniform = uniforms[sweep, subject]
+            held[subject] = _choose(points[subject], log_weights[subject], population[MEAN], precision, uniform, odds)
+    return held
+
+
+@jit
+def _log_prior_ratio(priors: Priors, row: int, column: int, new: float, old: float, scratch: np.ndarray) -> float:
+    """`scratch` is the memory of the compiled prior: its log density, its derivative, and the point."""
+    results = np.int64(scratch.ctypes.data)
+    addresses = results + 2 * scratch.itemsize, priors.arguments[row, column], results
+    scratch[2] = new
+    call(priors.functions[row, column], addresses)
+    at_new = scratch[0]
+    scratch[2] = old
+    call(priors.functions[row, column], addresses)
+    return at_new - scratch[0]
 
 
 @jit(fastmath={"contract", "reassoc"})
 def _choose(
-    points: np.ndarray, weights: np.ndarray, mean: np.ndarray, precision: np.ndarray, uniform: float, odds: np.ndarray
+    points: np.ndarray,
+    log_weights: np.ndarray,
+    mean: np.ndarray,
+    precision: np.ndarray,
+    uniform: float,
+    odds: np.ndarray,
 ) -> int:
-    top = -np.inf
+    """A draw of one subject's point, given the population. `odds` is scratch."""
+    largest = -np.inf
     for index in range(len(points)):
         distance = 0.0
         for j in range(len(mean)):
             distance += precision[j] * (points[index, j] - mean[j]) ** 2
-        odds[index] = weights[index] - 0.5 * distance
-        top = max(top, odds[index])
+        odds[index] = log_weights[index] - 0.5 * distance
+        largest = max(largest, odds[index])
+    total = 0.0
     for index in range(len(points)):
-        odds[index] = math.exp(odds[index] - top) + (odds[index - 1] if index else 0.0)
+        total += math.exp(odds[index] - largest)
+        odds[index] = total
     for index in range(len(points)):
         if odds[index] > uniform * odds[-1]:
             return index
     return 0
-
-
-@jit
-def _sweep(
-    points: np.ndarray, weights: np.ndarray, population: np.ndarray, sd_range: np.ndarray, priors: tuple, noise: tuple
-) -> np.ndarray:
-    """Which point each subject ends with. `population`, the means and the sds on their link scale, moves in place."""
-    count, (uniforms, normals, exponentials) = len(points), noise
-    held, odds, cell = np.zeros(count, np.int64), np.empty(points.shape[1]), np.empty(3)
-    precision = np.empty(points.shape[2])
-    for sweep in range(len(uniforms)):
-        for j in range(len(precision)):
-            total = squares = 0.0
-            mean, x = population[0, j], population[1, j]
-            for subject in range(count):
-                value = points[subject, held[subject], j] - mean
-                total, squares = total + value, squares + value * value
-            sd = natural(x, sd_range[0, j], sd_range[1, j])[0]
-            step = total / count + sd / math.sqrt(count) * normals[sweep, 0, j]
-            gain = _log_prior(priors, 0, j, mean + step, cell) - _log_prior(priors, 0, j, mean, cell)
-            if gain > -exponentials[sweep, 0, j]:
-                population[0, j], squares = mean + step, squares - 2 * step * total + count * step * step
-            other = x + 1.6 / math.sqrt(count) * normals[sweep, 1, j]
-            new = natural(other, sd_range[0, j], sd_range[1, j])[0]
-            gain = _log_prior(priors, 1, j, other, cell) - _log_prior(priors, 1, j, x, cell)
-            if gain + count * math.log(sd / new) + squares / 2 * (sd**-2 - new**-2) > -exponentials[sweep, 1, j]:
-                population[1, j], sd = other, new
-            precision[j] = sd**-2
-        for subject in range(count):
-            held[subject] = _choose(
-                points[subject], weights[subject], population[0], precision, uniforms[sweep, subject], odds
-            )
-    return held

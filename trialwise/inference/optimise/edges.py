@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialwise.inference.optimise.units import STEP, Units
+from trialwise.inference.optimise.newton import measured_curvature
+from trialwise.inference.optimise.units import Units
 from trialwise.parameters.declarations import family_of
 from trialwise.parameters.design import Design
 
@@ -48,17 +49,11 @@ def find_edges(design: Design, maxima: np.ndarray) -> Edges:
 def _runaway(units: Units, point: np.ndarray, centre: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """Parameters that lie far out along a flat ridge, as weights do that separate the choices perfectly."""
     result = np.zeros(point.shape, bool)
-    scale = units.scale[shown]
-    distance = np.nan_to_num(point - centre)[:, shown] / scale
+    distance = np.nan_to_num(point - centre)[:, shown] / units.scale[shown]
     if not (np.abs(distance) > FAR).any():
         return result
-    gradient = units(point)[1]
-    hessian = np.empty((len(point), len(shown), len(shown)))
-    for row, index in enumerate(shown):
-        nudged = point.copy()
-        nudged[:, index] += STEP * scale[row]
-        hessian[:, row] = (units(nudged)[1] - gradient)[:, shown] * scale / STEP
-    curvatures, directions = np.linalg.eigh((hessian + hessian.swapaxes(1, 2)) / 2)
+    curvature = measured_curvature(units, point, units(point)[1], units.scale)
+    curvatures, directions = np.linalg.eigh(curvature[:, shown][:, :, shown])
     along_flat = np.einsum("upk,up->uk", directions, distance) * (np.abs(curvatures) < FLAT)
     outward = np.einsum("upk,uk->up", directions, along_flat)
     largest = np.abs(outward).max(axis=1, keepdims=True)

@@ -22,18 +22,20 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
     if sampled := model.sampled_paths(trials):
         names = ", ".join(name.partition(":")[0] for name in sampled)
         raise InputError(f"the drift of {names} has no smooth likelihood to maximise. Use method 'nuts' or 'particle'.")
-    x, value, settled = _own_maxima(design, rng, progress) or _search(design, rng, progress, starts)
-    points, free = np.bincount(unit, design.scored), model.degrees_of_freedom(trials)
-    x[points == 0], settled[points == 0] = np.nan, True
+    x, log_likelihood, settled = _own_maxima(design, rng, progress) or _search(design, rng, progress, starts)
+    points = np.bincount(unit, design.scored)
+    free = model.degrees_of_freedom(trials)
+    x[points == 0] = np.nan
+    settled[points == 0] = True
     natural = {name: each.link.inverse(x[points > 0, i]) for i, (name, each) in enumerate(design.parameters.items())}
     if (order := model.relabelling(trials, natural)) is not None:
         x[points > 0] = np.take_along_axis(x[points > 0], order, axis=1)
     edges = find_edges(design, x)
     statistics = {
-        "log_likelihood": value,
+        "log_likelihood": log_likelihood,
         "trials": points.astype(int),
-        "aic": 2 * free - 2 * value,
-        "bic": free * np.log(np.maximum(points, 1)) - 2 * value,
+        "aic": 2 * free - 2 * log_likelihood,
+        "bic": free * np.log(np.maximum(points, 1)) - 2 * log_likelihood,
         "at_bound": names_by_unit(design, edges.at_bound),
         "not_estimated": names_by_unit(design, edges.untouched),
         "converged": settled,
@@ -54,7 +56,9 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
 
 
 def _own_maxima(design: Design, rng: np.random.Generator, progress: bool) -> tuple[np.ndarray, ...] | None:
-    order, found = np.argsort(design.unit, kind="stable"), []
+    """By the model's own way to a maximum, such as EM, if it has one."""
+    order = np.argsort(design.unit, kind="stable")
+    found = []
     units = np.split(order, np.cumsum(np.bincount(design.unit))[:-1])
     for rows in track(units, "Maximising", progress):
         if not design.scored[rows].any():
@@ -68,10 +72,13 @@ def _own_maxima(design: Design, rng: np.random.Generator, progress: bool) -> tup
 
 
 def _search(design: Design, rng: np.random.Generator, progress: bool, starts: int) -> tuple[np.ndarray, ...]:
-    trials, count = design.trials, int(design.unit.max()) + 1
+    """Climb roughly from every start, many at once on copies of the table, and then precisely from the best."""
+    trials = design.trials
+    count = int(design.unit.max()) + 1
     copies = int(np.clip(ROWS_AT_ONCE // len(trials), 1, starts))
     unit = (design.unit + count * np.arange(copies)[:, None]).ravel()
-    units, results = Units(design.model, stacked(trials, copies), unit), []
+    units = Units(design.model, stacked(trials, copies), unit)
+    results = []
     centre = np.array([each.prior.centre for each in units.parameters])
     for _ in track(range(-(-starts // copies)), "Maximising", progress):
         # Wider than the priors, since a maximum owes them nothing; every other start is the best of several.
@@ -80,6 +87,6 @@ def _search(design: Design, rng: np.random.Generator, progress: bool, starts: in
         with np.errstate(all="ignore"):
             best = np.argmax([units(each)[0] for each in points], axis=0) * rng.integers(2, size=units.count)
         results.append(units.climb(points[best, np.arange(units.count)], tolerance=1e-3))
-    x, value, _ = (np.concatenate(each) for each in zip(*results, strict=True))
-    best = x.reshape(-1, count, len(centre))[value.reshape(-1, count).argmax(axis=0), np.arange(count)]
+    x, log_likelihood, _ = (np.concatenate(each) for each in zip(*results, strict=True))
+    best = x.reshape(-1, count, len(centre))[log_likelihood.reshape(-1, count).argmax(axis=0), np.arange(count)]
     return Units(design.model, trials, design.unit).climb(best)

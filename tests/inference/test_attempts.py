@@ -108,12 +108,10 @@ def test_reweighted_draws_keep_their_own_statistics(table, monkeypatch):
     def fit():
         return tw.fit("recu", table, seed=1, cores=1, repairs=0).tree
 
-    monkeypatch.setattr("trialwise.inference.correction.MARGIN", np.inf)
+    monkeypatch.setattr("trialwise.results.correction.MARGIN", np.inf)
     plain = fit()
-    monkeypatch.setattr("trialwise.inference.correction.MARGIN", 0.0)
-    monkeypatch.setattr(
-        "trialwise.inference.correction._errors", lambda _, draws: [(None, np.sin(50 * draws[:, 0]) / 2)]
-    )
+    monkeypatch.setattr("trialwise.results.correction.MARGIN", 0.0)
+    monkeypatch.setattr("trialwise.results.correction._errors", lambda _, draws: [(None, np.sin(50 * draws[:, 0]) / 2)])
     reweighted = fit()
 
     def pairs(tree):

@@ -43,9 +43,9 @@ class Objective:
 
     def by_slot(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sequence's log-likelihood, and the gradient by each slot's linear predictor."""
-        values, slopes = self.cells(effects)
+        values, derivatives = self.cells(effects)
         totals, gradient = self.likelihood(values[self.slot_cell])
-        return totals, gradient * slopes[self.slot_cell]
+        return totals, gradient * derivatives[self.slot_cell]
 
     def by_effect(self, by_slot: np.ndarray) -> np.ndarray:
         return self._transposed @ np.bincount(self.slot_cell, by_slot, self.matrix.shape[0])
@@ -53,7 +53,7 @@ class Objective:
 
 @jit
 def natural(x: float, lower: float, upper: float) -> tuple[float, float]:
-    """`Link.inverse` and its slope."""
+    """`Link.inverse` and its derivative, for compiled loops, where each cell has a range of its own."""
     if lower > -np.inf and upper < np.inf:
         share = 1 / (1 + math.exp(-x))
         return lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
@@ -65,7 +65,7 @@ def natural(x: float, lower: float, upper: float) -> tuple[float, float]:
 
 @jit
 def naturals(linear: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, slopes = np.empty(len(linear)), np.empty(len(linear))
+    values, derivatives = np.empty(len(linear)), np.empty(len(linear))
     for cell in range(len(linear)):
-        values[cell], slopes[cell] = natural(linear[cell], lower[cell], upper[cell])
-    return values, slopes
+        values[cell], derivatives[cell] = natural(linear[cell], lower[cell], upper[cell])
+    return values, derivatives

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from trialwise.inference.chains import most_draws, refuse_too_many
-from trialwise.inference.correction import corrected
 from trialwise.inference.nuts.attempts import MOST_SATURATED, Attempt, Limits, Outcome, next_attempt
 from trialwise.inference.nuts.nutpie_run import FEW_UNKNOWNS
 from trialwise.inference.nuts.sampling import Sampling
@@ -15,6 +14,7 @@ from trialwise.inference.nuts.subject_modes import Modes, independent_subjects
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
 from trialwise.results import posterior
+from trialwise.results.correction import corrected
 from trialwise.results.fit import Fit
 
 DRAWS, TUNE = 1000, 400

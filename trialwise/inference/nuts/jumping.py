@@ -20,7 +20,8 @@ MOST_TUNING = 200
 class JumpingSampler:
     @np.errstate(all="ignore")
     def __init__(self, peak_jumps: PeakJumps, subject_jumps: Jumps | None) -> None:
-        self.peak_jumps, self.subject_jumps = peak_jumps, subject_jumps
+        self.peak_jumps = peak_jumps
+        self.subject_jumps = subject_jumps
         self.scales = []
         for peak, density in zip(peak_jumps.peaks, peak_jumps.densities, strict=True):
             positions = np.array([peak.coordinates.position(density.objective, each) for each in peak.draws])
@@ -33,14 +34,16 @@ class JumpingSampler:
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if run.stopped.is_set():
             raise KeyboardInterrupt
-        density, rng = self.peak_jumps.densities[peak], run.rng
+        density = self.peak_jumps.densities[peak]
+        rng = run.rng
         wanted = max(round(DURATION * rng.uniform(0.5, 1.5) / step_size), 1)
         steps = min(wanted, 2**run.max_tree_depth)
         stride = step_size * rng.uniform(0.7, 1.1) * self.scales[peak]
         log_density, gradient = density(start)
         momentum = rng.normal(size=len(start))
         energy = 0.5 * momentum @ momentum - log_density
-        end, error = start, 0.0
+        end = start
+        error = 0.0
         for _ in range(steps):
             momentum += 0.5 * stride * gradient
             end = end + stride * momentum

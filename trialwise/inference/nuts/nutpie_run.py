@@ -37,14 +37,15 @@ STATISTICS = {
 @contextlib.contextmanager
 def spare_cores(objective: Objective, effects: np.ndarray, chains: int, cores: int | None) -> Iterator[Objective]:
     """Where cores outnumber chains, each chain's likelihood is shared out among threads. The draws do not change."""
-    threads, values = (cores or available_cores()) // chains, objective.cells(effects)[0][objective.slot_cell]
-    if (
-        threads < 2
-        or (seconds := min(timeit.repeat(lambda: objective.likelihood(values), number=1, repeat=2))) < 2 * SHARE
-    ):
+    threads = (cores or available_cores()) // chains
+    if threads > 1:
+        values = objective.cells(effects)[0][objective.slot_cell]
+        seconds = min(timeit.repeat(lambda: objective.likelihood(values), number=1, repeat=2))
+        threads = min(threads, int(seconds / SHARE))
+    if threads < 2:
         yield objective
         return
-    threads, shared = min(threads, int(seconds / SHARE)), copy.copy(objective)
+    shared = copy.copy(objective)
     with ThreadPoolExecutor(chains * (threads - 1)) as pool:
         shared.likelihood = objective.likelihood.threaded(threads, pool)
         yield shared

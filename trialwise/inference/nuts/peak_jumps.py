@@ -14,7 +14,8 @@ from trialwise.inference.objective import Objective
 
 class PeakJumps:
     def __init__(self, objective: Objective, peaks: list[Peak]) -> None:
-        self.objective, self.peaks = objective, peaks
+        self.objective = objective
+        self.peaks = peaks
         self.densities = [Density(objective, peak.coordinates) for peak in peaks]
         self.log_volumes = [np.log(peak.coordinates.width).sum() for peak in peaks]
         self.population = population_effects(objective.design)

@@ -6,7 +6,7 @@ import xarray as xr
 from trialwise.errors import InputError, whole_number
 from trialwise.inference.optimise.edges import names_by_unit, never_touched
 from trialwise.inference.particle.swarm import Swarm
-from trialwise.models.agent import Agent
+from trialwise.models.protocols import HasPlayer
 from trialwise.parameters.design import Design
 from trialwise.progress import track
 from trialwise.results import posterior, smoother
@@ -21,7 +21,7 @@ COLLAPSED_BELOW = 100  # effective particles
 def fit_particle(
     design: Design, rng: np.random.Generator, progress: bool, *, particles: int = 100_000, draws: int = 4000
 ) -> Fit:
-    if not isinstance(design.model, Agent):
+    if not isinstance(design.model, HasPlayer):
         raise InputError(
             f"the particle filter is for agents; {design.model.name} has an exact one. Use 'nuts' or 'smc'."
         )
@@ -29,45 +29,47 @@ def fit_particle(
         raise InputError(f"{particles:,} particles is past the limit of {MOST_PARTICLES:,}. Use fewer.")
     whole_number("draws", draws, 1, min(MOST_DRAWS, MOST_VALUES // design.size))
     player = design.model.player(design.trials)
-    sequences, subjects = player.sequences, design.trials.subjects
+    parameters = list(design.parameters.values())
+    subjects = design.trials.subjects
     # One Normal cannot hold a walk that feeds the beliefs, or one whose width is itself unknown. For those, `latents`
     # smooths given each draw of the parameters: by particle ancestry, or exactly.
-    normal = player.walks and not player.sampled and not any(walk.sd in design.parameters for walk in player.walks)
-    record = smoother.Record(player, len(design.parameters)) if normal else None
-    owner = design.trials.subject[sequences.rows]
-    by_subject = np.split(
-        sequences.rows[np.argsort(owner, kind="stable")], np.bincount(owner, None, len(subjects)).cumsum()
-    )
-    effects = np.empty((draws, len(design.parameters), len(subjects)))
-    repaired: list[str] = []
-    evidence, smallest = np.zeros((2, len(subjects)))
+    known_widths = not any(walk.sd in design.parameters for walk in player.walks)
+    nearly_normal = player.walks and not player.sampled and known_widths
+    moments = smoother.Moments(player, len(parameters)) if nearly_normal else None
+    rows = player.sequences.rows
+    owner = design.trials.subject[rows]
+    by_subject = np.split(rows[np.argsort(owner, kind="stable")], np.bincount(owner, minlength=len(subjects)).cumsum())
+    effects = np.empty((draws, len(parameters), len(subjects)))
+    evidence = np.zeros(len(subjects))
+    smallest_ess = np.zeros(len(subjects))
+    repaired = []
     for subject in track(range(len(subjects)), "Filtering", progress):
-        swarm = Swarm(player, list(design.parameters.values()), by_subject[subject], particles, rng)
-        swarm.run(record)
+        swarm = Swarm(player, parameters, by_subject[subject], particles, rng)
+        swarm.run(moments)
         if not swarm.verify():
-            record, repaired = None, [*repaired, subjects[subject]]
-        effects[:, :, subject], evidence[subject], smallest[subject] = (
-            swarm.draw(draws),
-            swarm.log_evidence,
-            swarm.smallest,
-        )
+            repaired.append(subjects[subject])
+            moments = None  # they are those of the filter that went astray
+        effects[:, :, subject] = swarm.draw(draws)
+        evidence[subject] = swarm.log_evidence
+        smallest_ess[subject] = swarm.smallest_ess
     problems = []
-    if smallest.min() < COLLAPSED_BELOW:
+    if smallest_ess.min() < COLLAPSED_BELOW:
         problems.append(
-            f"The filter's weights collapsed onto {smallest.min():.0f} effective particle(s) for subject "
-            f"{subjects[smallest.argmin()]}, so its intervals and evidence are not to be trusted. The priors likely "
-            "leave out the values that the data need: widen them, use more particles, or use method='nuts'."
+            f"The filter's weights collapsed onto {smallest_ess.min():.0f} effective particle(s) for subject "
+            f"{subjects[smallest_ess.argmin()]}, so its intervals and evidence are not to be trusted. The priors "
+            "likely leave out the values that the data need: widen them, use more particles, or use method='nuts'."
         )
     groups = {
         "posterior": posterior.as_dataset(design, effects.reshape(1, draws, -1)),
         "filter": xr.Dataset(
-            {"log_evidence": ("subject", evidence), "smallest_ess": ("subject", smallest)}, {"subject": list(subjects)}
+            {"log_evidence": ("subject", evidence), "smallest_ess": ("subject", smallest_ess)},
+            {"subject": list(subjects)},
         ),
     }
     if len(subjects) > 1:  # a single subject's summary is its posterior, which `informed` qualifies
         groups["filter"]["not_estimated"] = "subject", names_by_unit(design, never_touched(design))
-    if record:
-        groups["smoother"] = record.as_dataset()
+    if moments:
+        groups["smoother"] = moments.as_dataset()
     return Fit.of(
         design, "particle", groups, problems, {"log_evidence": float(evidence.sum()), "repaired_subjects": repaired}
     )

@@ -17,8 +17,11 @@ from trialwise.models.trial.wiring import Trial
 from trialwise.parameters.declarations import Parameter
 
 BANDWIDTH = 0.15  # of the jitter, in posterior sds
-MOST_MOVES, MOVED_SHARE = 16, 0.7
-TOTAL, FIRST = "total log likelihood", "starts a sequence"
+MOST_MOVES = 16
+MOVED_SHARE = 0.7  # of the particles; once so many have moved, that is enough
+# Names in the compiled step.
+TOTAL = "total log likelihood"
+FIRST = "starts a sequence"
 IMPOSSIBLE = -1e6  # the log-likelihood of a trial that the state rules out, which leaves a particle no weight
 
 
@@ -34,7 +37,14 @@ def summing_step(trial: Trial, outputs: Sequence[str] = ()) -> Step:
     shown = {name: ex.symbol(name) for name in outputs}
     step = trial.step({TOTAL: trial.log_likelihood()} | shown).keeping([TOTAL, *shown]).restarting(flag(FIRST))
     total = ex.symbol(TOTAL) + ex.maximum(IMPOSSIBLE, step.outputs[TOTAL])
-    return Step({**step.start, TOTAL: ex.ZERO}, {**step.following, TOTAL: total}, {n: step.outputs[n] for n in outputs})
+    start = {**step.start, TOTAL: ex.ZERO}
+    following = {**step.following, TOTAL: total}
+    return Step(start, following, {name: step.outputs[name] for name in outputs})
+
+
+def natural_values(parameters: Sequence[Parameter], x: np.ndarray) -> dict[str, np.ndarray]:
+    """By name, from link-scale values with a row for each parameter."""
+    return {each.name: each.link.inverse(row) for each, row in zip(parameters, x, strict=True)}
 
 
 def trial_inputs(player: Player, rows: np.ndarray) -> dict[str, Any]:
@@ -48,44 +58,48 @@ class Replay:
     shifts as trials come in, which jitter cannot."""
 
     def __init__(self, player: Player, parameters: Sequence[Parameter], data: Mapping[str, Any], steps: int) -> None:
-        self.player, self.parameters, self.steps = player, parameters, steps
+        self.player = player
+        self.parameters = parameters
+        self.steps = steps
         self.data = {name: each[:steps] if np.ndim(each) else each for name, each in data.items()}
         self.forward = player.built("replay", player.modes, lambda trial: Forward(summing_step(trial)))
 
-    def _run(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log posterior, and the state after the last trial."""
-        values = {each.name: each.link.inverse(row) for each, row in zip(self.parameters, x, strict=True)}
-        total = np.sum([each.prior.log_density(row) for each, row in zip(self.parameters, x, strict=True)], axis=0)
-        state = self.forward(self.data | values, self.steps, x.shape[1])[1]
-        return np.nan_to_num(total + state[-1], nan=-np.inf), state
+    def _log_posterior(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At link-scale values, (parameters, points); and the state after the last trial."""
+        log_prior = np.sum([each.prior.log_density(row) for each, row in zip(self.parameters, x, strict=True)], axis=0)
+        _, state = self.forward(self.data | natural_values(self.parameters, x), self.steps, x.shape[1])
+        log_likelihood = state[-1]
+        return np.nan_to_num(log_prior + log_likelihood, nan=-np.inf), state
 
     def log_evidence(self, x: np.ndarray, count: int, rng: np.random.Generator) -> float:
         """By importance sampling from a Student's t fitted to these draws. It owes nothing to the filter's path."""
         fitted = Student(x)
         drawn = fitted.draw(count, rng)
-        weights = self._run(drawn)[0] - fitted.log_density(drawn)
-        return float(
-            np.logaddexp.reduce(weights) - math.log(count) - sum(each.prior.log_mass for each in self.parameters)
-        )
+        log_weights = self._log_posterior(drawn)[0] - fitted.log_density(drawn)
+        log_prior_mass = sum(each.prior.log_mass for each in self.parameters)
+        return float(np.logaddexp.reduce(log_weights) - math.log(count) - log_prior_mass)
 
     def move(
         self, x: np.ndarray, rng: np.random.Generator, fewest: int = 2
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Moved parameters and the state that goes with them."""
-        moving, moved = moves(self._run, x, *self._run(x), rng, walk_every=2), np.zeros(x.shape[1], bool)
+        log_density, state = self._log_posterior(x)
+        moving = moves(self._log_posterior, x, log_density, state, rng, walk_every=2)
+        moved = np.zeros(x.shape[1], bool)
         for count in range(1, MOST_MOVES + 1):
-            x, state, taken = next(moving)
-            moved |= taken
+            x, state, accepted = next(moving)
+            moved |= accepted
             if count >= fewest and moved.mean() > MOVED_SHARE:
                 break
         return x, dict(zip(self.forward.step.start, state, strict=True))
 
-    def walks(
+    def draw_walks(
         self, state: dict[str, np.ndarray], copies: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         """A draw of the walks for each of the `copies`, from the moments in its state."""
         if not (walks := self.player.walks):
             return {}
-        roots = root(np.transpose([[state[covariance_name(a, b)] for a in walks] for b in walks]))[copies]
+        covariances = np.transpose([[state[covariance_name(a, b)] for a in walks] for b in walks])
+        roots = root(covariances)[copies]
         noise = np.einsum("nij,jn->in", roots, rng.standard_normal((len(walks), len(roots))))
         return {walk.value: state[walk.value][copies] + each for walk, each in zip(walks, noise, strict=True)}

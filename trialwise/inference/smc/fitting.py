@@ -13,7 +13,6 @@ from scipy.special import logsumexp, softmax
 from trialwise.cores import run_chains
 from trialwise.errors import InputError
 from trialwise.inference.chains import refuse_too_many
-from trialwise.inference.correction import corrected
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Coordinates, Laplace
 from trialwise.inference.density.peaks import covers, find_peaks, nearest, population_effects
@@ -23,13 +22,16 @@ from trialwise.models.play.particles import systematic
 from trialwise.parameters.design import Design
 from trialwise.progress import track
 from trialwise.results import posterior
+from trialwise.results.correction import corrected
 from trialwise.results.fit import Fit
 from trialwise.results.relabelling import relabel, relabel_within
 
 LARGEST_EVIDENCE_SPREAD = 1.0  # the sd between chains, in nats
 KEPT_SHARE = 0.5  # of the particles, in effective number, at each rise in temperature
 FORGOTTEN = 0.15  # the correlation with where they were, below which particles have moved enough
-MOST_MOVES, WALK_EVERY = 40, 4
+MOST_MOVES = 40
+WALK_EVERY = 4  # moves; the others are independent proposals
+SMALLEST_LOG_RISE = -700.0
 RIVAL_WITHIN = 4.0  # nats of mass below the best peak; a peak with that much should hold some particles
 MOST_UNKNOWNS = 2000  # a move takes time as their cube
 
@@ -54,31 +56,39 @@ def fit_smc(
         return tempering.chain(sizes[number], own, stopped, progress and number == len(sizes) - 1)
 
     particles, log_evidences = zip(*run_chains(population, len(sizes), cores, rng), strict=True)
-    evidence = np.array(log_evidences)
-    peaks = find_peaks(Laplace(tempering.objective), rng)
-    rivals = np.array([peak.coordinates.centre for peak in peaks if peak.log_mass > peaks[0].log_mass - RIVAL_WITHIN])
-    # The peaks go through the same relabelling as the draws, to be comparable with them.
-    found = np.concatenate([rivals, *particles])
-    labelled = relabel(design, found)
-    rivals, effects = np.split(labelled, [len(rivals)])
-    problems = _lost_peak_problem(design, effects, rivals)
-    if labelled is not found and len(rivals) > 1:
-        effects = relabel_within(design, effects, nearest(design, effects, rivals))
-    effects = effects.reshape(chains, draws, design.size)
-    effects, check = corrected(design, effects, rng)
+    effects, problems = _labelled(tempering.objective, np.concatenate(particles), rng)
+    effects, check = corrected(design, effects.reshape(chains, draws, design.size), rng)
     check.pop("kept", None)  # no statistic belongs to a single particle
     dataset = posterior.as_dataset(design, effects)
     problems += posterior.mixing_problem(posterior.mixing(posterior.population(design, dataset)))
+
+    evidence = np.array(log_evidences)
     if evidence.std() > LARGEST_EVIDENCE_SPREAD:
         problems.append(f"The chains' log evidences differ by {np.ptp(evidence):.1f}. Draw more, or use method='nuts'.")
-    exact = check["log_ratio"] if check and len(design.trials.subjects) == 1 else 0.0
+    pooled = logsumexp(evidence) - np.log(len(evidence))
     details = {
-        "log_evidence": float(logsumexp(evidence) - np.log(len(evidence)) + exact),
+        "log_evidence": float(pooled + check.get("log_ratio", 0.0)),  # of the exact likelihood to the approximate
         "log_evidence_se": float(evidence.std(ddof=1) / np.sqrt(len(evidence))),
     }
-    by_chain = evidence if chains > 1 else [logsumexp(evidence) - np.log(len(evidence))]
+    by_chain = evidence if chains > 1 else [pooled]
     groups = {"posterior": dataset, "sample_stats": xr.Dataset({"log_marginal_likelihood": ("chain", by_chain)})}
     return Fit.of(design, "smc", groups, problems, details | ({"grid_check": check} if check else {}))
+
+
+def _labelled(objective: Objective, particles: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+    """The particles with their states labelled alike within each mode, and the problem if they lost a mode."""
+    design = objective.design
+    peaks = find_peaks(Laplace(objective), rng)
+    rivals = np.array([peak.coordinates.centre for peak in peaks if peak.log_mass > peaks[0].log_mass - RIVAL_WITHIN])
+    # The peaks go through the same relabelling as the draws, to be comparable with them.
+    found = np.concatenate([rivals, particles])
+    labelled = relabel(design, found)
+    has_labels = labelled is not found
+    rivals, effects = np.split(labelled, [len(rivals)])
+    problems = _lost_peak_problem(design, effects, rivals)
+    if has_labels and len(rivals) > 1:
+        effects = relabel_within(design, effects, nearest(design, effects, rivals))
+    return effects, problems
 
 
 def _lost_peak_problem(design: Design, effects: np.ndarray, centres: np.ndarray) -> list[str]:
@@ -90,21 +100,23 @@ def _lost_peak_problem(design: Design, effects: np.ndarray, centres: np.ndarray)
 
 
 class _Tempering:
-    """Particles are the columns of x. Each carries its log prior and its log-likelihood."""
+    """Particles are the columns of x. Their `terms` are two rows: the log prior and the log-likelihood."""
 
     def __init__(self, design: Design) -> None:
-        self.design, self.objective = design, Objective(design)
+        self.design = design
+        self.objective = Objective(design)
         self.coordinates = Coordinates.without_fit(self.objective)
         self.prior = Density(self.objective, self.coordinates, prior_only=True)
 
-    def _assess(self, x: np.ndarray) -> np.ndarray:
-        design, (prior, effects) = self.design, self.prior.at_each(x.T)
+    def _terms(self, x: np.ndarray) -> np.ndarray:
+        design = self.design
+        log_prior, effects = self.prior.at_each(x.T)
         if design.paths:  # the model's totals would integrate them out
-            likelihood = np.array([self.objective.by_slot(each)[0].sum() for each in effects])
+            log_likelihood = np.array([self.objective.by_slot(each)[0].sum() for each in effects])
         else:
-            likelihood = design.model.total_log_likelihoods(design.trials, design.draws(effects))
-        both = np.array([prior, likelihood])
-        return np.where(np.isfinite(both), both, -np.inf)
+            log_likelihood = design.model.total_log_likelihoods(design.trials, design.draws(effects))
+        terms = np.array([log_prior, log_likelihood])
+        return np.where(np.isfinite(terms), terms, -np.inf)
 
     @np.errstate(all="ignore")
     def chain(
@@ -112,51 +124,68 @@ class _Tempering:
     ) -> tuple[np.ndarray, float]:
         """Draws of the effects, and the log evidence."""
         x = np.transpose([self.coordinates.position(self.objective, e) for e in self.design.draw_prior(count, rng)])
-        carried, power, evidence, ancestors = self._assess(x), 0.0, 0.0, np.empty(count, np.int64)
-        if not np.isfinite(carried.sum(axis=0)).any():
+        terms = self._terms(x)
+        if not np.isfinite(terms.sum(axis=0)).any():
             raise InputError(
                 f"{self.design.model.name} gives {self.design.trials.source} no probability. "
                 "Check the fixed values and priors."
             )
-
-        def target(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            both = self._assess(points)
-            return both[0] + power * both[1], both
-
+        power = log_evidence = 0.0
+        ancestors = np.empty(count, np.int64)
         for _ in track(itertools.count(), "Tempering", progress):
             if power == 1:
                 break
-            rise = _rise(carried[1], 1 - power)
+            _, log_likelihood = terms
+            rise = _rise(log_likelihood, 1 - power)
             power = 1.0 if rise == 1 - power else power + rise
-            evidence += logsumexp(rise * carried[1]) - np.log(count)
-            systematic(softmax(rise * carried[1]), rng.random(), ancestors)
-            start, carried = x[:, ancestors], carried[:, ancestors]
-            moving = moves(target, start, carried[0] + power * carried[1], carried, rng, WALK_EVERY)
-            for _ in range(MOST_MOVES):
-                x, carried, _ = next(moving)
-                if stopped.is_set():
-                    raise KeyboardInterrupt
-                if not _correlations(start, x).max() > max(FORGOTTEN, 3 / np.sqrt(count)):
-                    break
+            log_evidence += logsumexp(rise * log_likelihood) - np.log(count)
+            systematic(softmax(rise * log_likelihood), rng.random(), ancestors)
+            x, terms = self._move(x[:, ancestors], terms[:, ancestors], power, rng, stopped)
         # Left in order, copies of one particle stay side by side, where the effective sample size sees them.
-        return self.prior.at_each(x.T)[1], evidence
+        _, effects = self.prior.at_each(x.T)
+        return effects, log_evidence
+
+    def _move(
+        self, start: np.ndarray, terms: np.ndarray, power: float, rng: np.random.Generator, stopped: threading.Event
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Metropolis moves at this power of the likelihood, until the particles have forgotten their start."""
+
+        def tempered(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            log_prior, log_likelihood = terms
+            return log_prior + power * log_likelihood, terms
+
+        by_chance = 3 / np.sqrt(start.shape[1])
+        moving = moves(lambda x: tempered(self._terms(x)), start, *tempered(terms), rng, WALK_EVERY)
+        for _ in range(MOST_MOVES):
+            x, terms, _ = next(moving)
+            if stopped.is_set():
+                raise KeyboardInterrupt
+            if not _correlations(start, x).max() > max(FORGOTTEN, by_chance):
+                break
+        return x, terms
 
 
 def _rise(log_likelihood: np.ndarray, most: float) -> float:
     """The largest rise in the likelihood's power that keeps enough of the particles that are possible at all."""
     possible = log_likelihood[np.isfinite(log_likelihood)]
-    below, low, high = possible - possible.max(), -700.0, np.log(most)
+    relative = possible - possible.max()
 
-    def enough(log_rise: float) -> bool:
-        weights = np.exp(np.exp(log_rise) * below)
+    def keeps_enough(log_rise: float) -> bool:
+        weights = np.exp(np.exp(log_rise) * relative)
         return weights.sum() ** 2 >= KEPT_SHARE * len(weights) * (weights @ weights)
 
-    if enough(high):
+    low, high = SMALLEST_LOG_RISE, np.log(most)
+    if keeps_enough(high):
         return most
     while high - low > 0.01:
-        low, high = ((low + high) / 2, high) if enough((low + high) / 2) else (low, (low + high) / 2)
+        middle = (low + high) / 2
+        if keeps_enough(middle):
+            low = middle
+        else:
+            high = middle
     return float(np.exp(low))
 
 
 def _correlations(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    return ((before - before.mean(axis=1, keepdims=True)) * after).mean(axis=1) / before.std(axis=1) / after.std(axis=1)
+    covariances = ((before - before.mean(axis=1, keepdims=True)) * after).mean(axis=1)
+    return covariances / before.std(axis=1) / after.std(axis=1)

@@ -5,9 +5,9 @@ import pytest
 from scipy.special import softmax
 
 import trialwise as tw
-from trialwise.inference.correction import corrected
 from trialwise.models.play import grid
 from trialwise.parameters.design import Design
+from trialwise.results.correction import corrected
 
 AGENT = {"alpha": 0.05, "volatility": 0.5, "beta": 8.0, "info_weight": -3.0}
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from trialwise.models.agent import Agent
+from trialwise.models.protocols import HasPlayer
 from trialwise.parameters.design import Design
 
 TOLERATED_SHIFT = 0.1  # posterior sds
@@ -16,15 +16,14 @@ CHECKED_DRAWS, COHORT_DRAWS = 200, 64
 
 def corrected(design: Design, effects: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
     """The effects, (chain, draw, size), as the exact likelihood would have them; and what was found."""
-    if not isinstance(design.model, Agent):
+    if not isinstance(design.model, HasPlayer):
         return effects, {}
     from trialwise.models.play import grid
 
     if not grid.applies(design.model.player(design.trials), design.draws(effects[0, :1])):
         return effects, {}
-    effects, found = (
-        _reweighted(design, effects, rng) if len(design.trials.subjects) == 1 else _shifted(design, effects)
-    )
+    alone = len(design.trials.subjects) == 1
+    effects, found = _reweighted(design, effects, rng) if alone else _shifted(design, effects)
     return effects, {"trials_checked": len(design.trials)} | found
 
 
@@ -32,11 +31,10 @@ def _evenly(draws: np.ndarray, count: int) -> np.ndarray:
     return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(int)]
 
 
-def _errors(design: Design, draws: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _errors(design: Design[Any], draws: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each sequence's rows, and for each draw its exact log-likelihood less the approximate one."""
     from trialwise.models.play import grid
 
-    assert isinstance(design.model, Agent)
     pairs = grid.by_sequence(design.model.player(design.trials), design.draws(draws))
     return [(rows, exact - approximate) for rows, (exact, approximate) in pairs]
 
@@ -101,7 +99,7 @@ def _error_gradient(design: Design, draws: np.ndarray, errors: list[tuple[np.nda
         shares = [np.unique(each.cell[rows], return_counts=True) for each in predictors]
         means = [counts @ values[cells] / len(rows) for values, (cells, counts) in zip(linear, shares, strict=True)]
         regressors = np.column_stack([*means, np.ones(len(draws))])
-        slopes = np.linalg.lstsq(regressors[usable], error[usable])[0][:-1]
-        for gradient, slope, (cells, counts) in zip(by_cell, slopes, shares, strict=True):
-            gradient[cells] += slope * counts / len(rows)
+        coefficients = np.linalg.lstsq(regressors[usable], error[usable])[0][:-1]
+        for gradient, coefficient, (cells, counts) in zip(by_cell, coefficients, shares, strict=True):
+            gradient[cells] += coefficient * counts / len(rows)
     return np.sum([each.matrix.T @ gradient for each, gradient in zip(predictors, by_cell, strict=True)], axis=0)

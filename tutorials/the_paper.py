@@ -165,7 +165,7 @@ tw.plot_session(rivals["q-drift"])
 # |---|---|---|---|
 # | Null test, agents with no stickiness | p = 0.004 | p = 0.001 | The same finding. The authors' code doubles the volatility in one arm's expected reward, lets rewards into the weights, and smooths a trial off. |
 # | Null test, agents with the rat's stickiness and bias | not run | p = 0.12 under `recu-2023`, 0.09 under `recu` | Sticky agents decode as incurious too. |
-# | Null test against forgetting, habit and other learners | not run | curiosity −1.2 (−4.5 to 0.8), two-sided p = 0.2 | These rivals shun the idle arm too. |
+# | Null test against forgetting, habit and other learners | not run | curiosity −0.7 (−2.8 to 0.7), two-sided p = 0.3 | These rivals shun the idle arm too. |
 # | Curiosity's rate of change against information | positive | r = 0.62, inside a null band of −0.4 to 1.0 | Decoding makes such correlations by itself. |
 # | ReCU against drifting Q-learning | cannot be told apart | log evidence −240 for `recu`, −245 for `q-drift`, −261 for `recu-2023` | Paths are integrated out. The fixed drift and narrow priors cost the published model 20 nats. |
 # | The smoother | includes the beliefs | leaves them out | Going backwards through them inverts a contraction, which blows up. |

@@ -282,3 +282,8 @@ def test_the_description_tells_what_is_odd():
     for fact in ("10 trials, 2 subjects", "left (6), right (3); 1 missed", "0 (5), 1 (4)", "Subject a never switched"):
         assert fact in text
     assert "A and a are spelled almost alike" in text and "row 9, column 'rt': 'slow'" in text
+
+
+def test_a_sparse_column_reads_as_a_dense_one():
+    table = pd.DataFrame({"choice": ["left", "right", "left"], "reward": pd.arrays.SparseArray([0.0, 1.0, 0.0])})
+    assert_array_equal(read_trials(table).reward, [0, 1, 0])

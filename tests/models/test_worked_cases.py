@@ -51,6 +51,11 @@ RECU = {"alpha": 0.3, "volatility": 0.4, "precision0": 0.5, "beta": 2.0, "info_w
 # With both variances 1 the posterior is the mean of a 0 and the payoffs: N(1/3, 1/3) right, and N(1/2, 1/2) left.
 KALMAN = {"noise_variance": 1, "prior_variance": 1, "diffusion_variance": 0}
 LEAD, BONUS, TOTAL = 1 / 3 - 1 / 2, sqrt(1 / 3) - sqrt(1 / 2), sqrt(1 / 3 + 1 / 2)
+RIVALS = {"delta_share": 0.5, "delta_rate": 0.5, "delta_rate_unrewarded": 0.5, "forgetting": 0.2, "drift": 0}
+RIVALS |= {"habit": 2, "habit_rate": 0.4}
+# The same two posteriors from a first belief of 1/2: N(1/2, 1/3) right, and N(3/4, 1/2) left.
+POINTS = {"noise_variance": 1, "precision0": 1, "volatility": 0, "beta": 2, "info_weight": 1.5, "drift": 0}
+POINTS_LEAD, POINTS_GAIN = 1 / 2 - 3 / 4, (log(4 / 3) - log(3 / 2)) / 2
 CASES = [
     ("biased-coin", {}, {"bias": 0.7}, 0.7),
     ("win-stay-lose-shift", {}, {"noise": 0.2}, log(0.1 / 0.9)),
@@ -120,6 +125,10 @@ CASES = [
     ("recu-constant", {}, RECU, recu(**RECU)),
     ("recu-2023", {}, RECU | {"drift": 0}, recu(**RECU, paper=True)),
     ("recu-reward", {}, RECU | {"drift_beta": 0}, recu(**RECU)),
+    # Half of the expected reward is the Q-learner's 0.2 against 0.5, and the habit is 0.384 against 0.4.
+    ("recu-hybrid", {}, RECU | RIVALS, recu(**RECU | {"beta": 1.0}) + (0.2 - 0.5) + 2 * (0.384 - 0.4)),
+    ("recu-points", {}, POINTS, 2 * POINTS_LEAD + 1.5 * POINTS_GAIN),
+    ("recu-points-hybrid", {}, POINTS | RIVALS | {"delta_share": 0, "habit": 0}, 2 * POINTS_LEAD + 1.5 * POINTS_GAIN),
 ]
 
 

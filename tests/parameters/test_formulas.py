@@ -140,6 +140,7 @@ def test_expressions_that_differ_only_in_their_parentheses_are_two_terms():
         ("group", TABLE, "(1|subject) + (1|subject:session)"),
         ("group", cohort(sessions=1), "(1|subject)"),
         ("phase * group", TABLE, "(1|subject) + (0 + phase|subject) + (1|subject:session)"),
+        ("group", TABLE.assign(forced=TABLE["trial"] < 11), "(1|subject)"),
         ("phase", cohort(sessions=2), "(1|subject) + (0 + phase|subject)"),
         ("day + (1|subject)", TABLE, "(0 + day|subject) + (1|subject:session)"),
         ("phase + (phase|subject) + (1|subject/session)", TABLE, None),

@@ -26,6 +26,9 @@ def from_frame(frame: pd.DataFrame, source: str, origin: Origin | None = None) -
     frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
     frame.columns = distinct_names(frame.columns)
     for name, dtype in frame.dtypes.items():
+        if isinstance(dtype, pd.SparseDtype):
+            frame[name] = frame[name].sparse.to_dense()
+            dtype = frame[name].dtype
         if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
             frame[name] = text_column(pa.array(frame[name].array).cast(pa.large_string()))
         elif isinstance(dtype, pd.CategoricalDtype):

@@ -30,7 +30,9 @@ def called_for(terms: Terms, frame: pd.DataFrame, trials: Trials, needed: np.nda
         slopes = {frozenset(term): term for term in terms.common if within >= {*term}}
         groups += [GroupTerm(term, ("subject",)) for term in [(), *slopes.values()]]
     by_session = [each for each, column in columns.items() if _share_within(column, session) < WITHIN_SESSIONS_AT_MOST]
-    if by_session and not names_sessions and "session" in trials.roles:
+    # With one free choice a session, a session's offset is no more than the noise of that choice.
+    repeated = np.bincount(session, ~trials.forced[needed]).max() > 1
+    if by_session and repeated and not names_sessions and "session" in trials.roles:
         sessions = len(np.unique(session))
         if sessions > (_absorbed(terms, by_session, frame, subject) if several else 1):
             groups.append(GroupTerm((), ("subject", "session") if "subject" in trials.roles else ("session",)))

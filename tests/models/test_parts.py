@@ -126,7 +126,7 @@ def test_the_joint_density_and_a_trial_with_no_time(timed):
 def test_a_response_serves_drift_and_recovery():
     model = tw.model("recu-constant", response=Timed, fixed={"alpha": 0.5, "volatility": 0.4, "bias": 0})
     truth = {"beta": "Uniform(1, 8)", "info_weight": "Uniform(-5, 5)"} | TIMES
-    table = tw.recover_parameters(model, Depleting(trials=600), runs=6, truth=truth, method="mle").table
+    table = tw.recover_parameters(model, Depleting(trials=3000), runs=8, truth=truth, method="mle").table
     found = table[table["parameter"] == "beta"]
     assert found["true"].corr(found["estimate"]) > 0.9
     drifting = tw.model("q-learning", response=Timed, drifting=["slowest"])

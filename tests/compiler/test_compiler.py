@@ -12,8 +12,7 @@ from scipy import special, stats
 
 from trialwise.compiler import expression as ex
 from trialwise.compiler.derivatives import push_forward
-from trialwise.compiler.loops import differentiation as stages
-from trialwise.compiler.loops import gradient
+from trialwise.compiler.loops import differentiation, gradient
 from trialwise.compiler.loops.families import Families
 from trialwise.compiler.loops.forward import Forward
 from trialwise.compiler.step import Step
@@ -48,8 +47,8 @@ def test_exp_and_log_at_the_edges():
 
 
 def test_a_branch_not_taken_leaves_no_nan_in_the_gradient():
-    (slope,) = push_forward([ex.select(ex.less(0, X), ex.log(X), 2 * X)], X)
-    np.testing.assert_allclose(evaluate(slope, np.array([-1.0, 0.0, 4.0])), [2, 2, 0.25])
+    (derivative,) = push_forward([ex.select(ex.less(0, X), ex.log(X), 2 * X)], X)
+    np.testing.assert_allclose(evaluate(derivative, np.array([-1.0, 0.0, 4.0])), [2, 2, 0.25])
 
 
 def test_random_numbers_are_normal_and_independent():
@@ -84,16 +83,16 @@ def test_every_layout_gives_the_loop_and_its_complex_step_gradient(per_trial, wi
     if not per_trial:
         c, dc = (sequences.by_row(each[sequences.numbers]) for each in (c, dc))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "MOST_TANGENTS", 3)
+        patch.setattr(differentiation, "MOST_TANGENTS", 3)
         patch.setattr(gradient, "COSTS", {width: 1.0})
         likelihood = gradient.Gradient(TWO_RECURSIONS).bind(sequences, {"y": y}, ["a", "b", "c"], per_trial)
-    totals, slopes = likelihood(likelihood.pack({"a": a, "b": b, "c": c}))
+    totals, derivatives = likelihood(likelihood.pack({"a": a, "b": b, "c": c}))
     a, b, c = a + 1e-30j * da, b + 1e-30j * db, c + 1e-30j * dc
     expected = np.array([two_recursions(a[rows[0]], b[rows[0]], c[rows], y[rows]) for rows in sequences])
     np.testing.assert_allclose(
         np.bincount(likelihood.total_rows, totals)[sequences.first_rows], expected.real, atol=1e-11
     )
-    along = slopes @ likelihood.pack({"a": da, "b": db, "c": dc})
+    along = derivatives @ likelihood.pack({"a": da, "b": db, "c": dc})
     assert along == pytest.approx(expected.imag.sum() * 1e30, abs=1e-10)
 
 
@@ -119,10 +118,10 @@ from trialwise.models.play.particles import systematic
 import numpy as np
 table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=50), subjects=9, seed=1, alpha=.3, forgetting=.1, beta=3)
 likelihood = tw.model("recu").likelihood(tw.read_trials(table))
-totals, slopes = likelihood(likelihood.pack(dict.fromkeys(likelihood.slots, 0.5)))
+totals, derivatives = likelihood(likelihood.pack(dict.fromkeys(likelihood.slots, 0.5)))
 systematic(np.arange(4.0), 0.5, picked := np.empty(6, np.int64))
 evidence = tw.fit("recu-2023", table[:30], "particle", seed=1, particles=2000, draws=10).log_evidence
-print(totals.sum(), slopes.sum(), picked.sum(), evidence)
+print(totals.sum(), derivatives.sum(), picked.sum(), evidence)
 """
 
 

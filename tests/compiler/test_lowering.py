@@ -83,8 +83,8 @@ def compiled(function, points):
     """For each row of (x, y): the results, and the gradient of their sum weighted by 1, 2, 3, ..."""
     inputs = np.array([symbol(str(index)) for index in range(6)])
     results = trace(lambda v: {"": flat(function(v["x"], v["y"]))}, {"x": inputs[:3], "y": inputs[3:]})[""]
-    slopes = pull_back([(each, wrap(weight)) for weight, each in enumerate(results, 1)], list(inputs))
-    step = Step(outputs={str(index): each for index, each in enumerate([*results, *slopes.values()])})
+    derivatives = pull_back([(each, wrap(weight)) for weight, each in enumerate(results, 1)], list(inputs))
+    step = Step(outputs={str(index): each for index, each in enumerate([*results, *derivatives.values()])})
     outputs, _ = Forward(step)({str(i): points[:, [i]] for i in range(6)}, len(points), 1)
     table = np.hstack(list(outputs.values()))
     return table[:, :-6], table[:, -6:]
@@ -95,8 +95,8 @@ def compiled(function, points):
 def test_values_and_gradients_equal_pytensors(group):
     both = pt.vector(shape=(6,))
     results = flat(CASES[group](both[:3], both[3:]))
-    slopes = pytensor.grad((results * pt.arange(1, results.size + 1)).sum(), both)
-    reference = pytensor.function([both], [results, slopes], mode=PYTHON)
+    derivatives = pytensor.grad((results * pt.arange(1, results.size + 1)).sum(), both)
+    reference = pytensor.function([both], [results, derivatives], mode=PYTHON)
     points = np.random.default_rng(1).normal(size=(20, 6))
     values, gradients = compiled(CASES[group], points)
     for point, value, gradient in zip(points, values, gradients, strict=True):

@@ -1,4 +1,4 @@
-"""Derivatives of expressions, forwards and backwards, from one table of local slopes."""
+"""Derivatives of expressions, forwards and backwards, from one table of local derivatives."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def _digamma(x: Expr) -> Expr:
     return series - sum(1 / (x + k) for k in range(10))
 
 
-LIBRARY_SLOPES: dict[str, Callable[[Expr], Expr]] = {
+LIBRARY_DERIVATIVES: dict[str, Callable[[Expr], Expr]] = {
     "sin": lambda x: library("cos", x),
     "cos": lambda x: -library("sin", x),
     "atan": lambda x: 1 / (1 + x * x),
@@ -29,12 +29,15 @@ LIBRARY_SLOPES: dict[str, Callable[[Expr], Expr]] = {
 
 
 def _inputs(node: Expr) -> tuple[Expr, ...]:
-    if node.op in ("sloped", "block", "select"):
-        return node.args[1:] if node.op == "select" else node.args[1::2]
+    """The arguments with which a node moves smoothly."""
+    if node.op == "select":
+        return node.args[1:]
+    if node.op in ("stated", "block"):
+        return node.args[1::2]
     return () if node.op in ("floor", "uniform") else node.args
 
 
-def _slopes(node: Expr) -> Sequence[Expr]:
+def _derivatives(node: Expr) -> Sequence[Expr]:
     """The derivative of a node by each of its `_inputs`."""
     x = node.args[0]
     match node.op:
@@ -58,9 +61,14 @@ def _slopes(node: Expr) -> Sequence[Expr]:
             taken = ex.apply("select", x, 1, 0)
             return taken, 1 - taken
         case "library":
-            return (LIBRARY_SLOPES[node.detail](x),)
+            return (LIBRARY_DERIVATIVES[node.detail](x),)
         case _:
-            return node.args[2::2]
+            return stated_derivatives(node)
+
+
+def stated_derivatives(node: Expr) -> tuple[Expr, ...]:
+    """Those that `with_derivatives` gave to a node."""
+    return node.args[2::2]
 
 
 def depending_on(roots: Sequence[Expr], sources: Sequence[Expr]) -> dict[Expr, None]:
@@ -83,8 +91,8 @@ def push_along(outputs: Sequence[Expr], direction: Mapping[Expr, Expr]) -> list[
     tangent = dict(direction)
     for node in depending_on(outputs, list(direction)):
         if node not in direction:
-            pairs = zip(_inputs(node), _slopes(node), strict=True)
-            tangent[node] = sum((tangent[each] * slope for each, slope in pairs if each in tangent), ZERO)
+            pairs = zip(_inputs(node), _derivatives(node), strict=True)
+            tangent[node] = sum((tangent[each] * derivative for each, derivative in pairs if each in tangent), ZERO)
     return [tangent.get(output, ZERO) for output in outputs]
 
 
@@ -97,9 +105,9 @@ def pull_back(weighted: Sequence[tuple[Expr, Expr]], sources: Sequence[Expr]) ->
             adjoint[output] += weight
     for node in reversed(active):
         if node.args:
-            for each, slope in zip(_inputs(node), _slopes(node), strict=True):
+            for each, derivative in zip(_inputs(node), _derivatives(node), strict=True):
                 if each in active:
-                    adjoint[each] += adjoint[node] * slope
+                    adjoint[each] += adjoint[node] * derivative
     return {source: adjoint[source] for source in sources}
 
 
@@ -110,6 +118,6 @@ def block(function: Callable[..., Sequence[Expr]], *inputs: Expr) -> list[Expr]:
     outputs = list(function(*stand_ins))
     columns = [push_forward(outputs, each) for each in stand_ins]
     return [
-        ex.with_slopes(output, dict(zip(stand_ins, row, strict=True)), op="block")
+        ex.with_derivatives(output, dict(zip(stand_ins, row, strict=True)), op="block")
         for output, *row in zip(outputs, *columns, strict=True)
     ]

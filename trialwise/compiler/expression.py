@@ -195,29 +195,37 @@ def sqrt(x: Any) -> Expr:
     return apply("sqrt", x)
 
 
-def with_slopes(value: Any, slopes: Mapping[Expr, Any] | Iterable[tuple[Expr, Any]], op: str = "sloped") -> Expr:
-    """`value`, with its derivatives given by `slopes` and not by how it is computed."""
+def with_derivatives(
+    value: Any, derivatives: Mapping[Expr, Any] | Iterable[tuple[Expr, Any]], op: str = "stated"
+) -> Expr:
+    """`value`, with these derivatives by some nodes in place of those of its computation.
+
+    The node's arguments are the value, then each of those nodes followed by the derivative by it.
+    """
     value = wrap(value)
-    given = slopes.items() if isinstance(slopes, Mapping) else slopes
+    given = derivatives.items() if isinstance(derivatives, Mapping) else derivatives
     seal = sealed if op == "block" else wrap
-    pairs = [each for argument, slope in given for each in (argument, seal(slope))]
+    pairs = [each for argument, derivative in given for each in (argument, seal(derivative))]
     return value if value.op == "constant" else _node(op, value, *pairs)
+
+
+with_slopes = with_derivatives
 
 
 def sealed(value: Any, label: Any = None) -> Expr:
     """The same value as a node of its own, which simplification does not look into."""
-    return _node("sloped", value, value, ONE, detail=label) if label is not None or wrap(value).args else wrap(value)
+    return _node("stated", value, value, ONE, detail=label) if label is not None or wrap(value).args else wrap(value)
 
 
 def sigmoid(x: Any) -> Expr:
     value = 1 / (1 + exp(-(x := wrap(x))))
-    return with_slopes(value, {x: value * (1 - value)})
+    return with_derivatives(value, {x: value * (1 - value)})
 
 
 def softplus(x: Any) -> Expr:
     small = exp(-abs(x := wrap(x)))
     share = 1 / (1 + small)
-    return with_slopes(maximum(x, 0) + log(1 + small), {x: select(less(x, 0), small * share, share)})
+    return with_derivatives(maximum(x, 0) + log(1 + small), {x: select(less(x, 0), small * share, share)})
 
 
 def logaddexp(a: Any, b: Any) -> Expr:
@@ -246,7 +254,7 @@ def normal(seed: Expr, counter: Any, stream: int) -> Expr:
 
 def operands(node: Expr) -> tuple[Expr, ...]:
     """What the value is computed from."""
-    return node.args[:1] if node.op in ("sloped", "block") else node.args
+    return node.args[:1] if node.op in ("stated", "block") else node.args
 
 
 def in_order(
@@ -279,12 +287,12 @@ def reached(roots: Iterable[Expr], sources: set[Expr]) -> set[Expr]:
 
 
 def replaced(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
-    """Each node under the roots, with some nodes replaced. For values only: stated slopes are dropped."""
+    """Each node under the roots, with some nodes replaced. For values only: stated derivatives are dropped."""
     new = dict(replacements)
     for node in in_order(roots, replacements):
         if node not in new:
             args = [new[each] for each in operands(node)]
-            new[node] = args[0] if node.op in ("sloped", "block") else _node(node.op, *args, detail=node.detail)
+            new[node] = args[0] if node.op in ("stated", "block") else _node(node.op, *args, detail=node.detail)
     return new
 
 

@@ -1,7 +1,7 @@
 """A compiled log-likelihood with its gradient, bound to data: what every sampler and optimiser calls."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +24,13 @@ class Slots:
 
     positions: np.ndarray
     rows: np.ndarray
+
+
+def slots_for(names: Sequence[str], rows: np.ndarray, first: int) -> dict[str, Slots]:
+    """From position `first`, for each line of `rows`, the values hold one such line of each parameter in turn."""
+    lines, length = rows.shape
+    positions = first + np.arange(rows.size * len(names)).reshape(lines, len(names), length)
+    return {name: Slots(positions[:, index].ravel(), rows.ravel()) for index, name in enumerate(names)}
 
 
 @dataclass(frozen=True, eq=False)

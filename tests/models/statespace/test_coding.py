@@ -79,8 +79,8 @@ def test_the_samplers_likelihood_is_that_of_the_reported_intercepts(name):
     values = {name: each[:, 0] for name, each in design.draws(effects).at(np.arange(len(trials))).items()}
     values = {name: np.broadcast_to(each, len(trials)) for name, each in values.items()}
     reported = {name: each for name, each in values.items() if "at_mean" not in name}
-    for block in model.blocks.values():
-        reported |= model._intercepts(block, values)
+    for spec in model.specs.values():
+        reported |= model._intercepts(spec, values)
     likelihood = model.likelihood(trials, design.per_trial)
     flat = likelihood.pack(values)
     totals, gradient = likelihood(flat)

@@ -2,8 +2,8 @@
 
 Where few parameters move the state, its derivatives are carried forwards beside it; otherwise adjoints run backwards.
 Fused, that takes one loop or two. Split, only what is truly sequential stands in such loops; all else goes into loops
-over many steps at once, which fill the lanes even for a single sequence. A tape carries the state, and what is dear to
-compute, from one loop to the next.
+over many steps at once, which fill the lanes even for a single sequence. A tape carries the state, and what is
+expensive to compute, from one loop to the next.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,23 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from trialwise.compiler import expression as ex
-from trialwise.compiler.derivatives import depending_on, pull_back, push_along, push_forward
+from trialwise.compiler.derivatives import depending_on, pull_back, push_along, push_forward, stated_derivatives
 from trialwise.compiler.expression import ONE, ZERO, Expr
 from trialwise.compiler.step import Step
 
-DEAR = ("exp", "log", "reciprocal", "sqrt", "library", "block")
+EXPENSIVE = ("exp", "log", "reciprocal", "sqrt", "library", "block")
 MOST_TANGENTS = 2  # for each state; beyond this, adjoints were measured to be quicker
-PRESENT = "step is present"
+PRESENT = "step is present"  # an input, which is zero past the end of a lane's sequence
+IS_PRESENT = ex.less(0, ex.symbol(PRESENT))
+
+# Before the backward loop, loops take turns: number 0 runs in any order, 1 forwards, 2 in any order, and so on.
+FIRST_UNORDERED, FIRST_FORWARDS = 0, 1
 
 
 @dataclass
-class Stage:
+class Loop:
+    """One pass over the steps. It carries a state from `start`, and `reads` and `writes` nodes on the tape."""
+
     order: Literal["forwards", "backwards", "any"]
     start: Mapping[Expr, Expr] = field(default_factory=dict)
     following: Mapping[Expr, Expr] = field(default_factory=dict)
@@ -29,78 +35,131 @@ class Stage:
     writes: list[Expr] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Derivatives:
+    """A step, differentiated. A parameter's gradient is `of_step` summed over the steps, plus `through_start`."""
+
+    forward: Loop
+    backward: Loop
+    of_step: Mapping[Expr, Expr]
+    through_start: Mapping[Expr, Expr]
+
+
+@dataclass(frozen=True)
 class Plan:
-    """The last stage also sums `plain` − log(`factor`), which is the output, and each parameter's slope."""
+    """The last loop also sums `plain` − log(`factor`), which is the output, and each parameter's derivative."""
 
-    def __init__(self, step: Step, parameters: Sequence[str], changing: Sequence[str], split: bool) -> None:
-        present, (output,) = ex.less(0, ex.symbol(PRESENT)), step.outputs.values()
-        score = ex.select(present, output, 0)
-        self.plain, self.factor = _split_logs(score)
-        start = {ex.symbol(name): each for name, each in step.start.items()}
-        following = {ex.symbol(name): each for name, each in step.following.items()}
-        sources = list(map(ex.symbol, parameters))
-        active = _active(start, following, sources)
-        moved = {source: _active(start, following, [source]) for source in sources}
-        if {*parameters}.isdisjoint(changing) and sum(map(len, moved.values())) <= MOST_TANGENTS * len(active):
-            slopes = _with_tangents(score, start, following, moved)
-            self.slopes = {each: ex.select(present, slopes[each], 0) for each in sources}
-            self.start_slopes: Mapping[Expr, Expr] = dict.fromkeys(sources, ZERO)
-            backward = Stage("backwards")
-            if not split:
-                self.stages, self.tape = [Stage("forwards", start, following)], []
-                return
-        else:
-            adjoint = {each: ex.symbol(f"adjoint of {each.detail}") for each in active}
-            slopes = pull_back([(score, ONE), *((following[e], adjoint[e]) for e in active)], [*sources, *active])
-            self.slopes = {each: slopes[each] for each in sources}
-            self.start_slopes = pull_back([(start[each], adjoint[each]) for each in active], sources)
-            backward = Stage(
-                "backwards", dict.fromkeys(adjoint.values(), ZERO), {adjoint[e]: slopes[e] for e in active}
-            )
-            # Past its end a lane's state stands still, and so stays finite; its adjoints there are zero.
-            following = {each: ex.select(present, value, each) for each, value in following.items()}
-        sums = [self.plain, self.factor, *self.slopes.values()]
+    loops: list[Loop]
+    plain: Expr
+    factor: Expr
+    derivatives: Derivatives
 
-        wanted = [*following.values(), *([*sums, *backward.following.values()] if split else [])]
-        varying = ex.reached(wanted, {*map(ex.symbol, changing), *following})
-        home = _homes(wanted, following, varying, split)
-        self.stages = []
-        for index in range((max(home.values(), default=0) + 3) // 2 * 2 - 1):
-            own = [each for each in following if home[each] == index]
-            order: Literal["forwards", "any"] = "forwards" if index % 2 else "any"
-            self.stages.append(
-                Stage(order, {each: start[each] for each in own}, {each: following[each] for each in own})
-            )
-        home |= dict.fromkeys(backward.following, len(self.stages))
-        self.stages += [backward, Stage("any")] if split else [backward]
-        for index, stage in enumerate(self.stages if split else ()):
-            for node in _frontier(stage, varying):
-                home[node] = min(home.get(node, index), index - 1)
-
-        for index, stage in reversed(list(enumerate(self.stages))):
-            earlier = {node for node, place in home.items() if place < index}
-            roots = [*stage.following.values(), *stage.writes, *(sums if stage is self.stages[-1] else [])]
-            stage.reads = [node for node in ex.in_order(roots, earlier) if node in earlier]
-            for node in stage.reads:
-                if node not in self.stages[home[node]].writes:
-                    self.stages[home[node]].writes.append(node)
-        self.stages = [each for each in self.stages[:-1] if each.writes or each.following] + self.stages[-1:]
-        self.tape = [node for stage in self.stages for node in stage.writes]
+    @property
+    def tape(self) -> list[Expr]:
+        return [node for loop in self.loops for node in loop.writes]
 
 
-def _with_tangents(
-    score: Expr, start: dict[Expr, Expr], following: dict[Expr, Expr], moved: Mapping[Expr, list[Expr]]
-) -> Mapping[Expr, Expr]:
-    """The score's slopes, once the derivatives of the state that each parameter has `moved` are added to the state."""
-    slopes = dict(pull_back([(score, ONE)], [*moved, *start]))
+def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str], split: bool) -> Plan:
+    """The loops for a step with one output. `changing` names the inputs that differ from step to step."""
+    (output,) = step.outputs.values()
+    score = ex.select(IS_PRESENT, output, 0)
+    plain, factor = _split_logs(score)
+    start = {ex.symbol(name): each for name, each in step.start.items()}
+    following = {ex.symbol(name): each for name, each in step.following.items()}
+    forward = Loop("forwards", start, following)
+
+    sources = [ex.symbol(name) for name in parameters]
+    active = _active(start, following, sources)
+    moved = {source: _active(start, following, [source]) for source in sources}
+    parameters_are_steady = set(parameters).isdisjoint(changing)
+    tangents_are_few = sum(map(len, moved.values())) <= MOST_TANGENTS * len(active)
+    if parameters_are_steady and tangents_are_few:
+        derivatives = _by_tangents(score, forward, moved)
+        if not split:
+            return Plan([derivatives.forward], plain, factor, derivatives)
+    else:
+        derivatives = _by_adjoints(score, forward, sources, active)
+
+    sums = [plain, factor, *derivatives.of_step.values()]
+    loops = _schedule(derivatives.forward, derivatives.backward, sums, changing, split)
+    return Plan(loops, plain, factor, derivatives)
+
+
+def _by_tangents(score: Expr, forward: Loop, moved: Mapping[Expr, list[Expr]]) -> Derivatives:
+    """Forward mode: the derivatives of the state that each parameter has `moved` are added to the state."""
+    start, following = dict(forward.start), dict(forward.following)
+    partial = pull_back([(score, ONE)], [*moved, *start])
+    of_step = {}
     for source, states in moved.items():
         tangents = [ex.symbol(f"tangent of {each.detail} by {source.detail}") for each in states]
         direction = {source: ONE, **dict(zip(states, tangents, strict=True))}
-        slopes[source] += sum(slopes[each] * direction[each] for each in states)
+        through_state = sum(partial[each] * direction[each] for each in states)
+        of_step[source] = ex.select(IS_PRESENT, partial[source] + through_state, 0)
         onward = push_along([following[each] for each in states], direction)
         start.update(zip(tangents, push_forward([start[each] for each in states], source), strict=True))
         following.update(zip(tangents, onward, strict=True))
-    return slopes
+    return Derivatives(Loop("forwards", start, following), Loop("backwards"), of_step, dict.fromkeys(moved, ZERO))
+
+
+def _by_adjoints(score: Expr, forward: Loop, sources: list[Expr], active: list[Expr]) -> Derivatives:
+    """Reverse mode: a backward loop carries the derivative of all later scores by each `active` state."""
+    adjoint = {each: ex.symbol(f"adjoint of {each.detail}") for each in active}
+    later = [(forward.following[each], adjoint[each]) for each in active]
+    derivative = pull_back([(score, ONE), *later], [*sources, *active])
+    through_start = pull_back([(forward.start[each], adjoint[each]) for each in active], sources)
+    earlier_adjoints = {adjoint[each]: derivative[each] for each in active}
+    backward = Loop("backwards", dict.fromkeys(earlier_adjoints, ZERO), earlier_adjoints)
+    # Past its end a lane's state stands still, and so stays finite; its adjoints there are zero.
+    following = {each: ex.select(IS_PRESENT, value, each) for each, value in forward.following.items()}
+    of_step = {each: derivative[each] for each in sources}
+    return Derivatives(Loop("forwards", forward.start, following), backward, of_step, through_start)
+
+
+def _schedule(forward: Loop, backward: Loop, sums: list[Expr], changing: Sequence[str], split: bool) -> list[Loop]:
+    """Share the work among loops. A node's `home` is the number of the loop that computes it for the later ones."""
+    wanted = list(forward.following.values())
+    if split:
+        wanted += [*sums, *backward.following.values()]
+    varying = ex.reached(wanted, {*map(ex.symbol, changing), *forward.following})
+    home = _homes(wanted, forward.following, varying, split)
+
+    loops = []
+    last_unordered = _next_loop(max(home.values(), default=FIRST_UNORDERED), forwards=False)
+    for number in range(last_unordered + 1):
+        following = {each: value for each, value in forward.following.items() if home[each] == number}
+        start = {each: forward.start[each] for each in following}
+        loops.append(Loop("forwards" if _runs_forwards(number) else "any", start, following))
+    home |= dict.fromkeys(backward.following, len(loops))
+    loops.append(backward)
+    if split:
+        loops.append(Loop("any"))  # for the sums
+        for number, loop in enumerate(loops):
+            for node in _frontier(loop, varying):
+                home[node] = min(home.get(node, number), number - 1)
+
+    _connect_by_tape(loops, home, sums)
+    return [loop for loop in loops if loop.writes or loop.following or loop is loops[-1]]
+
+
+def _connect_by_tape(loops: list[Loop], home: Mapping[Expr, int], sums: list[Expr]) -> None:
+    """Have each loop read what it needs of earlier loops' nodes, and have those loops write it."""
+    for number, loop in reversed(list(enumerate(loops))):
+        earlier = {node for node, place in home.items() if place < number}
+        roots = [*loop.following.values(), *loop.writes, *(sums if loop is loops[-1] else [])]
+        loop.reads = [node for node in ex.in_order(roots, earlier) if node in earlier]
+        for node in loop.reads:
+            writer = loops[home[node]]
+            if node not in writer.writes:
+                writer.writes.append(node)
+
+
+def _runs_forwards(number: int) -> bool:
+    return number % 2 == FIRST_FORWARDS
+
+
+def _next_loop(number: int, forwards: bool) -> int:
+    """The first loop of this kind, from `number` on."""
+    return number if _runs_forwards(number) == forwards else number + 1
 
 
 def _active(start: Mapping[Expr, Expr], following: Mapping[Expr, Expr], sources: list[Expr]) -> list[Expr]:
@@ -114,43 +173,50 @@ def _active(start: Mapping[Expr, Expr], following: Mapping[Expr, Expr], sources:
         active = found
 
 
-def _frontier(stage: Stage, varying: set[Expr]) -> list[Expr]:
-    """What a sequential stage uses that does not wait on its own state, and so is better computed beforehand."""
-    waiting = ex.reached(stage.following.values(), set(stage.following))
+def _frontier(loop: Loop, varying: set[Expr]) -> list[Expr]:
+    """What a sequential loop uses that does not wait on its own state, and so is better computed beforehand."""
+    waiting = ex.reached(loop.following.values(), set(loop.following))
     # A comparison is no number that the tape could hold, so its operands stand in for it.
     ready = {node for node in varying - waiting if not ex.is_comparison(node)}
-    return [node for node in ex.in_order(stage.following.values(), ready) if node in ready and node.args]
+    return [node for node in ex.in_order(loop.following.values(), ready) if node in ready and node.args]
 
 
-def _homes(roots: list[Expr], following: Mapping[Expr, Expr], changing: set[Expr], split: bool) -> dict[Expr, int]:
-    """The stage in which each state and each dear node is computed: odd ones run forwards, even ones in any order."""
+def _homes(roots: list[Expr], following: Mapping[Expr, Expr], varying: set[Expr], split: bool) -> dict[Expr, int]:
+    """The number of the loop in which each state and each expensive node is computed."""
     nodes = ex.in_order(roots)
-    cyclic = _on_cycles(nodes, following) if split else set(nodes)
-    stage = dict.fromkeys(nodes, 0) | dict.fromkeys(following, 1)
+    sequential = _on_cycles(nodes, following) if split else set(nodes)
+    worth_taping = {node for node in nodes if node.op in EXPENSIVE and node in varying}
+
+    # A node comes no earlier than its operands, and a state no earlier than its next value. Repeat until both hold.
+    earliest = dict.fromkeys(nodes, FIRST_UNORDERED) | dict.fromkeys(following, FIRST_FORWARDS)
     while True:
         for node in nodes:
             if node.args:
-                latest = max(stage[each] for each in ex.operands(node))
-                stage[node] = latest + (node.op in DEAR and node in changing and latest % 2 != (node in cyclic))
-        needed = {each: stage[value] | 1 for each, value in following.items()}
-        if all(stage[each] >= place for each, place in needed.items()):
+                ready = max(earliest[each] for each in ex.operands(node))
+                earliest[node] = _next_loop(ready, forwards=node in sequential) if node in worth_taping else ready
+        needed = {state: _next_loop(earliest[value], forwards=True) for state, value in following.items()}
+        too_early = {state: number for state, number in needed.items() if earliest[state] < number}
+        if not too_early:
             break
-        stage |= {each: max(stage[each], place) for each, place in needed.items()}
-    home = {each: stage[each] for each in following}
+        earliest |= too_early
+
+    home = {state: earliest[state] for state in following}
     for node in nodes:
-        if node.op in DEAR and node in changing:
-            # A block's slopes are formed with its value, while their common terms are at hand.
-            for each in node.args[::2] if node.op == "block" else [node]:
+        if node in worth_taping:
+            # A block's derivatives are formed with its value, while their common terms are at hand.
+            taped = [*ex.operands(node), *stated_derivatives(node)] if node.op == "block" else [node]
+            for each in taped:
                 if each.args:
-                    home.setdefault(each, stage[node])
+                    home.setdefault(each, earliest[node])
     return home
 
 
 def _on_cycles(nodes: list[Expr], following: Mapping[Expr, Expr]) -> set[Expr]:
     """The nodes whose value on one step bears on their value on a later one."""
-    reads: dict[Expr, frozenset[Expr]] = {}
+    reads: dict[Expr, frozenset[Expr]] = {}  # the states that each node is computed from
     for node in nodes:
         reads[node] = frozenset([node] if node in following else []).union(*(reads[each] for each in ex.operands(node)))
+    # The states that bear on each state after any number of steps, by Warshall's transitive closure.
     history = {each: {each, *reads[value]} for each, value in following.items()}
     for middle in following:
         for each in following:
@@ -168,7 +234,7 @@ def _split_logs(node: Expr) -> tuple[Expr, Expr]:
     """Write the node as plain − log(factor), so that one log serves a product over many steps."""
     if node.op == "log":
         return ZERO, 1 / node.args[0]
-    if node.op == "sloped":
+    if node.op == "stated":
         return _split_logs(node.args[0])
     if node.op == "negate":
         plain, factor = _split_logs(node.args[0])

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,15 +16,23 @@ from trialwise.compiler.step import Step
 WIDTH = 16
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _NO_FAMILIES = np.empty(0, np.int64)
-# For each input: whether it has one value for "all", a "lane" or a "family"; and whether it may change with the step.
-Layout = tuple[tuple[str, bool], ...]
+MOST_LANES_ONE_BY_ONE = 2  # so few are quicker in turn than as a vector
+
+
+class Arrival(NamedTuple):
+    """How an input reaches the loop."""
+
+    one_value_for: Literal["all", "lane", "family"]
+    changes: bool  # with the step
 
 
 class Forward:
     """An `inherited` input has one value for each family of lanes."""
 
     def __init__(self, step: Step, inherited: Collection[str] = ()) -> None:
-        self.step, self.inputs, self.inherited = step, step.inputs(), inherited
+        self.step = step
+        self.inputs = step.inputs()
+        self.inherited = inherited
         self._functions: dict[Any, Any] = {}
 
     def __call__(
@@ -40,56 +48,77 @@ class Forward:
         Each input broadcasts to (steps, lanes); what follows from those with no axis of steps is computed once.
         A given `state` is carried on from, and may be overwritten.
         """
-        width = 1 if lanes <= 2 else WIDTH
+        width = 1 if lanes <= MOST_LANES_ONE_BY_ONE else WIDTH
         padded = -(-lanes // width) * width
 
         def pad(array: np.ndarray) -> np.ndarray:
             return array if lanes == padded else array[..., np.minimum(np.arange(padded), lanes - 1)]
 
-        if state is not None and (state.shape != (len(self.step.start), lanes) or state.dtype != np.float64):
-            raise ValueError(f"the state must be floats of shape {(len(self.step.start), lanes)}")
-        arrays, layout, strides, families = [], [], [], 0
+        state_shape = len(self.step.start), lanes
+        if state is not None and (state.shape != state_shape or state.dtype != np.float64):
+            raise ValueError(f"the state must be floats of shape {state_shape}")
+
+        arrays, arrivals, strides = [], [], []
+        families = 0
         for name in self.inputs:
             array = np.asarray(inputs[name], dtype=float)
             rows, columns = (1, 1, *array.shape)[-2:]
-            by = "family" if name in self.inherited else "lane" if array.ndim and columns == lanes else "all"
-            if by == "family":
+            if name in self.inherited:
+                arrival = Arrival("family", changes=array.ndim == 2)
+                columns_fit = len(family) == padded and columns >= WIDTH and columns > family[-1]
                 families = columns
-                fits = len(family) == padded and columns >= WIDTH and columns > family[-1]
-            if array.ndim > 2 or rows not in (1, steps) or not (fits if by == "family" else columns in (1, lanes)):
+            else:
+                by_lane = array.ndim > 0 and columns == lanes
+                arrival = Arrival("lane" if by_lane else "all", changes=array.ndim == 2)
+                columns_fit = by_lane or columns == 1
+            rows_fit = array.ndim <= 2 and rows in (1, steps)
+            if not (rows_fit and columns_fit):
                 raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {(steps, lanes)}")
-            arrays.append(pad(array) if by == "lane" else array)
-            layout.append((by, array.ndim == 2))
-            strides.append(arrays[-1].shape[1] if rows > 1 else 0)
-        results = aligned((len(self.step.outputs), steps, padded))
-        sizes = np.array([steps, padded, state is not None, families, *strides], dtype=np.int64)
-        saved = aligned((len(self.step.start), padded)) if state is None else pad(state)
-        arguments = Arguments(sizes, saved, results, family, *arrays)
-        if (key := (tuple(layout), width)) not in self._functions:
-            emit = functools.partial(self._emit, layout=key[0], width=width)
-            self._functions[key] = _CALL(function_address(("forward", self.step.identity(), key), emit))
-        self._functions[key](arguments.address)
-        return dict(zip(self.step.outputs, results[:, :, :lanes], strict=True)), arguments.arrays[1][:, :lanes]
+            if arrival.one_value_for == "lane":
+                array = pad(array)
+            arrays.append(array)
+            arrivals.append(arrival)
+            strides.append(array.shape[1] if rows > 1 else 0)
 
-    def _emit(self, name: str, layout: Layout, width: int) -> str:
-        code, step = Lanes(name, 1, width), self.step
-        builder, count = code.builder, 4 + len(self.inputs)
-        sizes, saved, results, family, *arrays = (code.array(code.function.args[0], i) for i in range(count))
-        steps, lanes, resume, families, *strides = (code.load(sizes, i, INDEX) for i in range(count))
+        resume = state is not None
+        sizes = np.array([steps, padded, resume, families, *strides], dtype=np.int64)
+        saved = aligned((len(self.step.start), padded)) if state is None else np.ascontiguousarray(pad(state))
+        results = aligned((len(self.step.outputs), steps, padded))
+        arguments = Arguments(sizes, saved, results, family, *arrays)
+        self._function(tuple(arrivals), width)(arguments.address)
+        return dict(zip(self.step.outputs, results[:, :, :lanes], strict=True)), saved[:, :lanes]
+
+    def _function(self, arrivals: tuple[Arrival, ...], width: int) -> Any:
+        key = arrivals, width
+        if key not in self._functions:
+            emit = functools.partial(self._emit, arrivals=arrivals, width=width)
+            self._functions[key] = _CALL(function_address(("forward", self.step.identity(), key), emit))
+        return self._functions[key]
+
+    def _emit(self, name: str, arrivals: tuple[Arrival, ...], width: int) -> str:
+        step = self.step
+        code = Lanes(name, arguments=1, width=width)
+        builder = code.builder
+        # Both tables are as `__call__` lays them out: four entries, then one for each input.
+        (arguments,) = code.function.args
+        entries = range(4 + len(self.inputs))
+        sizes, saved, results, family, *arrays = (code.array(arguments, each) for each in entries)
+        steps, lanes, resume, families, *strides = (code.load(sizes, each, INDEX) for each in entries)
+        has_families = any(arrival.one_value_for == "family" for arrival in arrivals)
 
         with code.loop(builder.sdiv(lanes, INDEX(width))) as group:
             lane = code.index((group, width))
-            inherit = code.gatherer(family, lane, families) if any(by == "family" for by, _ in layout) else None
+            loads: dict[str, Any] = {
+                "all": code.load_shared,
+                "lane": lambda array, row: code.load(array, code.index(row, lane)),
+                "family": code.gatherer(family, lane, families) if has_families else None,
+            }
 
             def loaded(time: Any, changing: bool) -> dict[ex.Expr, Any]:
-                def by_lane(array: Any, row: Any) -> Any:
-                    return code.load(array, code.index(row, lane))
-
-                loads: dict[str, Any] = {"all": code.load_shared, "lane": by_lane, "family": inherit}
                 return {
-                    ex.symbol(name): loads[by](array, (time, stride))
-                    for name, array, stride, (by, changes) in zip(self.inputs, arrays, strides, layout, strict=True)
-                    if changes == changing
+                    ex.symbol(name): loads[arrival.one_value_for](array, (time, stride))
+                    for name, array, stride, arrival in zip(self.inputs, arrays, strides, arrivals, strict=True)
+                    if arrival.changes == changing
                 }
 
             steady = loaded(0, changing=False)

@@ -6,7 +6,7 @@ TILE numbers: one step of 16 sequences, two steps of 8, or 16 steps of one.
 
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 
 from trialwise.compiler import expression as ex
 from trialwise.compiler.expression import Expr
-from trialwise.compiler.likelihood import Likelihood, Slots
-from trialwise.compiler.loops.differentiation import PRESENT, Plan, Stage
+from trialwise.compiler.likelihood import SIGNATURE, Likelihood, slots_for
+from trialwise.compiler.loops.differentiation import PRESENT, Loop, Plan, plan_gradient
+from trialwise.compiler.loops.packing import Packing
 from trialwise.compiler.machine.lanes import INDEX, Lanes
 from trialwise.compiler.machine.linking import function_address
 from trialwise.compiler.machine.native import Arguments, aligned
@@ -28,34 +29,52 @@ COSTS = {1: 0.55, 8: 1.0, 16: 1.75}
 # A running product goes into the total when a lane leaves this range, well before it could overflow.
 SMALLEST, LARGEST = 1e-60, 1e60
 
+# The arrays behind the function's `arguments`. SHARE is a thread's: its first group, how many, and the tiles before.
+TILE_COUNTS, CODES, FLOATS, CONSTANTS, SHARE = range(5)
+
 
 @dataclass(frozen=True)
 class _Inputs:
     """The names of a step's inputs, by how they arrive."""
 
-    by_sequence: tuple[str, ...]
-    by_trial: tuple[str, ...]
-    codes: tuple[str, ...]
-    floats: tuple[str, ...]
+    by_sequence: tuple[str, ...]  # parameters
+    by_trial: tuple[str, ...]  # parameters
+    codes: tuple[str, ...]  # columns of one byte a row
+    floats: tuple[str, ...]  # other columns
     constants: tuple[str, ...]
 
 
-def _width(lengths: np.ndarray) -> int:
-    return min(COSTS, key=lambda width: COSTS[width] * np.ceil(lengths[::width] * width / TILE).sum() * TILE / width)
+def _quickest_width(lengths: np.ndarray) -> int:
+    falling = np.sort(lengths)[::-1]
+
+    def cost(width: int) -> float:
+        steps_in_tile = TILE // width
+        tiles = np.ceil(falling[::width] / steps_in_tile).sum()  # a group is as long as its first sequence
+        return COSTS[width] * tiles * steps_in_tile
+
+    return min(COSTS, key=cost)
+
+
+def _tiled(columns: Iterable[np.ndarray], into: np.ndarray) -> np.ndarray:
+    """Fill (tiles, columns, TILE) from columns of shape (steps, lanes)."""
+    for position, column in enumerate(columns):
+        into[:, position] = column.reshape(-1, TILE)
+    return into
 
 
 class Gradient:
     """The sum of a step's one output over each sequence."""
 
     def __init__(self, step: Step) -> None:
-        self.step, self.inputs = step, step.inputs()
+        self.step = step
+        self.inputs = step.inputs()
         self._compiled: dict[tuple[_Inputs, int], tuple[int, int]] = {}
 
     def _compile(self, inputs: _Inputs, width: int) -> tuple[int, int]:
         """The function, and the length of its tape for one step."""
         if (inputs, width) not in self._compiled:
             changing = *inputs.by_trial, *inputs.codes, *inputs.floats
-            plan = Plan(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, split=width == 1)
+            plan = plan_gradient(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, split=width == 1)
             identity = "gradient", self.step.identity(), inputs, width
             function = function_address(identity, lambda name: _Emitter(name, plan, inputs, width).emit())
             self._compiled[inputs, width] = function, len(plan.tape)
@@ -73,54 +92,38 @@ class Gradient:
             floats=tuple(name for name, each in used.items() if each.ndim and each.itemsize > 1),
             constants=tuple(name for name, each in used.items() if not each.ndim),
         )
-        longest_first = np.argsort(-sequences.lengths, kind="stable")
-        width = _width(sequences.lengths[longest_first])
-        function, tape = self._compile(inputs, width)
+        width = _quickest_width(sequences.lengths)
+        function, tape_length = self._compile(inputs, width)
 
-        # A lane past its sequence's end repeats the last row, masked.
-        lanes = np.arange(-(-len(sequences) // width) * width).reshape(-1, width)
-        members = longest_first[np.minimum(lanes, len(sequences) - 1)]
-        tiles = -(-sequences.lengths[members[:, 0]].astype(np.int64) * width // TILE)
-        steps = tiles * (TILE // width)
-        group = np.repeat(np.arange(len(steps)), steps)
-        time = (np.arange(len(group)) - (np.cumsum(steps) - steps)[group])[:, None]
-        lengths = sequences.lengths[members][group]
-        rows = sequences.rows[sequences.starts[members][group] + np.minimum(time, lengths - 1)].reshape(-1, TILE)
-        present = ((time < lengths) & (lanes < len(sequences))[group]).reshape(-1, TILE)
+        packing = Packing(sequences, width, whole_steps=TILE // width)
+        tile_counts = packing.steps * width // TILE
+        tiles_before = packing.steps_before * width // TILE
+        all_tiles = int(tile_counts.sum())
 
-        def packed(names: Sequence[str], dtype: Any) -> np.ndarray:
-            array = (
-                aligned((len(rows), len(names), TILE))
-                if dtype is float
-                else np.empty((len(rows), len(names), TILE), dtype)
-            )
-            for position, name in enumerate(names):
-                array[:, position] = present if name == PRESENT else used[name][rows]
-            return array
+        def column(name: str) -> np.ndarray:
+            return packing.present if name == PRESENT else used[name][packing.rows]
 
-        slots: dict[str, Slots] = {}
-        size = 0
-        for names, own in ((inputs.by_sequence, sequences.first_rows[members]), (inputs.by_trial, rows)):
-            positions = size + np.arange(own.size * len(names)).reshape(len(own), len(names), own.shape[1])
-            slots |= {name: Slots(positions[:, index].ravel(), own.ravel()) for index, name in enumerate(names)}
-            size += positions.size
+        codes = _tiled(map(column, inputs.codes), np.empty((all_tiles, len(inputs.codes), TILE), np.int8))
+        floats = _tiled(map(column, inputs.floats), aligned((all_tiles, len(inputs.floats), TILE)))
         constants = np.array([used[name] for name in inputs.constants], dtype=float)
-        arrays, before = (
-            (tiles, packed(inputs.codes, np.int8), packed(inputs.floats, float), constants),
-            tiles.cumsum() - tiles,
-        )
 
-        def parts(count: int) -> list[Arguments]:
-            """Each has a run of the groups: its first, how many, and the tiles before it."""
-            edges = np.unique([*np.searchsorted(before, np.arange(count) * tiles.sum() / count), len(tiles)])
-            return [Arguments(*arrays, np.array([a, b - a, before[a]])) for a, b in itertools.pairwise(edges)]
+        slots = slots_for(inputs.by_sequence, packing.first_rows, first=0)
+        after_sequences = len(inputs.by_sequence) * packing.first_rows.size
+        slots |= slots_for(inputs.by_trial, packing.rows.reshape(-1, TILE), first=after_sequences)
+
+        def parts(threads: int) -> list[Arguments]:
+            """Runs of groups, with about as many tiles in each."""
+            firsts = np.searchsorted(tiles_before, np.arange(threads) * all_tiles / threads)
+            edges = np.unique([*firsts, len(tile_counts)])
+            shares = [np.array([first, end - first, tiles_before[first]]) for first, end in itertools.pairwise(edges)]
+            return [Arguments(tile_counts, codes, floats, constants, share) for share in shares]
 
         return Likelihood(
             function,
             parts(1)[0],
             {name: slots[name] for name in free},
-            total_rows=sequences.first_rows[members].ravel(),
-            scratch=int(tiles[0]) * tape * TILE,
+            total_rows=packing.first_rows.ravel(),
+            scratch=int(tile_counts.max()) * tape_length * TILE,
             parts=parts,
         )
 
@@ -132,29 +135,45 @@ class _Emitter:
     """A position is a tile and an offset in it. `group`, `tiles` and `first` describe the group being emitted."""
 
     def __init__(self, name: str, plan: Plan, inputs: _Inputs, width: int) -> None:
-        self.plan, self.inputs, self.code = plan, inputs, Lanes(name, 5, width)
-        self.values, self.gradient, self.totals, table, self.tape = self.code.function.args
-        self.lengths, self.codes, self.floats, self.constants = (self.code.array(table, each) for each in range(4))
-        self.part = [self.code.load(self.code.array(table, 4), index, INDEX) for index in range(3)]
-        self.after_sequences = self.code.index((self.code.load(table, 1, INDEX), len(inputs.by_sequence), width))
+        self.plan = plan
+        self.inputs = inputs
+        self.code = code = Lanes(name, len(SIGNATURE.args), width)
+        self.values, self.gradient, self.totals, self.arguments, self.tape = code.function.args
+        self.codes = code.array(self.arguments, CODES)
+        self.floats = code.array(self.arguments, FLOATS)
+        self.constants = code.array(self.arguments, CONSTANTS)
+        all_groups = code.array_size(self.arguments, TILE_COUNTS)
+        self.after_sequences = code.index((all_groups, len(inputs.by_sequence), width))
         self.state: Known = {}
 
     def emit(self) -> str:
-        code, builder, plan = self.code, self.code.builder, self.plan
-        done = code.variable(self.part[2])
-        with code.loop(self.part[1]) as count:
-            self.group = builder.add(self.part[0], count)
-            self.tiles, self.first = code.load(self.lengths, self.group, INDEX), builder.load(done)
-            for stage in plan.stages:
-                self._stage(stage, code.with_width(TILE) if stage.order == "any" else code)
-            known = self._inputs(code, INDEX(0), 0) | {each: builder.load(place) for each, place in self.state.items()}
-            for node, place in [*self._sequence_places(), *self._trial_places(INDEX(0), 0)]:
-                through_start = code.evaluate([plan.start_slopes[node]], known)[0]
-                code.store(builder.fadd(code.load(self.gradient, place), through_start), self.gradient, place)
-            builder.store(builder.add(self.first, self.tiles), done)
+        code, builder = self.code, self.code.builder
+        tile_counts = code.array(self.arguments, TILE_COUNTS)
+        share = code.array(self.arguments, SHARE)
+        first_group, groups, tiles_before = (code.load(share, index, INDEX) for index in range(3))
+        tiles_done = code.variable(tiles_before)
+        with code.loop(groups) as count:
+            self.group = builder.add(first_group, count)
+            self.tiles = code.load(tile_counts, self.group, INDEX)
+            self.first = builder.load(tiles_done)
+            for loop in self.plan.loops:
+                self._loop(loop, code.with_width(TILE) if loop.order == "any" else code)
+            self._add_gradient_through_start()
+            builder.store(builder.add(self.first, self.tiles), tiles_done)
         return code.finish()
 
+    def _add_gradient_through_start(self) -> None:
+        code = self.code
+        known = self._inputs(code, INDEX(0), 0) | self._loaded(self.state)
+        for node, place in [*self._sequence_places(), *self._trial_places(INDEX(0), 0)]:
+            (derivative,) = code.evaluate([self.plan.derivatives.through_start[node]], known)
+            code.store(code.builder.fadd(code.load(self.gradient, place), derivative), self.gradient, place)
+
+    def _loaded(self, variables: Known) -> Known:
+        return {node: self.code.builder.load(variable) for node, variable in variables.items()}
+
     def _places(self, items: Sequence[Any], tile: Any, offset: Any, size: int = TILE) -> list[tuple[Expr, Any]]:
+        """Where each name or node lies in an array of shape (tiles, items, size)."""
         nodes = [ex.symbol(item) if isinstance(item, str) else item for item in items]
         return [
             (node, self.code.index((tile, len(items) * size), index * size, offset)) for index, node in enumerate(nodes)
@@ -168,6 +187,7 @@ class _Emitter:
         return self._places(self.inputs.by_trial, index(self.first, tile), index(self.after_sequences, offset))
 
     def _steady(self, code: Lanes) -> Known:
+        """The inputs that are the same on every step of the group."""
         known = {ex.symbol(name): code.load_shared(self.constants, i) for i, name in enumerate(self.inputs.constants)}
         return known | {node: code.tiled(self.code.load(self.values, place)) for node, place in self._sequence_places()}
 
@@ -180,43 +200,47 @@ class _Emitter:
             | {node: code.load(self.floats, place) for node, place in places(self.inputs.floats)}
         )
 
-    def _stage(self, stage: Stage, code: Lanes) -> None:
-        builder, steady, per_tile = code.builder, self._steady(code), INDEX(TILE // code.width)
-        starts = code.evaluate(stage.start.values(), self._inputs(code, INDEX(0), 0, steady))
-        state = dict(zip(stage.start, map(code.variable, starts), strict=True))
-        sums = _Sums(code, self.plan, self.inputs) if stage is self.plan.stages[-1] else None
-        with code.loop(count := builder.mul(self.tiles, per_tile)) as time:
-            if stage.order == "backwards":
+    def _loop(self, loop: Loop, code: Lanes) -> None:
+        builder = code.builder
+        steady = self._steady(code)
+        per_tile = INDEX(TILE // code.width)
+        starts = code.evaluate(loop.start.values(), self._inputs(code, INDEX(0), 0, steady))
+        state = dict(zip(loop.start, map(code.variable, starts), strict=True))
+        sums = _Sums(code, self.plan, self.inputs) if loop is self.plan.loops[-1] else None
+        count = builder.mul(self.tiles, per_tile)
+        with code.loop(count) as time:
+            if loop.order == "backwards":
                 time = builder.sub(builder.sub(count, INDEX(1)), time)
-            tile, offset = builder.udiv(time, per_tile), code.index((builder.urem(time, per_tile), code.width))
+            tile = builder.udiv(time, per_tile)
+            offset = code.index((builder.urem(time, per_tile), code.width))
             taped = dict(self._places(self.plan.tape, tile, offset))
-            known = self._inputs(code, tile, offset, steady) | {
-                each: builder.load(place) for each, place in state.items()
-            }
-            known |= {node: code.load(self.tape, taped[node]) for node in stage.reads}
-            for node in stage.writes:
+            known = self._inputs(code, tile, offset, steady) | self._loaded(state)
+            known |= {node: code.load(self.tape, taped[node]) for node in loop.reads}
+            for node in loop.writes:
                 code.store(code.evaluate([node], known)[0], self.tape, taped[node])
-            for value, each in zip(code.evaluate(stage.following.values(), known), stage.following, strict=True):
+            for value, each in zip(code.evaluate(loop.following.values(), known), loop.following, strict=True):
                 builder.store(value, state[each])
             if sums:
                 for node, place in self._trial_places(tile, offset):
-                    code.store(code.evaluate([self.plan.slopes[node]], known)[0], self.gradient, place)
+                    code.store(code.evaluate([self.plan.derivatives.of_step[node]], known)[0], self.gradient, place)
                 sums.add(known)
         self.state |= state
         if sums:
             sums.take_log()
             code.store(self.code.folded(builder.load(sums.total)), self.totals, (self.group, self.code.width))
             for node, place in self._sequence_places():
-                code.store(self.code.folded(builder.load(sums.slopes[node])), self.gradient, place)
+                code.store(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
 
 
 class _Sums:
-    """The running total, and the slopes of the parameters that a sequence has one of."""
+    """The running total, and the derivatives of the parameters that a sequence has one of."""
 
     def __init__(self, code: Lanes, plan: Plan, inputs: _Inputs) -> None:
-        self.code, self.plan = code, plan
-        self.total, self.product = code.variable(code.constant(0.0)), code.variable(code.constant(1.0))
-        self.slopes = {ex.symbol(name): code.variable(code.constant(0.0)) for name in inputs.by_sequence}
+        self.code = code
+        self.plan = plan
+        self.total = code.variable(code.constant(0.0))
+        self.product = code.variable(code.constant(1.0))
+        self.derivatives = {ex.symbol(name): code.variable(code.constant(0.0)) for name in inputs.by_sequence}
 
     def _increase(self, variable: Any, value: Any) -> None:
         builder = self.code.builder
@@ -224,11 +248,9 @@ class _Sums:
 
     def add(self, known: Known) -> None:
         code, builder = self.code, self.code.builder
-        for node, variable in [
-            (self.plan.plain, self.total),
-            *((self.plan.slopes[n], v) for n, v in self.slopes.items()),
-        ]:
-            self._increase(variable, code.evaluate([node], known)[0])
+        self._increase(self.total, code.evaluate([self.plan.plain], known)[0])
+        for node, variable in self.derivatives.items():
+            self._increase(variable, code.evaluate([self.plan.derivatives.of_step[node]], known)[0])
         grown = builder.fmul(builder.load(self.product), code.evaluate([self.plan.factor], known)[0])
         builder.store(grown, self.product)
         with builder.if_then(code.any_outside(grown, SMALLEST, LARGEST), likely=False):

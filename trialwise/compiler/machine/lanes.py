@@ -138,6 +138,9 @@ class Lanes:
         """The start of an array in an `Arguments` table."""
         return self.builder.inttoptr(self.load(table, 2 * position, INDEX), BYTE.as_pointer())
 
+    def array_size(self, table: Any, position: int) -> Any:
+        return self.load(table, 2 * position + 1, INDEX)
+
     def variable(self, value: Any) -> Any:
         with self.builder.goto_entry_block():
             self.builder.position_at_start(self.function.entry_basic_block)
@@ -258,7 +261,7 @@ class Lanes:
                     value = builder.call(self._declared(node.detail, FLOAT), [builder.extract_element(args[0], lane)])
                     result = builder.insert_element(result, value, lane)
                 return result
-            case "sloped" | "block":
+            case "stated" | "block":
                 return args[0]
         raise KeyError(f"no value was given for {node}")
 

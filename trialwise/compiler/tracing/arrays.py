@@ -44,7 +44,7 @@ def argmax(values: list[Expr]) -> Expr:
 
 def held_constant(value: Expr) -> Expr:
     """The value, with no derivative."""
-    return ex.with_slopes(value, {})
+    return ex.with_derivatives(value, {})
 
 
 def log_sum_exp(values: list[Expr]) -> Expr:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.compiler import expression as ex
-from trialwise.compiler.derivatives import LIBRARY_SLOPES, library
+from trialwise.compiler.derivatives import LIBRARY_DERIVATIVES, library
 from trialwise.compiler.expression import Expr
 
 
@@ -23,7 +23,9 @@ def _floor(x: Expr) -> Expr:
 
 def _log1p(x: Expr) -> Expr:
     rounded = 1 + x
-    return ex.with_slopes(ex.select(ex.equal(rounded, 1), x, ex.log(rounded) * x / (rounded - 1)), {x: 1 / rounded})
+    return ex.with_derivatives(
+        ex.select(ex.equal(rounded, 1), x, ex.log(rounded) * x / (rounded - 1)), {x: 1 / rounded}
+    )
 
 
 def _truncate(x: Expr) -> Expr:
@@ -76,12 +78,12 @@ def _erfcx_of_size(x: Expr) -> Expr:
 def _erfcx(x: Expr) -> Expr:
     value = _erfcx_of_size(x)
     value = value if x.op == "abs" else ex.select(ex.less(x, 0), 2 * ex.exp(x * x) - value, value)
-    return ex.with_slopes(value, {x: 2 * x * value - 2 / math.sqrt(math.pi)})
+    return ex.with_derivatives(value, {x: 2 * x * value - 2 / math.sqrt(math.pi)})
 
 
 def _erfc(x: Expr) -> Expr:
     tail = ex.exp(-x * x) * _erfcx_of_size(x)
-    return ex.with_slopes(ex.select(ex.less(x, 0), 2 - tail, tail), {x: -2 / math.sqrt(math.pi) * ex.exp(-x * x)})
+    return ex.with_derivatives(ex.select(ex.less(x, 0), 2 - tail, tail), {x: -2 / math.sqrt(math.pi) * ex.exp(-x * x)})
 
 
 # By the name of PyTensor's scalar operation.
@@ -116,7 +118,7 @@ ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     "Erf": lambda x: 1 - _erfc(x),
     "Erfc": _erfc,
     "Erfcx": _erfcx,
-    "Psi": LIBRARY_SLOPES["lgamma"],
+    "Psi": LIBRARY_DERIVATIVES["lgamma"],
     "Maximum": _chain(ex.maximum),
     "Minimum": _chain(ex.minimum),
     "Clip": ex.clip,

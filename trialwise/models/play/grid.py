@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from trialwise.compiler.machine.native import jit
+from trialwise.models.categories import category_at
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
 from trialwise.models.trial.wiring import LOG_LIKELIHOOD, SCORED
@@ -48,22 +49,13 @@ def _add_exponentials(to: np.ndarray, first: float, step: float) -> None:
             to[i] += math.exp(min(first + step * i, 600.0))
 
 
-@jit
-def _pick(weights: np.ndarray, uniform: float) -> int:
-    remaining = uniform * weights.sum()
-    for i in range(len(weights)):
-        remaining -= weights[i]
-        if remaining < 0:
-            return i
-    return len(weights) - 1
-
-
 @jit(fastmath={"contract", "reassoc"})
 def _filter(
     lead: np.ndarray, slope: np.ndarray, lapse: np.ndarray, scored: np.ndarray, sd: float, uniforms: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The log-likelihood, and a filtered and a smoothed path for each of `uniforms`' (2, steps, paths).
 
+    Each other arm's logit less the chosen one's is `lead` + `slope` × the walk.
     `slope`, `sd` and the paths count in grid points.
     """
     steps, others = lead.shape
@@ -102,13 +94,14 @@ def _filter(
     paths, weights = np.zeros(uniforms.shape), np.empty(len(kernel))
     for t in range(steps - 1 if uniforms.size else -1, -1, -1):
         mass = kept[t + 1]
+        whole = mass.sum()
         for path in range(uniforms.shape[2]):
-            paths[0, t, path] = paths[1, t, path] = firsts[t] + _pick(mass, uniforms[0, t, path])
+            paths[0, t, path] = paths[1, t, path] = firsts[t] + category_at(mass, uniforms[0, t, path] * whole)
             if t < steps - 1:
                 lowest = int(paths[1, t + 1, path]) - reach - firsts[t]
                 for k in range(len(kernel)):
                     weights[k] = kernel[k] * mass[lowest + k] if 0 <= lowest + k < len(mass) else 0.0
-                paths[1, t, path] = firsts[t] + lowest + _pick(weights, uniforms[1, t, path])
+                paths[1, t, path] = firsts[t] + lowest + category_at(weights, uniforms[1, t, path] * weights.sum())
     return total, paths
 
 

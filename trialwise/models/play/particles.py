@@ -9,6 +9,7 @@ import numpy as np
 
 from trialwise.compiler.loops.forward import Forward
 from trialwise.compiler.machine.native import jit
+from trialwise.models.categories import draw_categories
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
 
@@ -71,8 +72,7 @@ def run(
 
 def pick(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One particle of each draw, by weight, with a last axis of length one."""
-    cumulative = weights.cumsum(axis=-1)
-    return (cumulative < rng.random((*weights.shape[:-1], 1)) * cumulative[..., -1:]).sum(axis=-1, keepdims=True)
+    return draw_categories(weights, rng)[..., None]
 
 
 def lineages(batch: Batch, history: list[tuple[slice, np.ndarray]], rng: np.random.Generator) -> np.ndarray:

@@ -23,8 +23,11 @@ SMALLEST = 1e-30  # a fitted probability or rate stays this far from zero
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    """An array of plain numbers. `prior` is a family and its arguments, which broadcast to the array."""
+class ArraySpec:
+    """Describes one of a model's arrays: its axes, its prior, and which entries are fixed.
+
+    This one holds plain numbers. `prior` is a family and its arguments, which broadcast to the array.
+    """
 
     name: str
     meaning: str
@@ -69,7 +72,7 @@ class Block:
         indices = np.argwhere(self.centring.entries).tolist() if self.centring else []
         return {self.entry(tuple(index)): tuple(index) for index in indices}
 
-    def centred(self, centring: Centring, model: Model) -> "Block":
+    def centred(self, centring: Centring, model: Model) -> "ArraySpec":
         """With this centring, but for the entries that the user has tied to the origin by a value or a prior."""
         if model.coding == "format-2":
             return replace(self, centring=replace(centring, entries=np.zeros(self.shape, bool)))
@@ -117,6 +120,23 @@ class Block:
         stacked = np.stack(np.broadcast_arrays(*values), axis=-1, dtype=float)
         return self.constraint.apply(stacked.reshape(-1, len(values))).reshape(*stacked.shape[:-1], *self.shape)
 
+    @property
+    def degrees_of_freedom(self) -> int:
+        return len(self.free_names)
+
+    @property
+    def reported_whole(self) -> bool:
+        """Whether a fit gives the array itself, because its scalars are not its entries."""
+        return False
+
+    def hidden_scalars(self) -> list[str]:
+        """The families of scalars that mean little on their own, and that summaries leave out."""
+        return []
+
+    def comparable(self, array: np.ndarray) -> np.ndarray:
+        """The array on a scale where a difference means as much anywhere, for telling states apart."""
+        return array
+
     def aliases(self) -> tuple[str, ...]:
         """The names under which a user may give the whole array."""
         return (self.name,)
@@ -142,7 +162,7 @@ class Block:
         row, *index = np.argwhere(wrong)[0]
         return self.entry(tuple(index), family) + (f" for row {row}" if len(wrong) > 1 else "")
 
-    def holding(self, given: Mapping[str, Any], default: np.ndarray | None = None) -> "Block":
+    def holding(self, given: Mapping[str, Any], default: np.ndarray | None = None) -> "ArraySpec":
         """With the entries that `given` fixes, whole or by name, and otherwise those of `default`."""
         held = (self.template if default is None else default).copy()
         for name in self.aliases():
@@ -160,7 +180,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Probabilities(Block):
+class Probabilities(ArraySpec):
     """Rows that sum to one. The scalars are weights, since independent Gamma weights make a Dirichlet row.
 
     Where there is a `reference`, one weight of each row is the same for all subjects and takes no formula, so
@@ -174,6 +194,18 @@ class Probabilities(Block):
     @property
     def inner(self) -> int:
         return self.shape[-1]
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """The weights of a row are one more than its freedom."""
+        return len(self.free_names) - int(self.free.any(axis=-1).sum())
+
+    @property
+    def reported_whole(self) -> bool:
+        return True
+
+    def hidden_scalars(self) -> list[str]:
+        return [self.name, f"{self.name}_reference"]
 
     def is_reference(self, index: Index) -> bool:
         if not self.reference:

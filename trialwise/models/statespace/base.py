@@ -13,11 +13,11 @@ from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Latents
 from trialwise.models.statespace import forecasts
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.models.statespace.batch import Batch, draw_count
 from trialwise.models.statespace.columns import with_observed
 from trialwise.models.statespace.designs import design_of
 from trialwise.models.statespace.kernels.passes import POINTWISE
 from trialwise.models.statespace.scoring import Scoring, squeezed
+from trialwise.models.statespace.series import Series, draw_count
 from trialwise.parameters.declarations import Draws
 
 CELLS = 2**22  # rows times draws that are worked on at once
@@ -38,19 +38,19 @@ class StateSpace(Scoring):
     # What a model supplies.
 
     @abstractmethod
-    def _hidden_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Results:
+    def _hidden_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> Results:
         """Keyed by (name of the latent, whether it is smoothed)."""
 
     @abstractmethod
-    def _next_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
+    def _next_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
         """One-step-ahead draws of the observed columns. Here and below, rows are in order of time."""
 
     @abstractmethod
-    def _ahead(self, batch: Batch, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
+    def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
         """The predictive distributions on unobserved rows, (sequences, steps), for some of `draws` draws in all."""
 
     @abstractmethod
-    def _generate(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+    def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         """Free-running observations for one draw, and the true latents."""
 
     # Draws.
@@ -59,53 +59,53 @@ class StateSpace(Scoring):
         by_sequence = draws.at(rows[sequences.starts[:-1]])
         by_row = draws.at(rows) if draws.per_trial else {}
 
-        changing = {name for name, block in self.blocks.items() if draws.per_trial.intersection(block.free_names)}
-        for name, block in self.blocks.items():  # intercepts are computed from their slopes, place by place
-            if block.centring and changing & {name, block.centring.slopes}:
-                changing |= {name, block.centring.slopes}
+        changing = {name for name, spec in self.specs.items() if draws.per_trial.intersection(spec.free_names)}
+        for name, spec in self.specs.items():  # intercepts are computed from their slopes, place by place
+            if spec.centring and changing & {name, spec.centring.slopes}:
+                changing |= {name, spec.centring.slopes}
 
         def arrays(some: slice) -> Arrays:
             values, count = {}, len(range(draws.count)[some])
-            for block in self.blocks.values():
-                source = by_row if block.name in changing else by_sequence
-                for name in block.free_names:
+            for spec in self.specs.values():
+                source = by_row if spec.name in changing else by_sequence
+                for name in spec.free_names:
                     values[name] = np.broadcast_to(source[name], (len(source[name]), draws.count))[:, some].T
             return {n: np.broadcast_to(a, (count, *a.shape[1:])) for n, a in self._from_scalars(values).items()}
 
         return arrays
 
     def _over_draws(
-        self, trials: Trials, draws: Draws, compute: Callable[[Self, Batch, Arrays], Results]
+        self, trials: Trials, draws: Draws, compute: Callable[[Self, Series, Arrays], Results]
     ) -> Iterator[tuple[np.ndarray, Results]]:
         """Chunks of whole sequences, in order of time, with what `compute` gives for all the draws."""
         model, whole = self._bind(trials)
         for chunk in _chunks(whole.sequences, draws):
-            batch = model._batch(whole.values[chunk.rows], Sequences.of_lengths(chunk.lengths))
-            yield chunk.rows, model._in_slices(batch, draws, chunk.rows, compute)
+            series = model._series(whole.values[chunk.rows], Sequences.of_lengths(chunk.lengths))
+            yield chunk.rows, model._in_slices(series, draws, chunk.rows, compute)
 
-    def _draws_at_once(self, batch: Batch) -> int:
+    def _draws_at_once(self, series: Series) -> int:
         return max(
-            CELLS // batch.plan.rows.size // max(each.free.size // each.shape[0] for each in self.blocks.values()), 1
+            CELLS // series.packing.rows.size // max(each.free.size // each.shape[0] for each in self.specs.values()), 1
         )
 
-    def _repeated(self, batch: Batch, arrays: Arrays, draws: int) -> Iterator[Arrays]:
-        size = self._draws_at_once(batch)
-        for done in range(0, whole_number("draws", draws, 1, max(2**28 // len(batch), 1)), size):
+    def _repeated(self, series: Series, arrays: Arrays, draws: int) -> Iterator[Arrays]:
+        size = self._draws_at_once(series)
+        for done in range(0, whole_number("draws", draws, 1, max(2**28 // len(series), 1)), size):
             yield {name: np.broadcast_to(a, (min(size, draws - done), *a.shape[1:])) for name, a in arrays.items()}
 
-    def _in_slices(self, batch: Batch, draws: Draws, rows: np.ndarray, compute: Callable[..., Results]) -> Results:
-        arrays = self._draw_arrays(draws, rows, batch.sequences)
-        size = self._draws_at_once(batch)
+    def _in_slices(self, series: Series, draws: Draws, rows: np.ndarray, compute: Callable[..., Results]) -> Results:
+        arrays = self._draw_arrays(draws, rows, series.sequences)
+        size = self._draws_at_once(series)
         results: Results = {}
         for some in (slice(at, at + size) for at in range(0, draws.count, size)):
-            for key, part in compute(self, batch, arrays(some)).items():
+            for key, part in compute(self, series, arrays(some)).items():
                 if key not in results:  # a row's draws lie together, as every summary wants them
                     results[key] = np.empty((part.shape[1], draws.count, *part.shape[2:]), part.dtype).swapaxes(0, 1)
                 results[key][some] = part
         return results
 
     def _gathered(
-        self, trials: Trials, draws: Draws, compute: Callable[[Self, Batch, Arrays], np.ndarray]
+        self, trials: Trials, draws: Draws, compute: Callable[[Self, Series, Arrays], np.ndarray]
     ) -> np.ndarray:
         """Shape (table rows, draws, ...)."""
         result = None
@@ -116,25 +116,25 @@ class StateSpace(Scoring):
         assert result is not None
         return result
 
-    def _draws_in_lanes(self, batch: Batch, arrays: Arrays) -> tuple[Batch, Arrays]:
+    def _draws_in_lanes(self, series: Series, arrays: Arrays) -> tuple[Series, Arrays]:
         """Where a few short sequences would leave lanes idle: copies of them, which take the draws in turn."""
-        count, lengths = draw_count(arrays), batch.sequences.lengths
-        copies = 1 if batch.plan.has_cuts else min(batch.width // len(lengths), count)
+        count, lengths = draw_count(arrays), series.sequences.lengths
+        copies = 1 if series.packing.has_cuts else min(series.width // len(lengths), count)
         if copies < 2:
-            return batch, arrays
+            return series, arrays
         padded, dealt = np.arange(-(-count // copies) * copies), {}
         for name, array in arrays.items():
             array = np.repeat(array, len(lengths) if array.shape[1] == 1 else 1, axis=1).take(
                 padded, axis=0, mode="clip"
             )
             dealt[name] = array.reshape(-1, copies * array.shape[1], *array.shape[2:])
-        return self._batch(np.tile(batch.values, (copies, 1)), Sequences.of_lengths(np.tile(lengths, copies))), dealt
+        return self._series(np.tile(series.values, (copies, 1)), Sequences.of_lengths(np.tile(lengths, copies))), dealt
 
-    def _scores(self, batch: Batch, arrays: Arrays) -> np.ndarray:
-        program = self._scoring(*self._draws_in_lanes(batch, arrays))
-        values = program.output(POINTWISE, 1).reshape(-1, len(batch))[: draw_count(arrays)]
+    def _scores(self, series: Series, arrays: Arrays) -> np.ndarray:
+        program = self._scoring(*self._draws_in_lanes(series, arrays))
+        values = program.output(POINTWISE, 1).reshape(-1, len(series))[: draw_count(arrays)]
         program.run()
-        values[np.isnan(values)], values[:, batch.unscored] = -np.inf, 0.0
+        values[np.isnan(values)], values[:, series.unscored] = -np.inf, 0.0
         return values
 
     def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -157,10 +157,10 @@ class StateSpace(Scoring):
             yield Latents(rows, smoothed, filtered)
 
     def replicate(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Trials]:
-        def generate(model: Self, batch: Batch, arrays: Arrays) -> np.ndarray:
+        def generate(model: Self, series: Series, arrays: Arrays) -> np.ndarray:
             singles = ({name: a[at : at + 1] for name, a in arrays.items()} for at in range(draw_count(arrays)))
             with np.errstate(over="ignore", invalid="ignore"):
-                values = np.array([model._generate(batch, each, rng)[0] for each in singles])
+                values = np.array([model._generate(series, each, rng)[0] for each in singles])
             return np.nan_to_num(values, nan=EXPLODED).clip(-EXPLODED, EXPLODED)
 
         columns = self._bind(trials)[0]._columns()
@@ -169,10 +169,10 @@ class StateSpace(Scoring):
 
     def degeneracies(self, trials: Trials, draws: Draws) -> list[str]:
         """A variance that has collapsed, at the median of the draws, in any sequence."""
-        model, batch = self._bind(trials)
+        model, series = self._bind(trials)
         if not model._floors():
             return []
-        rows = batch.sequences.first_rows
+        rows = series.sequences.first_rows
         medians = {name: np.median(each, axis=1) for name, each in draws.at(rows).items()}
         table = pd.DataFrame({name: np.broadcast_to(each, len(rows)) for name, each in medians.items()}, rows)
         table = table.assign(subject=trials.subject[rows]).dropna().drop_duplicates()
@@ -195,14 +195,14 @@ class StateSpace(Scoring):
     def _forecast(
         self,
         trials: Trials,
-        whole: Batch,
+        whole: Series,
         chunks: Iterable[Sequences],
         steps: int,
         covariates: Any,
         level: float,
         compute: Callable,
     ) -> pd.DataFrame:
-        """`compute(batch, rows, future)` gives the distributions for a batch that runs `steps` past the table."""
+        """`compute(series, rows, future)` gives the distributions for series that run `steps` past the table."""
         steps = whole_number("steps", steps, 1, max(forecasts.MAX_ROWS // len(whole.sequences), 1))
         if not 0 < level < 1:
             raise InputError(f"level must be between 0 and 1, not {level!r}.")
@@ -211,7 +211,7 @@ class StateSpace(Scoring):
             rows, longer, future = forecasts.extended(chunk, steps)
             values, observed = whole.values[rows], len(self.options["observed"])
             values[future], values[future, observed:] = np.nan, coming
-            results = compute(self._batch(values, longer), rows, future)
+            results = compute(self._series(values, longer), rows, future)
             tables.append(forecasts.table(trials, chunk.first_rows, self._columns(), results, steps, level))
         return pd.concat(tables, ignore_index=True)
 
@@ -226,14 +226,14 @@ class StateSpace(Scoring):
         **parameters: Any,
     ) -> pd.DataFrame:
         """The next steps of each sequence: one row a sequence, step and column, with mean, sd, lower and upper."""
-        model, trials, batch, arrays = self._at(trials, parameters)
+        model, trials, series, arrays = self._at(trials, parameters)
         self.log_likelihood(trials, **parameters)
 
-        def compute(longer: Batch, rows: np.ndarray, future: np.ndarray) -> Results:
+        def compute(longer: Series, rows: np.ndarray, future: np.ndarray) -> Results:
             own = {name: array[:, rows] if array.shape[1] > 1 else array for name, array in arrays.items()}
             return model._ahead(longer, own, future, 1, np.random.default_rng(seed))
 
-        return model._forecast(trials, batch, [batch.sequences], steps, covariates, level, compute)
+        return model._forecast(trials, series, [series.sequences], steps, covariates, level, compute)
 
     def forecast_draws(
         self,
@@ -245,14 +245,14 @@ class StateSpace(Scoring):
         level: float = 0.95,
     ) -> pd.DataFrame:
         """As `forecast`, mixed over draws of the parameters."""
-        model, batch = self._bind(trials)
+        model, series = self._bind(trials)
 
-        def compute(longer: Batch, rows: np.ndarray, future: np.ndarray) -> Results:
+        def compute(longer: Series, rows: np.ndarray, future: np.ndarray) -> Results:
             return model._in_slices(
                 longer, draws, rows, lambda _, own, arrays: model._ahead(own, arrays, future, draws.count, rng)
             )
 
-        return model._forecast(trials, batch, _chunks(batch.sequences, draws), steps, covariates, level, compute)
+        return model._forecast(trials, series, _chunks(series.sequences, draws), steps, covariates, level, compute)
 
     # Simulation.
 
@@ -272,7 +272,7 @@ class StateSpace(Scoring):
         real = [each.read(design) if design.has(each.name) else np.full(len(design), np.nan) for each in columns]
         values = np.column_stack([*real, *model._covariates(design, np.ones(len(design), bool))])[order]
         observed, hidden = model._generate(
-            model._batch(values, Sequences.of_lengths(sequences.lengths)), arrays, np.random.default_rng(seed)
+            model._series(values, Sequences.of_lengths(sequences.lengths)), arrays, np.random.default_rng(seed)
         )
         back = np.argsort(order)
         names = [design.column(each.name).name if design.has(each.name) else each.name for each in columns]

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from trialwise.errors import InputError
-from trialwise.models.statespace.arrays import ROUNDING, Block, Index, fitted_to, numbers
+from trialwise.models.statespace.arrays import ROUNDING, ArraySpec, Index, fitted_to, numbers
 from trialwise.models.statespace.kernels.constraints import COVARIANCE
 from trialwise.parameters.declarations import Parameter
 from trialwise.parameters.priors import POSITIVE, Prior
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance(Block):
+class Covariance(ArraySpec):
     """Covariance matrices in the last two axes or, if not `full`, variances.
 
     The scalars are sds, named `sd`, and partial correlations, each given the variables before its second.
@@ -33,6 +33,16 @@ class Covariance(Block):
     @property
     def correlation(self) -> str:
         return self.name.replace("covariance", "correlation")
+
+    @property
+    def reported_whole(self) -> bool:
+        return self.full
+
+    def hidden_scalars(self) -> list[str]:
+        return [self.correlation] if self.full else []
+
+    def comparable(self, array: np.ndarray) -> np.ndarray:
+        return np.log(self.variances(array))
 
     def matrices(self, array: np.ndarray) -> np.ndarray:
         return array if self.full else array[..., None, None]
@@ -86,7 +96,7 @@ class Covariance(Block):
             array = fitted_to(name, array, vector, places)
         return np.where(np.eye(side, dtype=bool), array[..., None], 0.0) if self.full else array
 
-    def holding(self, given: Mapping[str, Any], default: np.ndarray | None = None) -> Block:
+    def holding(self, given: Mapping[str, Any], default: np.ndarray | None = None) -> ArraySpec:
         if self.full and self.sd in given:  # fixing the sds leaves the correlations free
             variances = self.shaped(self.sd, given[self.sd], {})[0]
             given = {name: value for name, value in given.items() if name != self.sd}

@@ -1,17 +1,18 @@
 """Maximum likelihood: EM from several starts, finished by a quasi-Newton search on the exact gradient."""
 
+from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from trialwise.compiler.likelihood import Likelihood
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.models.statespace.batch import Batch
 from trialwise.models.statespace.kernels.passes import Program
 from trialwise.models.statespace.m_step import MOST_CORRELATED
-
-if TYPE_CHECKING:
-    from trialwise.models.statespace.scoring import Scoring
+from trialwise.models.statespace.series import Series
+from trialwise.models.statespace.settings import ArrayModel
 
 TRIAL_STEPS, FINAL_STEPS, FINALISTS = 25, 200, 3
 
@@ -23,42 +24,73 @@ class Climb:
     converged: bool
 
 
-def level_of(model: "Scoring", batch: Batch, arrays: Arrays) -> float:
-    whole = model._complete({name: arrays[name][None, None] for name in model.blocks})
-    return level if np.isfinite(level := model._scoring(batch, whole).total()) else -np.inf
+class Climbable(ArrayModel):
+    """What the search needs of a model."""
+
+    @abstractmethod
+    def _likelihood(self, series: Series, per_trial: Collection[str]) -> Likelihood: ...
+
+    @abstractmethod
+    def _scoring(self, series: Series, arrays: Arrays) -> Program:
+        """A program that fills POINTWISE."""
+
+    @abstractmethod
+    def _improve(self, series: Series, arrays: Arrays) -> tuple[float, Arrays]:
+        """A step of EM on arrays of their natural shape: their log-likelihood, and the next arrays."""
+
+    @abstractmethod
+    def _guess(self, series: Series, attempt: int, rng: np.random.Generator) -> Arrays: ...
+
+    def _attempts(self, series: Series) -> int:
+        return self.options["starts"]
+
+    def _floors(self) -> dict[str, float]:
+        """The smallest value that a fit gives to each sd, and how near to ±1 it takes a correlation."""
+        return {}
+
+    def _widened(self, arrays: Arrays) -> Arrays | None:
+        """If some variance has collapsed onto its observations: the arrays with an ordinary one in its place."""
+        return None
 
 
-def climb(model: "Scoring", batch: Batch, arrays: Arrays, steps: int, tolerance: float) -> Climb:
+def _log_likelihood(model: Climbable, series: Series, arrays: Arrays) -> float:
+    whole = model._complete({name: arrays[name][None, None] for name in model.specs})
+    return log_likelihood if np.isfinite(log_likelihood := model._scoring(series, whole).total()) else -np.inf
+
+
+def climb(model: Climbable, series: Series, arrays: Arrays, steps: int, tolerance: float) -> Climb:
     """EM, until a step gains less than `tolerance`.
 
     A stationary start, a diffuse one or a partly fixed covariance has no exact M-step. Its step is halved until
     the likelihood rises, which keeps probabilities and covariances valid.
     """
     with np.errstate(all="ignore"):
-        level, proposal = model._improve(batch, arrays)
-        history, converged = [level], False
-        while len(history) <= steps and np.isfinite(level) and not converged:
+        log_likelihood, proposal = model._improve(series, arrays)
+        history, converged = [log_likelihood], False
+        while len(history) <= steps and np.isfinite(log_likelihood) and not converged:
             for _ in range(12):
                 last = len(history) == steps
-                reached, following = (level_of(model, batch, proposal), {}) if last else model._improve(batch, proposal)
-                if reached >= level - 1e-13 * abs(level):
+                reached, following = (
+                    (_log_likelihood(model, series, proposal), {}) if last else model._improve(series, proposal)
+                )
+                if reached >= log_likelihood - 1e-13 * abs(log_likelihood):
                     break
                 proposal = {name: (arrays[name] + proposal[name]) / 2 for name in proposal}
-            converged = not reached > level + tolerance
-            if reached >= level:
-                arrays, level, proposal = proposal, reached, following
-                history.append(level)
-    return Climb({name: arrays[name] for name in model.blocks}, np.array(history), converged)
+            converged = not reached > log_likelihood + tolerance
+            if reached >= log_likelihood:
+                arrays, log_likelihood, proposal = proposal, reached, following
+                history.append(log_likelihood)
+    return Climb({name: arrays[name] for name in model.specs}, np.array(history), converged)
 
 
-def polish(model: "Scoring", batch: Batch, start: Climb) -> Climb:
+def polish(model: Climbable, series: Series, start: Climb) -> Climb:
     """EM crawls near a maximum, above all near one on an edge."""
     from scipy.optimize import minimize
 
     values, floors = model._to_scalars(start.parameters), model._floors()
     if not values:
         return Climb(start.parameters, start.log_likelihoods, True)
-    likelihood, declared = model._likelihood(batch, ()), {each.name: each for each in model.declared(None)}
+    likelihood, declared = model._likelihood(series, ()), {each.name: each for each in model.declared(None)}
     links, owner = [declared[name].link for name in values], np.empty(likelihood.size, np.int64)
     for at, name in enumerate(values):
         owner[likelihood.slots[name].positions] = at
@@ -86,14 +118,14 @@ def polish(model: "Scoring", batch: Batch, start: Climb) -> Climb:
         x = origin + unit * shift
         natural = np.where(positive, np.exp(x), np.where(bounded, np.tanh(x / 2), x))
         totals, gradient = likelihood(natural[owner])
-        slope = np.bincount(owner, gradient) * np.where(
+        gradient = np.bincount(owner, gradient) * np.where(
             positive, natural, np.where(bounded, (1 - natural**2) / 2, unit)
         )
-        if not np.isfinite(totals.sum() + slope.sum()):
+        if not np.isfinite(totals.sum() + gradient.sum()):
             return abs(best[0]) + 1e3, np.zeros(len(x))
         if totals.sum() > best[0]:
             best[:] = totals.sum(), natural
-        return start.log_likelihoods[-1] - totals.sum(), -slope
+        return start.log_likelihoods[-1] - totals.sum(), -gradient
 
     options = {"maxiter": 3000, "maxfun": 6000, "ftol": 1e-12, "gtol": 1e-7, "maxcor": 30}
     with np.errstate(all="ignore"):
@@ -103,28 +135,28 @@ def polish(model: "Scoring", batch: Batch, start: Climb) -> Climb:
         return Climb(start.parameters, start.log_likelihoods, converged)
     arrays = model._from_scalars(dict(zip(values, best[1][:, None, None], strict=True)))
     return Climb(
-        {name: arrays[name][0, 0] for name in model.blocks}, np.append(start.log_likelihoods, best[0]), converged
+        {name: arrays[name][0, 0] for name in model.specs}, np.append(start.log_likelihoods, best[0]), converged
     )
 
 
-def search(model: "Scoring", batch: Batch, rng: np.random.Generator, thorough: bool) -> Climb:
+def search(model: Climbable, series: Series, rng: np.random.Generator, thorough: bool) -> Climb:
     """The best of several starts. A collapsed variance has no bound on its likelihood, so it is judged widened."""
 
     def merit(each: Climb) -> float:
         if (widened := model._widened(each.parameters)) is None:
             return each.log_likelihoods[-1]
-        return level_of(model, batch, widened)
+        return _log_likelihood(model, series, widened)
 
     def finish(each: Climb) -> Climb:
-        each = climb(model, batch, each.parameters, FINAL_STEPS, 1e-4)
-        return polish(model, batch, each) if thorough and np.isfinite(each.log_likelihoods[-1]) else each
+        each = climb(model, series, each.parameters, FINAL_STEPS, 1e-4)
+        return polish(model, series, each) if thorough and np.isfinite(each.log_likelihoods[-1]) else each
 
-    guesses = (model._guess(batch, attempt, rng) for attempt in range(model._attempts(batch)))
-    ranked = sorted((climb(model, batch, each, TRIAL_STEPS, 1e-4) for each in guesses), key=merit, reverse=True)
+    guesses = (model._guess(series, attempt, rng) for attempt in range(model._attempts(series)))
+    ranked = sorted((climb(model, series, each, TRIAL_STEPS, 1e-4) for each in guesses), key=merit, reverse=True)
     # Two starts at one height are on one hill.
-    levels = np.array([np.inf, *(each.log_likelihoods[-1] for each in ranked)])
+    heights = np.array([np.inf, *(each.log_likelihoods[-1] for each in ranked)])
     finalists = [
-        each for each, near in zip(ranked, np.isclose(levels[1:], levels[:-1], 0, 1e-3), strict=True) if not near
+        each for each, near in zip(ranked, np.isclose(heights[1:], heights[:-1], 0, 1e-3), strict=True) if not near
     ]
     best = max(map(finish, finalists[:FINALISTS]), key=merit)
     if not thorough and (widened := model._widened(best.parameters)) is not None:
@@ -133,17 +165,17 @@ def search(model: "Scoring", batch: Batch, rng: np.random.Generator, thorough: b
 
 
 class Expectations:
-    """A program for one set of arrays, which sums the gradient of each over the whole batch."""
+    """A program for one set of arrays, which sums the gradient of each over all the series."""
 
-    def __init__(self, batch: Batch, arrays: Arrays) -> None:
+    def __init__(self, series: Series, arrays: Arrays) -> None:
         self.program: Program
-        self.program, self.slots = batch.program({name: array[None, None] for name, array in arrays.items()})
-        self.by_lane = {name: np.zeros((*array.shape, batch.width)) for name, array in arrays.items()}
-        for name, slope in self.by_lane.items():
-            self.program.table(slope[None, None], "all", self.slots[name] + 1)
+        self.program, self.slots = series.program({name: array[None, None] for name, array in arrays.items()})
+        self.by_lane = {name: np.zeros((*array.shape, series.width)) for name, array in arrays.items()}
+        for name, gradient in self.by_lane.items():
+            self.program.table(gradient[None, None], "all", self.slots[name] + 1)
 
     def run(self) -> tuple[float, Arrays]:
-        level = self.program.total()
-        return level if np.isfinite(level) else -np.inf, {
+        log_likelihood = self.program.total()
+        return log_likelihood if np.isfinite(log_likelihood) else -np.inf, {
             name: each.sum(axis=-1) for name, each in self.by_lane.items()
         }

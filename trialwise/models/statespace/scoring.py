@@ -11,55 +11,32 @@ from trialwise.data import Sequences, Trials, read_trials
 from trialwise.errors import InputError, whole_number
 from trialwise.models.base import Maximum
 from trialwise.models.statespace.arrays import Arrays
-from trialwise.models.statespace.batch import Batch, remembered
 from trialwise.models.statespace.centring import AT_MEAN
-from trialwise.models.statespace.em import Climb, climb, search
+from trialwise.models.statespace.em import Climb, Climbable, climb, search
 from trialwise.models.statespace.kernels.constraints import FreeValues
 from trialwise.models.statespace.kernels.passes import POINTWISE, Program
-from trialwise.models.statespace.settings import ArrayModel
+from trialwise.models.statespace.series import Series, remembered
 
 
-class Scoring(ArrayModel):
-    # What a model supplies. Methods with a batch belong to a model that `_adapted` has fitted to its table.
-
-    @abstractmethod
-    def _batch(self, values: np.ndarray, sequences: Sequences) -> Batch: ...
+class Scoring(Climbable):
+    # What a model supplies. Methods that take `series` belong to a model that `_adapted` has fitted to its table.
 
     @abstractmethod
-    def _add_gradient(self, batch: Batch, program: Program, slots: dict[str, int]) -> Any:
+    def _series(self, values: np.ndarray, sequences: Sequences) -> Series: ...
+
+    @abstractmethod
+    def _add_gradient(self, series: Series, program: Program, slots: dict[str, int]) -> Any:
         """Add the passes that fill POINTWISE, and the slot after each parameter's with its gradient."""
-
-    @abstractmethod
-    def _scoring(self, batch: Batch, arrays: Arrays) -> Program:
-        """A program that fills POINTWISE."""
-
-    @abstractmethod
-    def _improve(self, batch: Batch, arrays: Arrays) -> tuple[float, Arrays]:
-        """A step of EM on arrays of their natural shape: their log-likelihood, and the next arrays."""
-
-    @abstractmethod
-    def _guess(self, batch: Batch, attempt: int, rng: np.random.Generator) -> Arrays: ...
 
     def _arranged(self, arrays: Arrays, for_sampling: bool) -> Arrays:
         """An answer of EM, as it is reported or as a sampler starts from it."""
         return arrays
 
-    def _attempts(self, batch: Batch) -> int:
-        return self.options["starts"]
-
-    def _floors(self) -> dict[str, float]:
-        """The smallest value that a fit gives to each sd, and how near to ±1 it takes a correlation."""
-        return {}
-
-    def _widened(self, arrays: Arrays) -> Arrays | None:
-        """If some variance has collapsed onto its observations: the arrays with an ordinary one in its place."""
-        return None
-
     # Tables.
 
     def _covariates(self, trials: Trials, needed: np.ndarray) -> list[np.ndarray]:
-        columns = [trials.numbers(name) for name in self.options.get("covariates") or ()]
-        for name, values in zip(self.options.get("covariates") or (), columns, strict=True):
+        columns = [trials.numbers(name) for name in self.covariate_columns()]
+        for name, values in zip(self.covariate_columns(), columns, strict=True):
             if (wrong := np.isnan(values) & needed).any():
                 problem = "is a covariate of an observed row. Fill it in, or empty the observation too."
                 raise trials.origin.bad_cell(int(wrong.argmax()), trials.column(name), problem)
@@ -67,41 +44,41 @@ class Scoring(ArrayModel):
 
     def _bind(
         self, trials: Trials, given: Mapping[str, Any] | None = None, measured: bool = True
-    ) -> tuple[Self, Batch]:
+    ) -> tuple[Self, Series]:
         """Scalars have a meaning only once the columns are `measured`; whole arrays need none of that."""
         measured = measured or self.options["scales"] is not None
 
-        def prepare() -> tuple[list[str], tuple[Self, Batch]]:
+        def prepare() -> tuple[list[str], tuple[Self, Series]]:
             model = self._adapted(trials, given or {})
             model = model.for_table(trials) if measured else model
             observed = [column.read(trials) for column in model._columns()]
             values = np.column_stack([*observed, *model._covariates(trials, ~np.isnan(observed).all(axis=0))])
-            names = [*model.options["observed"], *(model.options.get("covariates") or ())]
-            return names, (model, model._batch(values, trials.sequences()))
+            names = [*model.options["observed"], *model.covariate_columns()]
+            return names, (model, model._series(values, trials.sequences()))
 
         shapes = [
             (n, v if isinstance(v, str) else getattr(v, "shape", None) or _shape(v)) for n, v in (given or {}).items()
         ]
         return remembered(trials, (self, measured, *shapes), prepare)
 
-    def _at(self, trials: Any, given: Mapping[str, Any]) -> tuple[Self, Trials, Batch, Arrays]:
+    def _at(self, trials: Any, given: Mapping[str, Any]) -> tuple[Self, Trials, Series, Arrays]:
         trials = read_trials(trials)
-        model, batch = self._bind(trials, given, measured=any(AT_MEAN in name for name in given))
-        return model, trials, batch, model._given(given, {len(trials): slice(None)})
+        model, series = self._bind(trials, given, measured=any(AT_MEAN in name for name in given))
+        return model, trials, series, model._given(given, {len(trials): slice(None)})
 
-    def _refuse_impossible(self, trials: Trials, batch: Batch, pointwise: np.ndarray) -> None:
+    def _refuse_impossible(self, trials: Trials, series: Series, pointwise: np.ndarray) -> None:
         if not np.isfinite(pointwise.sum()):
-            row = batch.sequences.rows[np.argmin(np.isfinite(pointwise.ravel()[batch.sequences.rows]))]
+            row = series.sequences.rows[np.argmin(np.isfinite(pointwise.ravel()[series.sequences.rows]))]
             raise InputError(
                 f"{trials.where(row)}: this observation is impossible under the model, given the rows before it. "
                 "Correct it, or remove a zero from the parameters."
             )
 
-    def _run(self, trials: Trials, batch: Batch, program: Program) -> np.ndarray:
+    def _run(self, trials: Trials, series: Series, program: Program) -> np.ndarray:
         """Run a program of one draw that has filtered. Returns the pointwise log-likelihood."""
         pointwise = program.output(POINTWISE, 1)[0, :, 0]
         program.run()
-        self._refuse_impossible(trials, batch, pointwise)
+        self._refuse_impossible(trials, series, pointwise)
         return pointwise
 
     def scored(self, trials: Trials) -> np.ndarray:
@@ -109,16 +86,16 @@ class Scoring(ArrayModel):
 
     def observed(self, trials: Trials) -> np.ndarray:
         """A level is its position; NaN is missing."""
-        model, batch = self._bind(trials)
-        return squeezed(batch.values[:, : len(model.options["observed"])].copy())
+        model, series = self._bind(trials)
+        return squeezed(series.values[:, : len(model.options["observed"])].copy())
 
     # The likelihood.
 
     def log_likelihood(self, trials: Any, /, **parameters: Any) -> np.ndarray:
         """One-step-ahead, one value a row. A parameter has its natural shape, or that for each row."""
-        model, trials, batch, arrays = self._at(trials, parameters)
-        pointwise = self._run(trials, batch, model._scoring(batch, arrays))
-        pointwise[batch.unscored] = 0.0
+        model, trials, series, arrays = self._at(trials, parameters)
+        pointwise = self._run(trials, series, model._scoring(series, arrays))
+        pointwise[series.unscored] = 0.0
         return pointwise
 
     def scalars(self, trials: Any, /, **parameters: Any) -> dict[str, float]:
@@ -126,46 +103,46 @@ class Scoring(ArrayModel):
         model = self._bind(read_trials(trials), parameters)[0]
         return model._to_scalars({name: array[0, 0] for name, array in model._given(parameters, {}).items()})
 
-    def _likelihood(self, batch: Batch, per_trial: Collection[str]) -> Likelihood:
-        program = Program(batch.plan, batch.packed)
+    def _likelihood(self, series: Series, per_trial: Collection[str]) -> Likelihood:
+        program = Program(series.packing, series.packed)
         free = FreeValues(program, set(per_trial))
-        slots = {name: free.add(block.constraint) for name, block in self.blocks.items()}
+        slots = {name: free.add(spec.constraint) for name, spec in self.specs.items()}
         backward = []
-        for name, block in self.blocks.items():
-            if block.centring and block.centred_entries:
-                slots[name], last = block.centring.add_intercepts(program, slots[name], slots[block.centring.slopes])
+        for name, spec in self.specs.items():
+            if spec.centring and spec.centred_entries:
+                slots[name], last = spec.centring.add_intercepts(program, slots[name], slots[spec.centring.slopes])
                 backward.append(last)
-        self._add_gradient(batch, program, slots)
+        self._add_gradient(series, program, slots)
         for each in backward:
             program.add(*each)
         return free.finish()
 
     def likelihood(self, trials: Trials, per_trial: Collection[str] = ()) -> Likelihood:
-        model, batch = self._bind(trials)
-        return model._likelihood(batch, per_trial)
+        model, series = self._bind(trials)
+        return model._likelihood(series, per_trial)
 
     # Maximum likelihood.
 
     def em(self, trials: Any, /, steps: int = 100, **parameters: Any) -> Climb:
         """Up to `steps` steps of EM from these parameters. Entries that the model fixes stay as they are."""
         trials = read_trials(trials)
-        model, batch = self._bind(trials, parameters)
+        model, series = self._bind(trials, parameters)
         arrays = {name: array[0, 0] for name, array in model._given(parameters, {}).items()}
-        for name, block in model.blocks.items():
-            arrays[name] = np.where(block.free, arrays[name], block.template)
-        result = climb(model, batch, arrays, whole_number("steps", steps, 0, 1e9), 0.0)
+        for name, spec in model.specs.items():
+            arrays[name] = np.where(spec.free, arrays[name], spec.template)
+        result = climb(model, series, arrays, whole_number("steps", steps, 0, 1e9), 0.0)
         if not np.isfinite(result.log_likelihoods[0]):
             self.log_likelihood(trials, **arrays)
         return result
 
     def _search(self, trials: Trials, rng: np.random.Generator, thorough: bool) -> tuple[Self, Climb]:
         model = self.for_table(trials)
-        batch = model._bind(trials)[1]
-        if not batch.scored.any():
+        series = model._bind(trials)[1]
+        if not series.scored.any():
             raise InputError(
                 f"{trials.source}: {', '.join(model.options['observed'])} has too few observations to fit."
             )
-        best = search(model, batch, rng, thorough)
+        best = search(model, series, rng, thorough)
         if not np.isfinite(best.log_likelihoods[-1]):
             model.log_likelihood(trials, **best.parameters)
         return model, best

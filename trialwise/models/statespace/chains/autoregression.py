@@ -1,21 +1,19 @@
 """The autoregressive emission: a Gaussian whose mean follows earlier rows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from trialwise.data import Sequences
 from trialwise.errors import InputError
+from trialwise.models.categories import draw_categories
 from trialwise.models.statespace import m_step
-from trialwise.models.statespace.arrays import Arrays, Block
-from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.arrays import Arrays, ArraySpec
 from trialwise.models.statespace.centring import Centring
-from trialwise.models.statespace.chains.discrete import drawn
-from trialwise.models.statespace.kernels.markov.walk import autoregress
-
-if TYPE_CHECKING:
-    from trialwise.data import Sequences
 from trialwise.models.statespace.chains.normal_emissions import Gaussian
+from trialwise.models.statespace.kernels.markov.walk import autoregress
+from trialwise.models.statespace.series import Series
 
 FORECAST_PATHS = 4000
 
@@ -29,28 +27,28 @@ class Autoregressive(Gaussian):
     def lags(self) -> int:
         return self.model.options["lags"]
 
-    def blocks(self) -> list[Block]:
+    def specs(self) -> list[ArraySpec]:
         axes = {"state": range(self.states), "lag": range(1, self.lags + 1)}
         axes |= self.column_axis("column") | self.column_axis("earlier_column")  # type: ignore[arg-type]
         scale = self.scale
         prior = "Normal", 0.0, 0.7 * np.squeeze(scale.spread[:, None] / scale.spread)
-        coefficients = Block(f"coefficients{self.suffix}", "pull of an earlier row", dict(axes), prior)
-        return [self._intercept(coefficients), super().blocks()[1], coefficients.holding(self.model.fixed)]
+        coefficients = ArraySpec(f"coefficients{self.suffix}", "pull of an earlier row", dict(axes), prior)
+        return [self._intercept(coefficients), super().specs()[1], coefficients.holding(self.model.fixed)]
 
-    def _intercept(self, coefficients: Block) -> Block:
+    def _intercept(self, coefficients: ArraySpec) -> ArraySpec:
         scale = self.scale
-        block = Block(f"intercept{self.suffix}", "mean, but for the pull of earlier rows", self.axes, ()).holding(
+        spec = ArraySpec(f"intercept{self.suffix}", "mean, but for the pull of earlier rows", self.axes, ()).holding(
             self.model.fixed
         )
         owners = np.arange(self.states * self.size).reshape(self.states, 1, self.size, 1)
         means = np.tile(scale.centre, (self.lags, 1, 1))
-        block = block.centred(Centring(np.array(True), coefficients.name, owners, means), self.model)
-        assert block.centring
-        centred = block.centring.entries
+        spec = spec.centred(Centring(np.array(True), coefficients.name, owners, means), self.model)
+        assert spec.centring
+        centred = spec.centring.entries
         spread = np.where(centred, scale.spread, np.hypot(scale.spread, scale.centre))
-        return replace(block, prior=("Normal", centred * scale.centre, 2 * spread))
+        return replace(spec, prior=("Normal", centred * scale.centre, 2 * spread))
 
-    def encode(self, values: np.ndarray, sequences: "Sequences") -> np.ndarray:
+    def encode(self, values: np.ndarray, sequences: Sequences) -> np.ndarray:
         own, encoded = values[sequences.rows][:, self.positions], np.empty((len(values), self.encoded_size))
         encoded[sequences.rows] = np.hstack([np.roll(own, lag, axis=0) for lag in range(self.lags + 1)])
         unknown = np.isnan(encoded[:, self.size :]).any(axis=1) | (sequences.by_row(sequences.steps) < self.lags)
@@ -66,10 +64,10 @@ class Autoregressive(Gaussian):
 
     def _from_regression(self, array: np.ndarray) -> Arrays:
         lagged = array[..., 1:].reshape(self.states, self.size, self.lags, self.size).swapaxes(1, 2)
-        return super()._from_regression(array) | {"coefficients": lagged.reshape(self.block("coefficients").shape)}
+        return super()._from_regression(array) | {"coefficients": lagged.reshape(self.spec("coefficients").shape)}
 
-    def guess(self, batch: Batch, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
-        guess, data = super().guess(batch, weights, rng), self.data(batch)
+    def guess(self, series: Series, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
+        guess, data = super().guess(series, weights, rng), self.data(series)
         whole = ~np.isnan(data).any(axis=1)
         inputs, fitted, variances = np.column_stack([np.ones(len(data)), data[:, self.size :]])[whole], [], []
         for root in np.sqrt(weights[whole].T)[..., None]:
@@ -79,51 +77,46 @@ class Autoregressive(Gaussian):
                 / ((root**2).sum() + 1e-9)
             )
         for name, array in self._from_regression(np.array(fitted)).items():
-            guess[name] = np.where(self.block(name).free, array, self.block(name).template)
-        variance = np.maximum(variances, (0.1 * self.scale.noise) ** 2).reshape(self.block("intercept").shape)
-        return guess | {"covariance": m_step.first_covariance(self.block("covariance"), variance)}
+            guess[name] = np.where(self.spec(name).free, array, self.spec(name).template)
+        variance = np.maximum(variances, (0.1 * self.scale.noise) ** 2).reshape(self.spec("intercept").shape)
+        return guess | {"covariance": m_step.first_covariance(self.spec("covariance"), variance)}
 
-    def _pull(self, coefficients: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    def _from_earlier(self, coefficients: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         return np.einsum("...lij,...lj->...i", coefficients, earlier)
 
-    def sample(self, batch: Batch, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
-        earlier = self.data(batch)[:, self.size :].reshape(len(batch), self.lags, self.size)
-        return super().sample(batch, taken, rng) + self._pull(
-            self._square(taken["coefficients"], -1, len(batch)), earlier
+    def sample(self, series: Series, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
+        earlier = self.data(series)[:, self.size :].reshape(len(series), self.lags, self.size)
+        return super().sample(series, taken, rng) + self._from_earlier(
+            self._square(taken["coefficients"], -1, len(series)), earlier
         )
 
-    def generate(self, batch: Batch, arrays: Arrays, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def generate(self, series: Series, arrays: Arrays, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The first rows of a sequence keep their real values, where they have any."""
-        values = super().sample(batch, {name: batch.taken(each, states[None]) for name, each in arrays.items()}, rng)[0]
-        real, running, coefficients = batch.values[:, self.positions], batch.step >= self.lags, arrays["coefficients"]
+        values = super().sample(series, {name: series.taken(each, states[None]) for name, each in arrays.items()}, rng)[
+            0
+        ]
+        real, running, coefficients = series.values[:, self.positions], series.step >= self.lags, arrays["coefficients"]
         values = np.ascontiguousarray(np.where(running[:, None] | np.isnan(real), values, real))
         autoregress(
-            values, self._square(coefficients[0], -1).copy(), batch.place(coefficients) * self.states + states, running
+            values, self._square(coefficients[0], -1).copy(), series.place(coefficients) * self.states + states, running
         )
         return values
 
-    def ahead_by_paths(
-        self,
-        batch: Batch,
-        arrays: Arrays,
-        transition: np.ndarray,
-        rows: np.ndarray,
-        first: np.ndarray,
-        all_draws: int,
-        rng: np.random.Generator,
+    def forecast(
+        self, series: Series, arrays: Arrays, rows: np.ndarray, states: np.ndarray, draws: int, rng: np.random.Generator
     ) -> dict[Any, np.ndarray]:
-        """The first step, with states' probabilities `first`, is exact. Later ones mix over simulated paths.
-
-        Arrays are those of each sequence's last row.
-        """
+        """The first step is exact. Later ones mix over simulated paths, with the arrays of each sequence's last row."""
+        paths = -(-FORECAST_PATHS // draws)
+        transition = series.by_row(arrays["transition"], rows[:, 0])
+        arrays = {name: series.by_row(array, rows[:, 0]) for name, array in self.own(arrays).items()}
+        first = states[:, rows[:, 0]]
         draws, sequences, _ = first.shape
-        window = batch.values[(rows[:, :1] - np.arange(1, self.lags + 1)).clip(0)][..., self.positions]
-        if np.isnan(window).any() or (batch.step[rows[:, 0]] < self.lags).any():
+        window = series.values[(rows[:, :1] - np.arange(1, self.lags + 1)).clip(0)][..., self.positions]
+        if np.isnan(window).any() or (series.step[rows[:, 0]] < self.lags).any():
             raise InputError(
                 f"an autoregressive forecast needs the last {self.lags} row(s) of each sequence. "
                 "Drop empty rows at the end."
             )
-        paths = -(-FORECAST_PATHS // all_draws)
         lead = draws, sequences, paths
         window, chances = (
             np.broadcast_to(window[:, None], (*lead, self.lags, self.size)),
@@ -135,10 +128,10 @@ class Autoregressive(Gaussian):
         transition = np.broadcast_to(transition, (draws, sequences, self.states, self.states))
         index, steps = np.ogrid[:draws, :sequences, :paths], []
         for _ in range(rows.shape[1]):
-            mean = intercept + self._pull(coefficients, window[:, :, :, None])
+            mean = intercept + self._from_earlier(coefficients, window[:, :, :, None])
             every = np.broadcast_to(covariance[:, :, None], (*lead, *covariance.shape[2:]))
             steps.append(self._mixtures(chances.reshape(draws, sequences, -1), mean, every))
-            state = drawn(chances, rng)
+            state = draw_categories(chances, rng)
             noise = self._noise(every[(*index, state)].reshape(draws, sequences * paths, *covariance.shape[3:]), rng)
             newest = mean[(*index, state)] + noise.reshape(*lead, self.size)
             window, chances = (

@@ -10,25 +10,19 @@ import pandas as pd
 
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown, whole_number
-from trialwise.models.statespace.arrays import Arrays, Axes, Block, Probabilities
+from trialwise.models.statespace.arrays import Arrays, ArraySpec, Axes, Probabilities
 from trialwise.models.statespace.base import Results, StateSpace
-from trialwise.models.statespace.batch import Batch
 from trialwise.models.statespace.columns import find_levels, names_of
 from trialwise.models.statespace.kernels.markov.stationary import add_stationary, stationary
 from trialwise.models.statespace.kernels.markov.walk import walk
 from trialwise.models.statespace.kernels.passes import Program
+from trialwise.models.statespace.series import Series
 from trialwise.parameters.declarations import Draws, family_of
 
 if TYPE_CHECKING:
     import xarray as xr
 
 MAX_STATES = 256
-
-
-def drawn(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One level for each row of probabilities."""
-    cumulative = probabilities.cumsum(axis=-1)
-    return (cumulative[..., :-1] <= cumulative[..., -1:] * rng.random((*cumulative.shape[:-1], 1))).sum(axis=-1)
 
 
 class DiscreteStates(StateSpace):
@@ -56,22 +50,22 @@ class DiscreteStates(StateSpace):
     # What a model supplies.
 
     @abstractmethod
-    def _state_labels(self) -> list[Any]: ...
+    def state_labels(self) -> list[Any]: ...
 
     @abstractmethod
-    def _posteriors(self, batch: Batch, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
+    def _posteriors(self, series: Series, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
         """A program that filters and gives any of "smoothed", "pairs" and "filtered", in that order."""
 
     @abstractmethod
-    def _paths(self, batch: Batch, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
+    def _paths(self, series: Series, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
         """(draws, rows): drawn paths, or without `rng` the best ones. All -1 if the data are impossible."""
 
     # Parameters.
 
     @cached_property
-    def blocks(self) -> dict[str, Block]:
-        blocks = super().blocks
-        rows = [name for name, block in blocks.items() if isinstance(block, Probabilities)]
+    def specs(self) -> dict[str, ArraySpec]:
+        specs = super().specs
+        rows = [name for name, spec in specs.items() if isinstance(spec, Probabilities)]
         for name in (self.options["dirichlet"] or {}).keys() - set(rows):
             raise unknown("array of probabilities", name, rows, "dirichlet")
         for name in self.priors:
@@ -80,7 +74,7 @@ class DiscreteStates(StateSpace):
                     f"{name} holds probabilities that sum to one, so its prior is a Dirichlet. "
                     f"Give its counts with the option dirichlet={{{family_of(name)!r}: ...}}."
                 )
-        return blocks
+        return specs
 
     def _levels(self, trials: Trials | None, counts: Mapping[str, int | None]) -> dict[str, Any]:
         """The option `levels`, if it is not yet complete for these columns."""
@@ -91,20 +85,20 @@ class DiscreteStates(StateSpace):
             raise unknown("column", name, counts, "levels")
         return {} if levels == given else {"levels": levels}
 
-    def _probabilities(self, name: str, meaning: str, axes: Axes, zeros: Any = False, **settings: Any) -> Block:
-        counts = Block(f"dirichlet of {name}", "", axes, ())
+    def _probabilities(self, name: str, meaning: str, axes: Axes, zeros: Any = False, **settings: Any) -> ArraySpec:
+        counts = ArraySpec(f"dirichlet of {name}", "", axes, ())
         given = counts.shaped(counts.name, (self.options["dirichlet"] or {}).get(name, 1.0), {})[0]
         if not (np.isfinite(given) & (given > 0)).all():
             raise InputError(f"the dirichlet counts of {name} must be above 0.")
         held = np.where(zeros, 0.0, np.full(counts.shape, np.nan))
-        block = Probabilities(name, meaning, axes, ("Gamma", given, 1.0), held=held, **settings).holding(self.fixed)
-        if (wrong := zeros & (block.template > 0)[None]).any():
-            raise InputError(f"{block.place(wrong)} is fixed above 0, but the topology forbids that move.")
-        return block
+        spec = Probabilities(name, meaning, axes, ("Gamma", given, 1.0), held=held, **settings).holding(self.fixed)
+        if (wrong := zeros & (spec.template > 0)[None]).any():
+            raise InputError(f"{spec.place(wrong)} is fixed above 0, but the topology forbids that move.")
+        return spec
 
-    def _chain_blocks(
+    def _chain_specs(
         self, histories: Axes, following: Axes, first_order: bool, by_subject: bool = True
-    ) -> list[Block]:
+    ) -> list[ArraySpec]:
         (before,), (after,) = histories.values(), following.values()
         options, zeros = self.options, np.zeros((len(before), len(after)), bool)
         if options["topology"] != "any" or options["largest_jump"]:
@@ -113,7 +107,7 @@ class DiscreteStates(StateSpace):
                 (jump < 0) & (options["topology"] != "any")
             )
         reference = "diagonal" if first_order else "first"
-        blocks = [
+        specs = [
             self._probabilities(
                 "transition",
                 "weight of a move",
@@ -124,12 +118,12 @@ class DiscreteStates(StateSpace):
             )
         ]
         if options["initial"] == "free":
-            blocks.insert(0, self._probabilities("initial", "weight of a start", histories, by_subject=False))
+            specs.insert(0, self._probabilities("initial", "weight of a start", histories, by_subject=False))
         elif len(before) > MAX_STATES:
             raise InputError(
                 f"a stationary start is limited to {MAX_STATES} histories, and this chain has {len(before)}."
             )
-        return blocks
+        return specs
 
     def _complete(self, arrays: Arrays) -> Arrays:
         if "initial" in arrays:
@@ -151,7 +145,7 @@ class DiscreteStates(StateSpace):
 
     def _tie_start(self, program: Program, slots: dict[str, int], backward: bool) -> None:
         """Where a sampler's program has no start of its own, derive it from the transitions."""
-        histories, choices = self.blocks["transition"].shape
+        histories, choices = self.specs["transition"].shape
         if not backward and "initial" not in slots:
             slots["initial"] = slots["tied"] = program.region(histories, varying=False)
             program.clear(program.region(histories, slot=slots["tied"] + 1, varying=False), histories)
@@ -161,34 +155,32 @@ class DiscreteStates(StateSpace):
     # EM.
 
     def _with_start(self, arrays: Arrays) -> Arrays:
-        return self._complete({name: arrays[name] for name in self.blocks})
+        return self._complete({name: arrays[name] for name in self.specs})
 
     def _improve_chain(self, arrays: Arrays, counts: Arrays) -> Arrays:
-        blocks: dict[str, Any] = self.blocks
+        specs: dict[str, Any] = self.specs
         moves, old = counts["transition"], arrays["transition"]
-        if "initial" in blocks:
-            initial = blocks["initial"].from_counts(counts["initial"], arrays["initial"])
-            return {"initial": initial, "transition": blocks["transition"].from_counts(moves, old)}
-        # The start's pull on the transitions joins their counts, centred so that each row keeps its total.
-        pull = stationary(old[None], counts["initial"][None])[1][0]
+        if "initial" in specs:
+            initial = specs["initial"].from_counts(counts["initial"], arrays["initial"])
+            return {"initial": initial, "transition": specs["transition"].from_counts(moves, old)}
+        # The start's gradient by the transitions joins their counts, centred so that each row keeps its total.
+        from_start = stationary(old[None], counts["initial"][None])[1][0]
         moves = moves + old * arrays["initial"][:, None] * counts["initial"].sum()
-        pull -= old * pull.sum(axis=1, keepdims=True)
-        return {"transition": blocks["transition"].from_counts(np.maximum(moves + pull, 0.1 * moves), old)}
+        from_start -= old * from_start.sum(axis=1, keepdims=True)
+        return {"transition": specs["transition"].from_counts(np.maximum(moves + from_start, 0.1 * moves), old)}
 
     def _guess_chain(self, weights: np.ndarray) -> Arrays:
-        blocks: dict[str, Any] = self.blocks
+        specs: dict[str, Any] = self.specs
         guesses = {"initial": np.ones(len(weights)), "transition": weights}
         return {
-            name: blocks[name].from_counts(each, blocks[name].template)
-            for name, each in guesses.items()
-            if name in blocks
+            name: specs[name].from_counts(each, specs[name].template) for name, each in guesses.items() if name in specs
         }
 
     # Posteriors.
 
     def _posterior(self, trials: Any, given: Mapping[str, Any], *wanted: str) -> list[np.ndarray]:
-        model, trials, batch, arrays = self._at(trials, given)
-        program, results = model._posteriors(batch, arrays, *wanted)
+        model, trials, series, arrays = self._at(trials, given)
+        program, results = model._posteriors(series, arrays, *wanted)
         if not np.isfinite(program.total()):
             self.log_likelihood(trials, **given)  # to name the row
         return [each[0] for each in results]
@@ -208,8 +200,8 @@ class DiscreteStates(StateSpace):
 
     def viterbi(self, trials: Any, /, **parameters: Any) -> np.ndarray:
         """The most probable path: a state's position on each row."""
-        model, trials, batch, arrays = self._at(trials, parameters)
-        path = model._paths(batch, arrays, None)[0]
+        model, trials, series, arrays = self._at(trials, parameters)
+        path = model._paths(series, arrays, None)[0]
         if path[0] < 0:
             self.log_likelihood(trials, **parameters)
         return path
@@ -217,9 +209,9 @@ class DiscreteStates(StateSpace):
     def draw_paths(self, trials: Any, /, draws: int = 1, seed: Any = None, **parameters: Any) -> np.ndarray:
         """(draws, rows): paths from their posterior."""
         self.log_likelihood(trials, **parameters)
-        model, _, batch, arrays = self._at(trials, parameters)
+        model, _, series, arrays = self._at(trials, parameters)
         rng = np.random.default_rng(seed)
-        return np.concatenate([model._paths(batch, each, rng) for each in model._repeated(batch, arrays, draws)])
+        return np.concatenate([model._paths(series, each, rng) for each in model._repeated(series, arrays, draws)])
 
     def viterbi_draws(self, trials: Trials, draws: Draws) -> np.ndarray:
         """The most probable path with each parameter at its median over the draws."""
@@ -233,21 +225,23 @@ class DiscreteStates(StateSpace):
         """Each state's smoothed and `_filtered` probability, and the `viterbi` path."""
         model, trials, _, _ = self._at(trials, parameters)
         both = zip(("", "_filtered"), self._posterior(trials, parameters, "smoothed", "filtered"), strict=True)
-        columns = {f"state_{n}{end}": each[:, k] for end, each in both for k, n in enumerate(model._state_labels())}
-        return trials.keyed(columns | {"viterbi": np.array(model._state_labels())[self.viterbi(trials, **parameters)]})
+        columns = {f"state_{n}{end}": each[:, k] for end, each in both for k, n in enumerate(model.state_labels())}
+        return trials.keyed(columns | {"viterbi": np.array(model.state_labels())[self.viterbi(trials, **parameters)]})
 
     def draws_latents(self, trials: Trials) -> bool:
         return False
 
-    def _hidden_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Results:
-        program, both = self._posteriors(batch, arrays, "smoothed", "filtered")
+    def _hidden_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> Results:
+        program, both = self._posteriors(series, arrays, "smoothed", "filtered")
         program.run()
-        labels = enumerate(self._state_labels())
+        labels = enumerate(self.state_labels())
         return {
             (f"state_{name}", smoothed): both[not smoothed][..., k] for k, name in labels for smoothed in (True, False)
         }
 
-    def _walk(self, batch: Batch, arrays: Arrays, order: int, rng: np.random.Generator) -> np.ndarray:
-        initial = arrays["initial"][0, batch.place(arrays["initial"])[batch.sequences.first_rows]]
+    def _walk(self, series: Series, arrays: Arrays, order: int, rng: np.random.Generator) -> np.ndarray:
+        initial = arrays["initial"][0, series.place(arrays["initial"])[series.sequences.first_rows]]
         transition = arrays["transition"]
-        return walk(initial, transition[0].copy(), batch.place(transition), batch.step, rng.random(len(batch)), order)
+        return walk(
+            initial, transition[0].copy(), series.place(transition), series.step, rng.random(len(series)), order
+        )

@@ -9,14 +9,14 @@ import numpy as np
 
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError, unknown, whole_number
+from trialwise.models.categories import draw_categories
 from trialwise.models.statespace import em, forecasts
-from trialwise.models.statespace.arrays import Arrays, Block, numbers
+from trialwise.models.statespace.arrays import Arrays, ArraySpec
 from trialwise.models.statespace.base import Results
-from trialwise.models.statespace.batch import Batch, draw_count
 from trialwise.models.statespace.centring import AT_MEAN
 from trialwise.models.statespace.chains import labels
 from trialwise.models.statespace.chains.autoregression import Autoregressive
-from trialwise.models.statespace.chains.discrete import MAX_STATES, DiscreteStates, drawn
+from trialwise.models.statespace.chains.discrete import MAX_STATES
 from trialwise.models.statespace.chains.emissions import Categorical, Emission, Logistic, Poisson
 from trialwise.models.statespace.chains.normal_emissions import Gaussian, Mixture
 from trialwise.models.statespace.columns import Column, is_choice, names_of
@@ -24,6 +24,7 @@ from trialwise.models.statespace.kernels.markov.chain import Chain
 from trialwise.models.statespace.kernels.markov.paths import best_path, drawn_path
 from trialwise.models.statespace.kernels.passes import Program
 from trialwise.models.statespace.kernels.vectors import WIDTH
+from trialwise.models.statespace.series import Series, draw_count
 
 FAMILIES: dict[str, type[Emission]] = {
     "categorical": Categorical,
@@ -35,7 +36,7 @@ FAMILIES: dict[str, type[Emission]] = {
 }
 
 
-class HiddenMarkov(DiscreteStates):
+class HiddenMarkov(labels.HiddenStates):
     """A hidden chain of states, each with its own distribution of the observed columns.
 
     `emission` is a family for all of `observed`, or {column: family}. "logistic", on `covariates`, is the GLM-HMM.
@@ -94,23 +95,18 @@ class HiddenMarkov(DiscreteStates):
             )
         if self.options["covariance"] is None:
             changes["covariance"] = "diagonal" if isinstance(self.options["emission"], dict) else "full"
-        counts: dict[str, int | None] = {}
-        for name, family in self._families(self.options | changes).items():
-            if FAMILIES[family].one_column:
-                shape = numbers(
-                    "probabilities", given.get(f"probabilities_{name}", given.get("probabilities", 0))
-                ).shape
-                counts[name] = shape[-1] if shape and family == "categorical" else None
+        families = {name: FAMILIES[family] for name, family in self._families(self.options | changes).items()}
+        counts = {name: family.level_count(name, given) for name, family in families.items() if family.one_column}
         return changes | self._levels(trials, counts)
 
     def _columns(self) -> list[Column]:
         levels = self.options["levels"] or {}
         return [
-            Column(n, tuple(levels.get(n, ())), family == "poisson")
+            Column(n, tuple(levels.get(n, ())), FAMILIES[family].of_counts)
             for n, family in self._families(self.options).items()
         ]
 
-    def _state_labels(self) -> list[Any]:
+    def state_labels(self) -> list[Any]:
         return list(range(self.options["states"]))
 
     @cached_property
@@ -126,18 +122,18 @@ class HiddenMarkov(DiscreteStates):
             each.first, first = first, first + each.encoded_size
         return list(groups.values())
 
-    def _blocks(self) -> list[Block]:
+    def _specs(self) -> list[ArraySpec]:
         states = range(self.options["states"])
         # One choice says so little of the state that a subject with its own transitions can trade lasting states for
         # flickering ones, and the posterior breaks into basins that no sampler crosses.
-        by_subject = not all(isinstance(each, Logistic) for each in self.emissions)
-        chain = self._chain_blocks({"state": states}, {"next_state": states}, first_order=True, by_subject=by_subject)
-        return [*chain, *(block for each in self.emissions for block in each.blocks())]
+        by_subject = not all(each.tells_little for each in self.emissions)
+        chain = self._chain_specs({"state": states}, {"next_state": states}, first_order=True, by_subject=by_subject)
+        return [*chain, *(spec for each in self.emissions for spec in each.specs())]
 
-    def _batch(self, values: np.ndarray, sequences: Sequences) -> Batch:
+    def _series(self, values: np.ndarray, sequences: Sequences) -> Series:
         encoded = np.hstack([each.encode(values, sequences) for each in self.emissions])
         evidence = [each.first + at for each in self.emissions for at in range(len(each.columns))]
-        return Batch(values, sequences, encoded, ~np.isnan(encoded[:, evidence]).all(axis=1), WIDTH)
+        return Series(values, sequences, encoded, ~np.isnan(encoded[:, evidence]).all(axis=1), WIDTH)
 
     # Recursions.
 
@@ -146,80 +142,80 @@ class HiddenMarkov(DiscreteStates):
         chain = Chain(program, self.options["states"], slots["initial"], slots["transition"])
         return chain, [each.add(program, each.own(slots)) for each in self.emissions]
 
-    def _add_gradient(self, batch: Batch, program: Program, slots: dict[str, int]) -> list[int]:
+    def _add_gradient(self, series: Series, program: Program, slots: dict[str, int]) -> list[int]:
         chain, gradients = self._chain(program, slots)
         chain.filter(smoothing=True)
         chain.smooth(counting=True)
         self._tie_start(program, slots, backward=True)
         return [add() for add in gradients]
 
-    def _scoring(self, batch: Batch, arrays: Arrays) -> Program:
-        return self._posteriors(batch, arrays)[0]
+    def _scoring(self, series: Series, arrays: Arrays) -> Program:
+        return self._posteriors(series, arrays)[0]
 
-    def _posteriors(self, batch: Batch, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
-        program, slots = batch.program(arrays)
+    def _posteriors(self, series: Series, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
+        program, slots = series.program(arrays)
         chain = self._chain(program, slots)[0]
         chain.filter(kept=bool(wanted), smoothing="smoothed" in wanted or "pairs" in wanted)
         if "smoothed" in wanted:
             chain.smooth(counting=False)
         return program, [getattr(chain, each)() for each in wanted]
 
-    def _paths(self, batch: Batch, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
+    def _paths(self, series: Series, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
         # Viterbi is so quick that laying out its program would be a quarter of the work, so that is kept.
         reusable = rng is None and all(each.shape[:2] == (1, 1) for each in arrays.values())
-        if reusable and (program := batch.idle.pop("viterbi", None)):
+        if reusable and (program := series.idle.pop("viterbi", None)):
             path = program.again(arrays.values())[0][..., 0]
         else:
-            program, slots = batch.program(arrays)
+            program, slots = series.program(arrays)
             chain = self._chain(program, slots)[0]
             path = best_path(chain) if rng is None else drawn_path(chain, rng)
         possible = np.isfinite(program.total())
         if reusable:
-            batch.idle["viterbi"] = program
+            series.idle["viterbi"] = program
         return path if possible else np.full_like(path, -1)
 
     # EM.
 
-    def _improve(self, batch: Batch, arrays: Arrays) -> tuple[float, Arrays]:
+    def _improve(self, series: Series, arrays: Arrays) -> tuple[float, Arrays]:
         arrays = self._with_start(arrays)
-        expected = em.Expectations(batch, arrays)
-        regions = self._add_gradient(batch, expected.program, expected.slots)
+        expected = em.Expectations(series, arrays)
+        regions = self._add_gradient(series, expected.program, expected.slots)
         moments = [each.add_moments(expected.program, at) for each, at in zip(self.emissions, regions, strict=True)]
-        level, slopes = expected.run()
-        if level == -np.inf:
-            return level, arrays
-        new = self._improve_chain(arrays, slopes)
+        log_likelihood, gradients = expected.run()
+        if log_likelihood == -np.inf:
+            return log_likelihood, arrays
+        new = self._improve_chain(arrays, gradients)
         for each, summed in zip(self.emissions, moments, strict=True):
-            own = each.improve(each.own(arrays), each.own(slopes), summed())
+            own = each.improve(each.own(arrays), each.own(gradients), summed())
             new |= {name + each.suffix: array for name, array in own.items()}
-        return level, new
+        return log_likelihood, new
 
-    def _attempts(self, batch: Batch) -> int:
-        alone = self.options["states"] == 1 and not any(isinstance(each, Mixture) for each in self.emissions)
-        return 1 if alone else super()._attempts(batch)
+    def _attempts(self, series: Series) -> int:
+        alone = self.options["states"] == 1 and not any(each.has_components for each in self.emissions)
+        return 1 if alone else super()._attempts(series)
 
-    def _guess(self, batch: Batch, attempt: int, rng: np.random.Generator) -> Arrays:
+    def _guess(self, series: Series, attempt: int, rng: np.random.Generator) -> Arrays:
         states = self.options["states"]
         ordered = self.options["topology"] != "any"
-        weights = labels.first_weights(batch, len(self.options["observed"]), states, attempt, ordered, rng)
+        weights = labels.first_weights(series, len(self.options["observed"]), states, attempt, ordered, rng)
         staying = rng.uniform(0.6, 0.97) if attempt else 0.9
         guess = self._guess_chain(staying * np.eye(states) + (1 - staying) / states)
         for each in self.emissions:
-            guess |= {name + each.suffix: array for name, array in each.guess(batch, weights, rng).items()}
+            guess |= {name + each.suffix: array for name, array in each.guess(series, weights, rng).items()}
         return guess
 
     def _floors(self) -> dict[str, float]:
-        return {name: at for each in self.emissions if isinstance(each, Gaussian) for name, at in each.floors().items()}
+        return {name: at for each in self.emissions for name, at in each.floors().items()}
 
     def _widened(self, arrays: Arrays) -> Arrays | None:
-        normal = [each for each in self.emissions if isinstance(each, Gaussian)]
-        new = {f"covariance{each.suffix}": each.widened(each.own(arrays)["covariance"]) for each in normal}
+        new = {
+            name + each.suffix: array
+            for each in self.emissions
+            for name, array in each.widened(each.own(arrays)).items()
+        }
         return arrays | new if any((new[name] != arrays[name]).any() for name in new) else None
 
     # Labels.
-
-    def _order_key(self, arrays: Arrays) -> np.ndarray:
-        return self.emissions[0].order_key(self.emissions[0].own(self._at_means(arrays)))
 
     def _arranged(self, arrays: Arrays, for_sampling: bool) -> Arrays:
         return labels.arranged(self, arrays, for_sampling)
@@ -227,10 +223,10 @@ class HiddenMarkov(DiscreteStates):
     def references(self, trials: Trials) -> dict[str, str]:
         """For each weight of a probability, the weight that it is measured against, where there is one."""
         references: dict[str, str] = {}
-        for block in self._adapted(trials, {}).blocks.values():
-            for row in np.reshape(block.constraint.names, (-1, block.inner)).tolist():
+        for spec in self._adapted(trials, {}).specs.values():
+            for row in np.reshape(spec.constraint.names, (-1, spec.inner)).tolist():
                 references |= {
-                    name: own for own in row if own.startswith(f"{block.name}_reference") for name in row if name
+                    name: own for own in row if own.startswith(f"{spec.name}_reference") for name in row if name
                 }
         return references
 
@@ -239,37 +235,36 @@ class HiddenMarkov(DiscreteStates):
 
     # Predictions.
 
-    def _filtered(self, batch: Batch, arrays: Arrays) -> np.ndarray:
-        program, (filtered,) = self._posteriors(batch, arrays, "filtered")
+    def _filtered(self, series: Series, arrays: Arrays) -> np.ndarray:
+        program, (filtered,) = self._posteriors(series, arrays, "filtered")
         program.run()
         return filtered
 
-    def _next_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
-        before, first = np.roll(drawn(self._filtered(batch, arrays), rng), 1, axis=1), batch.sequences.first_rows
-        chances = batch.taken(arrays["transition"], before)
-        chances[:, first] = batch.by_row(arrays["initial"], first)
-        states, values = drawn(chances, rng), np.empty((draw_count(arrays), len(batch), len(self.options["observed"])))
+    def _next_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
+        before, first = (
+            np.roll(draw_categories(self._filtered(series, arrays), rng), 1, axis=1),
+            series.sequences.first_rows,
+        )
+        chances = series.taken(arrays["transition"], before)
+        chances[:, first] = series.by_row(arrays["initial"], first)
+        states, values = (
+            draw_categories(chances, rng),
+            np.empty((draw_count(arrays), len(series), len(self.options["observed"]))),
+        )
         for each in self.emissions:
-            taken = {name: batch.taken(array, states) for name, array in each.own(arrays).items()}
-            values[..., each.positions] = each.sample(batch, taken, rng)
+            taken = {name: series.taken(array, states) for name, array in each.own(arrays).items()}
+            values[..., each.positions] = each.sample(series, taken, rng)
         return values
 
-    def _ahead(self, batch: Batch, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
-        filtered = self._filtered(batch, arrays)
+    def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
+        filtered = self._filtered(series, arrays)
         results: Results = {forecasts.STATES: filtered[:, rows.ravel()]}
         for each in self.emissions:
-            if isinstance(each, Autoregressive):
-                last = {name: batch.by_row(array, rows[:, 0]) for name, array in arrays.items()}
-                results |= each.ahead_by_paths(
-                    batch, each.own(last), last["transition"], rows, filtered[:, rows[:, 0]], draws, rng
-                )
-            else:
-                own = {name: batch.by_row(array, rows.ravel()) for name, array in each.own(arrays).items()}
-                results |= each.ahead(batch, own, rows, results[forecasts.STATES])
+            results |= each.forecast(series, arrays, rows, filtered, draws, rng)
         return results
 
-    def _generate(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        states, values = self._walk(batch, arrays, 1, rng), np.empty((len(batch), len(self.options["observed"])))
+    def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+        states, values = self._walk(series, arrays, 1, rng), np.empty((len(series), len(self.options["observed"])))
         for each in self.emissions:
-            values[:, each.positions] = each.generate(batch, each.own(arrays), states, rng)
+            values[:, each.positions] = each.generate(series, each.own(arrays), states, rng)
         return values, {"state": states}

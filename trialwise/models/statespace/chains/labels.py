@@ -1,30 +1,40 @@
 """Which state is which: first guesses, and one labelling for all draws, chains and subjects."""
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from trialwise.models.statespace.arrays import Arrays, Block, Probabilities
-from trialwise.models.statespace.batch import Batch
-from trialwise.models.statespace.covariance import Covariance
+from trialwise.models.statespace.arrays import Arrays, ArraySpec
+from trialwise.models.statespace.chains.discrete import DiscreteStates
+from trialwise.models.statespace.chains.emissions import Emission
+from trialwise.models.statespace.series import Series
 from trialwise.parameters.declarations import family_of, setting_for
 
-if TYPE_CHECKING:
-    from trialwise.models.statespace.chains.hmm import HiddenMarkov
+
+class HiddenStates(DiscreteStates):
+    """States that are known only by what they emit, so that their labels are a matter of choice."""
+
+    @property
+    @abstractmethod
+    def emissions(self) -> list[Emission]: ...
+
+    def _order_key(self, arrays: Arrays) -> np.ndarray:
+        first = self.emissions[0]
+        return first.order_key(first.own(self._at_means(arrays)))
 
 
 def first_weights(
-    batch: Batch, columns: int, states: int, attempt: int, ordered: bool, rng: np.random.Generator
+    series: Series, columns: int, states: int, attempt: int, ordered: bool, rng: np.random.Generator
 ) -> np.ndarray:
     """(rows, states): a rough share of each row for each state, by its values or by its place in time."""
-    values, count = batch.values[:, :columns], len(batch)
+    values, count = series.values[:, :columns], len(series)
     values = pd.DataFrame(values).fillna(pd.DataFrame(values).median()).fillna(0.0).to_numpy()
     values = (values - values.mean(axis=0)) / values.std(axis=0).clip(1e-300)
     if ordered:
-        position = (batch.step + 0.5) / batch.sequences.lengths[batch.sequence]
+        position = (series.step + 0.5) / series.sequences.lengths[series.sequence]
         state = (
             np.searchsorted(np.sort(rng.random(states - 1)), position) if attempt else (position * states).astype(int)
         )
@@ -33,7 +43,7 @@ def first_weights(
     elif attempt % 3 == 0:  # stretches of time tell apart states that differ in more than their means
         stretches = rng.permutation(np.arange(3 * states) % states)
         state = np.empty(count, int)
-        state[batch.sequences.rows] = stretches[
+        state[series.sequences.rows] = stretches[
             np.searchsorted(np.sort(rng.random(3 * states - 1)), np.arange(count) / count)
         ]
     else:  # the nearest of some rows that lie far apart, or that are merely distinct
@@ -46,17 +56,17 @@ def first_weights(
     return np.where(weights.any(axis=0), weights, 1 / count)
 
 
-def _permuted(block: Block, array: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return array[order][:, order] if "next_state" in block.axes else array[order]
+def _permuted(spec: ArraySpec, array: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return array[order][:, order] if "next_state" in spec.axes else array[order]
 
 
-def _signatures(model: "HiddenMarkov", with_priors: bool) -> Arrays:
+def _signatures(model: HiddenStates, with_priors: bool) -> Arrays:
     """For each entry, a number that is equal where the model treats two entries alike."""
     signatures = {}
-    for name, block in model.blocks.items():
+    for name, spec in model.specs.items():
         marks = []
-        for index in np.ndindex(block.shape):
-            scalar = block.scalar_name(index) if with_priors else ""
+        for index in np.ndindex(spec.shape):
+            scalar = spec.scalar_name(index) if with_priors else ""
             formula = setting_for(scalar, model.formulas)
             own = sorted(
                 (key.partition(":")[2], str(each))
@@ -64,17 +74,17 @@ def _signatures(model: "HiddenMarkov", with_priors: bool) -> Arrays:
                 if key.partition(":")[0] == scalar
             )
             treatment = family_of(scalar), formula and formula.text.partition("~")[2], own
-            held = f"{block.template[index]:.10g}"  # dividing a row by its sum rounds each row differently
-            marks.append(repr((held, scalar and (block.scalar(index).prior, treatment))))
-        signatures[name] = pd.factorize(np.array(marks))[0].reshape(block.shape)
+            held = f"{spec.template[index]:.10g}"  # dividing a row by its sum rounds each row differently
+            marks.append(repr((held, scalar and (spec.scalar(index).prior, treatment))))
+        signatures[name] = pd.factorize(np.array(marks))[0].reshape(spec.shape)
     return signatures
 
 
 class Symmetry:
     """The relabellings that leave a model as it is: any within a class of states, after turning or mirroring all."""
 
-    def __init__(self, model: "HiddenMarkov", with_priors: bool) -> None:
-        self.blocks, self.signatures = model.blocks, _signatures(model, with_priors)
+    def __init__(self, model: HiddenStates, with_priors: bool) -> None:
+        self.specs, self.signatures = model.specs, _signatures(model, with_priors)
         same = np.arange(model.options["states"])
         self.classes = same.copy()
         for j, k in itertools.combinations(same, 2):
@@ -87,11 +97,11 @@ class Symmetry:
         turns = [np.roll(each, shift) for each in (same, same[::-1]) for shift in same]
         self.turns = [each for each in turns if self.allows(each)] if self.classes.any() else [same]
         self.mixtures = [
-            name for name in self.blocks if any(axis.startswith("component") for axis in self.blocks[name].axes)
+            name for name in self.specs if any(axis.startswith("component") for axis in self.specs[name].axes)
         ]
 
     def allows(self, order: np.ndarray) -> bool:
-        return all((_permuted(self.blocks[n], marks, order) == marks).all() for n, marks in self.signatures.items())
+        return all((_permuted(self.specs[n], marks, order) == marks).all() for n, marks in self.signatures.items())
 
     def best(self, cost: np.ndarray) -> np.ndarray:
         """The allowed order with the least total of cost[new label, old label]."""
@@ -104,7 +114,7 @@ class Symmetry:
     def rising(self, key: np.ndarray) -> np.ndarray:
         return self.best(-np.outer(np.arange(len(key)), np.argsort(np.argsort(key, kind="stable"))))
 
-    def sorted_components(self, model: "HiddenMarkov", arrays: Arrays, moved: Arrays) -> Arrays:
+    def sorted_components(self, model: HiddenStates, arrays: Arrays, moved: Arrays) -> Arrays:
         """`moved`, with each state's interchangeable components in the order of their means in `arrays`."""
         moved = dict(moved)
         for emission in model.emissions:
@@ -122,7 +132,7 @@ class Symmetry:
         return moved
 
     def applied(self, arrays: Arrays, order: np.ndarray) -> Arrays:
-        return {name: _permuted(block, arrays[name], order) for name, block in self.blocks.items()}
+        return {name: _permuted(spec, arrays[name], order) for name, spec in self.specs.items()}
 
 
 def _swaps(order: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarray]:
@@ -133,7 +143,7 @@ def _swaps(order: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarray]:
             yield swapped
 
 
-def arranged(model: "HiddenMarkov", arrays: Arrays, for_sampling: bool) -> Arrays:
+def arranged(model: HiddenStates, arrays: Arrays, for_sampling: bool) -> Arrays:
     """With states in rising order or, where priors tell them apart, in the order that those favour."""
     symmetry = Symmetry(model, with_priors=False)
     arrays = symmetry.sorted_components(model, arrays, arrays)
@@ -155,29 +165,26 @@ def arranged(model: "HiddenMarkov", arrays: Arrays, for_sampling: bool) -> Array
     return symmetry.applied(arrays, order)
 
 
-def _profile(model: "HiddenMarkov", arrays: Arrays) -> np.ndarray:
+def _profile(model: HiddenStates, arrays: Arrays) -> np.ndarray:
     """(states, features): what tells a state from the others."""
     arrays = model._at_means(arrays)
     features = [np.diag(arrays["transition"])[:, None]]
-    for name, block in model.blocks.items():
+    for name, spec in model.specs.items():
         if name not in ("initial", "transition"):
-            array = np.log(block.variances(arrays[name])) if isinstance(block, Covariance) else arrays[name]
-            if block.prior[0] == "LogNormal" and not isinstance(block, Covariance | Probabilities):
-                array = np.sqrt(array)
-            features.append(array.reshape(len(array), -1))
+            features.append(spec.comparable(arrays[name]).reshape(len(arrays[name]), -1))
     return np.hstack(features)
 
 
-def relabelling(model: "HiddenMarkov", centres: dict[str, np.ndarray]) -> np.ndarray | None:
+def relabelling(model: HiddenStates, centres: dict[str, np.ndarray]) -> np.ndarray | None:
     """Match each draw's states to the draws' common centre, in turn, until that settles; then sort the centre's."""
     symmetry = Symmetry(model, with_priors=True)
     if len(set(symmetry.classes)) == len(symmetry.classes) and len(symmetry.turns) == 1 and not symmetry.mixtures:
         return None
     position, count = {name: at for at, name in enumerate(centres)}, len(next(iter(centres.values())))
     stacked = model._from_scalars({name: np.asarray(each)[:, None] for name, each in centres.items()})
-    draws = [{name: stacked[name][draw % len(stacked[name]), 0] for name in model.blocks} for draw in range(count)]
+    draws = [{name: stacked[name][draw % len(stacked[name]), 0] for name in model.specs} for draw in range(count)]
     index = {
-        n: np.reshape([position.get(each, -1) for each in b.constraint.names], b.shape) for n, b in model.blocks.items()
+        n: np.reshape([position.get(each, -1) for each in b.constraint.names], b.shape) for n, b in model.specs.items()
     }
     sources = [symmetry.sorted_components(model, each, index) for each in draws]
     draws = [symmetry.sorted_components(model, each, each) for each in draws]

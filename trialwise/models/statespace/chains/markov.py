@@ -8,14 +8,15 @@ import numpy as np
 
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError, whole_number
+from trialwise.models.categories import draw_categories
 from trialwise.models.statespace import em
-from trialwise.models.statespace.arrays import Arrays, Block, numbers
+from trialwise.models.statespace.arrays import Arrays, ArraySpec, numbers
 from trialwise.models.statespace.base import Results
-from trialwise.models.statespace.batch import Batch, draw_count
-from trialwise.models.statespace.chains.discrete import DiscreteStates, drawn
+from trialwise.models.statespace.chains.discrete import DiscreteStates
 from trialwise.models.statespace.columns import Column
 from trialwise.models.statespace.kernels.markov.history import Histories, Trellis
 from trialwise.models.statespace.kernels.passes import Program
+from trialwise.models.statespace.series import Series, draw_count
 
 MAX_TRANSITIONS = 2**16
 
@@ -45,81 +46,81 @@ class Markov(DiscreteStates):
     def _columns(self) -> list[Column]:
         return [Column(name, tuple(levels)) for name, levels in self.options["levels"].items()]
 
-    def _state_labels(self) -> list[Any]:
+    def state_labels(self) -> list[Any]:
         return list(self._columns()[0].levels)
 
-    def _blocks(self) -> list[Block]:
-        levels = self._state_labels()
+    def _specs(self) -> list[ArraySpec]:
+        levels = self.state_labels()
         if len(levels) ** (self.order + 1) > MAX_TRANSITIONS:
             raise InputError(
                 f"order {self.order} over {len(levels)} levels is past the limit of {MAX_TRANSITIONS:,} transitions. "
                 "Lower the order, or merge levels."
             )
         histories = [">".join(each) or "any" for each in itertools.product(levels, repeat=self.order)]
-        return self._chain_blocks({"history": histories}, {"next": levels}, self.order == 1)
+        return self._chain_specs({"history": histories}, {"next": levels}, self.order == 1)
 
-    def _batch(self, values: np.ndarray, sequences: Sequences) -> Batch:
+    def _series(self, values: np.ndarray, sequences: Sequences) -> Series:
         symbols = np.nan_to_num(values[sequences.rows, 0], nan=-1).astype(np.int64)
-        trellis = Trellis(symbols, sequences.starts, self.order, self.blocks["transition"].shape[1])
+        trellis = Trellis(symbols, sequences.starts, self.order, self.specs["transition"].shape[1])
         patterns = np.empty(values.shape)
         patterns[sequences.rows, 0] = trellis.pattern
-        return Batch(values, sequences, patterns, ~np.isnan(values[:, 0]), 1, trellis)
+        return Series(values, sequences, patterns, ~np.isnan(values[:, 0]), 1, trellis)
 
-    def _filtering(self, batch: Batch, program: Program, slots: dict[str, int], best: bool = False) -> Histories:
+    def _filtering(self, series: Series, program: Program, slots: dict[str, int], best: bool = False) -> Histories:
         self._tie_start(program, slots, backward=False)
-        histories = Histories(program, batch.extra, slots["initial"], slots["transition"])
+        histories = Histories(program, series.extra, slots["initial"], slots["transition"])
         histories.filter(best)
         return histories
 
-    def _add_gradient(self, batch: Batch, program: Program, slots: dict[str, int]) -> None:
-        self._filtering(batch, program, slots).count()
+    def _add_gradient(self, series: Series, program: Program, slots: dict[str, int]) -> None:
+        self._filtering(series, program, slots).count()
         self._tie_start(program, slots, backward=True)
 
-    def _scoring(self, batch: Batch, arrays: Arrays) -> Program:
-        return self._posteriors(batch, arrays)[0]
+    def _scoring(self, series: Series, arrays: Arrays) -> Program:
+        return self._posteriors(series, arrays)[0]
 
-    def _improve(self, batch: Batch, arrays: Arrays) -> tuple[float, Arrays]:
+    def _improve(self, series: Series, arrays: Arrays) -> tuple[float, Arrays]:
         arrays = self._with_start(arrays)
-        expected = em.Expectations(batch, arrays)
-        self._add_gradient(batch, expected.program, expected.slots)
-        level, counts = expected.run()
-        return level, self._improve_chain(arrays, counts)
+        expected = em.Expectations(series, arrays)
+        self._add_gradient(series, expected.program, expected.slots)
+        log_likelihood, counts = expected.run()
+        return log_likelihood, self._improve_chain(arrays, counts)
 
-    def _attempts(self, batch: Batch) -> int:
-        return 1 if batch.scored.all() else super()._attempts(batch)
+    def _attempts(self, series: Series) -> int:
+        return 1 if series.scored.all() else super()._attempts(series)
 
-    def _guess(self, batch: Batch, attempt: int, rng: np.random.Generator) -> Arrays:
-        shape = self.blocks["transition"].shape
+    def _guess(self, series: Series, attempt: int, rng: np.random.Generator) -> Arrays:
+        shape = self.specs["transition"].shape
         return self._guess_chain(rng.gamma(2.0, size=shape) if attempt else np.ones(shape))
 
-    def _posteriors(self, batch: Batch, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
-        program, slots = batch.program(arrays)
-        histories = self._filtering(batch, program, slots)
+    def _posteriors(self, series: Series, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
+        program, slots = series.program(arrays)
+        histories = self._filtering(series, program, slots)
         return program, [
             histories.pairs() if each == "pairs" else histories.symbols(each == "smoothed") for each in wanted
         ]
 
-    def _paths(self, batch: Batch, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
-        program, slots = batch.program(arrays)
-        path = self._filtering(batch, program, slots, best=rng is None).path(rng)[..., 0]
+    def _paths(self, series: Series, arrays: Arrays, rng: np.random.Generator | None) -> np.ndarray:
+        program, slots = series.program(arrays)
+        path = self._filtering(series, program, slots, best=rng is None).path(rng)[..., 0]
         return path.copy() if np.isfinite(program.total()) else np.full_like(path, -1)
 
-    def _next_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
-        program, slots = batch.program(arrays)
-        path = self._filtering(batch, program, slots).path(rng, filtered=True)
+    def _next_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
+        program, slots = series.program(arrays)
+        path = self._filtering(series, program, slots).path(rng, filtered=True)
         program.run()
-        history, first = np.roll(path[..., 1], 1, axis=1), batch.sequences.first_rows
-        shape = draw_count(arrays), len(first), self.blocks["transition"].shape[0]
-        history[:, first] = drawn(np.broadcast_to(batch.by_row(arrays["initial"], first), shape), rng)
-        levels = len(self._state_labels())
-        within_start = history // levels ** np.maximum(self.order - 1 - batch.step, 0) % levels
-        later = drawn(batch.taken(arrays["transition"], history), rng)
-        return np.where(batch.step < self.order, within_start, later)[..., None].astype(float)
+        history, first = np.roll(path[..., 1], 1, axis=1), series.sequences.first_rows
+        shape = draw_count(arrays), len(first), self.specs["transition"].shape[0]
+        history[:, first] = draw_categories(np.broadcast_to(series.by_row(arrays["initial"], first), shape), rng)
+        levels = len(self.state_labels())
+        within_start = history // levels ** np.maximum(self.order - 1 - series.step, 0) % levels
+        later = draw_categories(series.taken(arrays["transition"], history), rng)
+        return np.where(series.step < self.order, within_start, later)[..., None].astype(float)
 
-    def _ahead(self, batch: Batch, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
-        program, (symbols,) = self._posteriors(batch, arrays, "filtered")
+    def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
+        program, (symbols,) = self._posteriors(series, arrays, "filtered")
         program.run()
         return {(0, "levels"): symbols[:, rows.ravel()]}
 
-    def _generate(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        return self._walk(batch, arrays, self.order, rng)[:, None].astype(float), {}
+    def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+        return self._walk(series, arrays, self.order, rng)[:, None].astype(float), {}

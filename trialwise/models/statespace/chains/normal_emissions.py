@@ -1,14 +1,14 @@
 """Gaussian emissions: plain and mixed."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from trialwise.data import Sequences
+from trialwise.models.categories import draw_categories
 from trialwise.models.statespace import m_step
-from trialwise.models.statespace.arrays import Arrays, Axes, Block
-from trialwise.models.statespace.batch import Batch
-from trialwise.models.statespace.chains.discrete import drawn
+from trialwise.models.statespace.arrays import Arrays, ArraySpec, Axes
 from trialwise.models.statespace.chains.emissions import Emission
 from trialwise.models.statespace.columns import Scale
 from trialwise.models.statespace.covariance import Covariance
@@ -16,9 +16,7 @@ from trialwise.models.statespace.forecasts import components
 from trialwise.models.statespace.kernels.markov import densities as densities
 from trialwise.models.statespace.kernels.markov.chain import EVIDENCE
 from trialwise.models.statespace.kernels.passes import Program
-
-if TYPE_CHECKING:
-    from trialwise.data import Sequences
+from trialwise.models.statespace.series import Series
 
 
 class Gaussian(Emission):
@@ -44,9 +42,9 @@ class Gaussian(Emission):
     def scale(self) -> Scale:
         return self.model._scale(*(each.name for each in self.columns))
 
-    def blocks(self) -> list[Block]:
+    def specs(self) -> list[ArraySpec]:
         scale, suffix = self.scale, self.suffix
-        mean = Block(
+        mean = ArraySpec(
             self.parameters[0] + suffix, "centre of a state", self.axes, ("Normal", scale.centre, 2 * scale.spread)
         )
         axes = self.axes | (self.column_axis("other_column") if self.full else {})
@@ -56,7 +54,7 @@ class Gaussian(Emission):
         )
         return [each.holding(self.model.fixed) for each in (mean, noise)]
 
-    def encode(self, values: np.ndarray, sequences: "Sequences") -> np.ndarray:
+    def encode(self, values: np.ndarray, sequences: Sequences) -> np.ndarray:
         return values[:, self.positions]
 
     def _add_normal(self, program: Program, slots: dict[str, int], region: int) -> Callable[[], int]:
@@ -88,29 +86,29 @@ class Gaussian(Emission):
         return arrays[self.parameters[0]].reshape(-1, self.size, 1)
 
     def _from_regression(self, array: np.ndarray) -> Arrays:
-        return {self.parameters[0]: array[..., 0].reshape(self.block(self.parameters[0]).shape)}
+        return {self.parameters[0]: array[..., 0].reshape(self.spec(self.parameters[0]).shape)}
 
     @property
     def regression(self) -> tuple[int, int, int, bool]:
         """Independent columns are regressions of their own."""
         return 1 if self.full else self.size, 1 + self.size * self.lags, self.size - 1, True
 
-    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
-        block, (cells, groups) = self.block("covariance"), moments.shape[:2]
+    def improve(self, arrays: Arrays, gradients: Arrays, moments: np.ndarray) -> Arrays:
+        spec, (cells, groups) = self.spec("covariance"), moments.shape[:2]
         together = self.size // groups
-        free = self._as_regression({name: self.block(name).free for name in self.parameters})
-        slope, free = (each.reshape(cells, groups, together, -1) for each in (self._as_regression(slopes), free))
-        noise_slope, noise = (
-            each["covariance"].reshape(cells, groups, together, together) for each in (slopes, arrays)
+        free = self._as_regression({name: self.spec(name).free for name in self.parameters})
+        gradient, free = (each.reshape(cells, groups, together, -1) for each in (self._as_regression(gradients), free))
+        noise_gradient, noise = (
+            each["covariance"].reshape(cells, groups, together, together) for each in (gradients, arrays)
         )
-        change, noise = m_step.regress(slope, noise_slope, noise, moments, moments[..., 0, 0], free)
+        change, noise = m_step.regress(gradient, noise_gradient, noise, moments, moments[..., 0, 0], free)
         new = self._from_regression(self._as_regression(arrays) + change.reshape(cells, self.size, -1))
         return new | {
-            "covariance": m_step.admissible(block, noise.reshape(block.shape), arrays["covariance"], self.scale.floor)
+            "covariance": m_step.admissible(spec, noise.reshape(spec.shape), arrays["covariance"], self.scale.floor)
         }
 
-    def guess(self, batch: Batch, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
-        values, scale = batch.values[:, self.positions], self.scale
+    def guess(self, series: Series, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
+        values, scale = series.values[:, self.positions], self.scale
         present, centred = ~np.isnan(values), np.nan_to_num(values - scale.centre)
         count = weights.T @ present + 1e-9
         mean = weights.T @ centred / count
@@ -118,25 +116,26 @@ class Gaussian(Emission):
             np.array([each @ ((centred - own) * present) ** 2 for each, own in zip(weights.T, mean, strict=True)])
             / count
         )
-        block, noise = self.block(self.parameters[0]), self.block("covariance")
-        mean = np.where(block.free, (mean + scale.centre).reshape(block.shape), block.template)
-        variance = np.maximum(variance, (0.3 * scale.noise) ** 2).reshape(block.shape)
+        spec, noise = self.spec(self.parameters[0]), self.spec("covariance")
+        mean = np.where(spec.free, (mean + scale.centre).reshape(spec.shape), spec.template)
+        variance = np.maximum(variance, (0.3 * scale.noise) ** 2).reshape(spec.shape)
         return {self.parameters[0]: mean, "covariance": m_step.first_covariance(noise, variance)}
 
     def floors(self) -> dict[str, float]:
-        block = self.block("covariance")
-        floor = np.broadcast_to(self.scale.floor, block.shape)
+        spec = self.spec("covariance")
+        floor = np.broadcast_to(self.scale.floor, spec.shape)
         return {
-            name: at
-            for name, at in zip(block.constraint.names, floor.ravel(), strict=True)
-            if name.startswith(block.sd)
+            name: at for name, at in zip(spec.constraint.names, floor.ravel(), strict=True) if name.startswith(spec.sd)
         }
 
-    def widened(self, noise: np.ndarray) -> np.ndarray:
-        block, scale = self.block("covariance"), self.scale
-        if not self.full:
-            return np.where(block.free & (noise < 1.01 * scale.floor**2), scale.noise**2, noise)
-        return noise + m_step.has_collapsed(noise, scale.floor)[..., None, None] * block.free * np.diag(scale.noise**2)
+    def widened(self, arrays: Arrays) -> Arrays:
+        noise = arrays["covariance"]
+        free = self.spec("covariance").free
+        floor, ordinary = self.scale.floor, self.scale.noise**2
+        if self.full:
+            collapsed = m_step.has_collapsed(noise, floor)[..., None, None]
+            return {"covariance": noise + collapsed * free * np.diag(ordinary)}
+        return {"covariance": np.where(free & (noise < 1.01 * floor**2), ordinary, noise)}
 
     def _noise(self, covariance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """`covariance` has two leading axes."""
@@ -145,20 +144,21 @@ class Gaussian(Emission):
             return (np.linalg.cholesky(covariance) @ unit[..., None])[..., 0]
         return np.sqrt(covariance).reshape(unit.shape) * unit
 
-    def sample(self, batch: Batch, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
-        return taken[self.parameters[0]].reshape(-1, len(batch), self.size) + self._noise(taken["covariance"], rng)
+    def sample(self, series: Series, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
+        return taken[self.parameters[0]].reshape(-1, len(series), self.size) + self._noise(taken["covariance"], rng)
 
     def _mixtures(self, weights: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> dict[Any, np.ndarray]:
-        sd = np.sqrt(self.block("covariance").variances(covariance))
+        sd = np.sqrt(self.spec("covariance").variances(covariance))
         mean, sd = (each.reshape(*each.shape[:2], -1, self.size) for each in (mean, sd))
         return {(at, "normal"): components(weights, mean[..., i], sd[..., i]) for i, at in enumerate(self.positions)}
 
-    def ahead(self, batch: Batch, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
+    def ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
         return self._mixtures(states, arrays["mean"], arrays["covariance"])
 
 
 class Mixture(Gaussian):
     parameters = ("mean", "covariance", "proportions")
+    has_components = True
 
     @property
     def parts(self) -> int:
@@ -172,10 +172,10 @@ class Mixture(Gaussian):
     def axes(self) -> Axes:
         return {"state": range(self.states), f"component{self.suffix}": range(self.parts)} | self.column_axis("column")
 
-    def blocks(self) -> list[Block]:
+    def specs(self) -> list[ArraySpec]:
         axes = dict(list(self.axes.items())[:2])
         return [
-            *super().blocks(),
+            *super().specs(),
             self.model._probabilities(f"proportions{self.suffix}", "weight of a component", axes),
         ]
 
@@ -185,24 +185,24 @@ class Mixture(Gaussian):
         mixing = self._add_pass(program, densities.mixture, self.size, self.parts, slots["proportions"], shares)
         return lambda: (mixing(), normal())[1]
 
-    def improve(self, arrays: Arrays, slopes: Arrays, moments: np.ndarray) -> Arrays:
-        proportions = self.block("proportions").from_counts(slopes["proportions"], arrays["proportions"])
-        return super().improve(arrays, slopes, moments) | {"proportions": proportions}
+    def improve(self, arrays: Arrays, gradients: Arrays, moments: np.ndarray) -> Arrays:
+        proportions = self.spec("proportions").from_counts(gradients["proportions"], arrays["proportions"])
+        return super().improve(arrays, gradients, moments) | {"proportions": proportions}
 
-    def guess(self, batch: Batch, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
-        guess, block = super().guess(batch, np.repeat(weights, self.parts, axis=1), rng), self.block("proportions")
-        sd = np.sqrt(self.block("covariance").variances(guess["covariance"]))
-        guess["mean"] += self.block("mean").free * rng.normal(0, 0.7 * sd)
-        return guess | {"proportions": block.from_counts(np.ones(block.shape), block.template)}
+    def guess(self, series: Series, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
+        guess, spec = super().guess(series, np.repeat(weights, self.parts, axis=1), rng), self.spec("proportions")
+        sd = np.sqrt(self.spec("covariance").variances(guess["covariance"]))
+        guess["mean"] += self.spec("mean").free * rng.normal(0, 0.7 * sd)
+        return guess | {"proportions": spec.from_counts(np.ones(spec.shape), spec.template)}
 
-    def sample(self, batch: Batch, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
-        part = drawn(taken["proportions"], rng)
-        index = np.arange(len(part))[:, None], np.arange(len(batch)), part
-        return super().sample(batch, {name: each[index] for name, each in taken.items()}, rng)
+    def sample(self, series: Series, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
+        part = draw_categories(taken["proportions"], rng)
+        index = np.arange(len(part))[:, None], np.arange(len(series)), part
+        return super().sample(series, {name: each[index] for name, each in taken.items()}, rng)
 
-    def ahead(self, batch: Batch, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
+    def ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
         weights = (states[..., None] * arrays["proportions"]).reshape(*states.shape[:2], -1)
-        return super().ahead(batch, arrays, rows, weights)
+        return super().ahead(series, arrays, rows, weights)
 
     def order_key(self, arrays: Arrays) -> np.ndarray:
         return (arrays["proportions"] * arrays["mean"].reshape(self.states, self.parts, -1)[..., 0]).sum(axis=1)

@@ -6,16 +6,16 @@ arrays by slot, and takes its own sizes and slots from `settings`.
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from trialwise.compiler.likelihood import SIGNATURE, Likelihood, Slots
-from trialwise.compiler.machine.native import Arguments, address_of, aligned, call, pointer
+from trialwise.compiler.loops.packing import Packing
+from trialwise.compiler.machine.native import Arguments, address_of, aligned, call, integers, pointer
 from trialwise.data import Sequences
 from trialwise.models.statespace.kernels import vectors
-from trialwise.models.statespace.kernels.plan import Plan
 from trialwise.models.statespace.kernels.vectors import array, kernel, like, unrolled, where, wide
 
 _INTEGERS = types.CPointer(types.int64)
@@ -27,6 +27,20 @@ DATA, REMAINING, FRESH, POINTWISE, FIRST_SLOT = range(2, 7)
 _NAMED_SLOTS = 64
 # What an array's address counts from.
 ABSOLUTE, SCRATCH, VALUES, GRADIENT, TOTALS = range(5)
+# The arrays behind a program's `arguments`, and the columns of its table of places: a slot, then a `Place`.
+_SIZES, _GROUPS, _PLACES, _CODE = range(4)
+_SLOT, _ORIGIN, _ADDRESS, _A_REPEAT, _A_GROUP, _A_STEP, _STRIDE = range(7)
+
+
+class Place(NamedTuple):
+    """Where an array lies, and how far its start moves with each repeat, group and step of earlier groups."""
+
+    origin: int
+    address: int
+    bytes_a_repeat: int
+    bytes_a_group: int
+    bytes_a_step: int
+    stride: int  # floats from one step's row to the next; zero if one row serves all
 
 
 @functools.cache
@@ -35,11 +49,14 @@ def compiled(function: Callable[..., None]) -> int:
 
 
 class Program:
-    """Arrays and passes, to be run on every group of a plan, `repeats` times with different parameters."""
+    """Arrays and passes, to be run on every group of a packing, `repeats` times with different parameters."""
 
-    def __init__(self, plan: Plan, data: np.ndarray, repeats: int = 1) -> None:
-        self.plan, self.repeats, self.width = plan, repeats, plan.width
-        self.places: dict[int, tuple[int, ...]] = {}  # origin, address, bytes a repeat, a group, a step; stride
+    def __init__(self, packing: Packing, data: np.ndarray, repeats: int = 1) -> None:
+        self.packing = packing
+        self.repeats = repeats
+        self.width = packing.width
+        self.longest = int(packing.steps.max())
+        self.places: dict[int, Place] = {}
         self.passes: list[tuple[int, list[int]]] = []
         self.kept: list[np.ndarray] = []
         self.shared: list[np.ndarray] = []
@@ -48,14 +65,14 @@ class Program:
         self.totals: np.ndarray | None = None
         self.scratch, self.next_slot = 0, _NAMED_SLOTS
         self.table(data, "step", DATA)
-        self.table(plan.remaining[None], "group", REMAINING)
-        self.table(plan.fresh[None], "group", FRESH)
+        self.table(packing.remaining[None].astype(float), "group", REMAINING)
+        self.table((packing.skipped == 0)[None].astype(float), "group", FRESH)
         self.region(1, slot=POINTWISE)
 
     @classmethod
     def bare(cls, steps: int, repeats: int = 1) -> "Program":
         """For a pass that works on plain arrays, with no table."""
-        return cls(Plan(Sequences.of_lengths(np.array([steps])), 1), np.zeros((1, 1, 1)), repeats)
+        return cls(Packing(Sequences.of_lengths(np.array([steps])), 1), np.zeros((1, 1, 1)), repeats)
 
     def place(self, origin: int, address: int, floats: int, by: str, slot: int = 0, repeat: int = 0) -> int:
         """Rows of `floats` at an address: one row in all, or one a "group" or "step". Returns their slot.
@@ -64,8 +81,14 @@ class Program:
         """
         if not slot:
             slot, self.next_slot = self.next_slot, self.next_slot + 2
-        group, step = floats * (by == "group"), floats * (by == "step")
-        self.places[slot] = (origin, address, repeat, 8 * group, 8 * step, floats if by in ("step", "work") else 0)
+        self.places[slot] = Place(
+            origin,
+            address,
+            bytes_a_repeat=repeat,
+            bytes_a_group=8 * floats if by == "group" else 0,
+            bytes_a_step=8 * floats if by == "step" else 0,
+            stride=floats if by in ("step", "work") else 0,
+        )
         return slot
 
     def address(self, values: np.ndarray) -> int:
@@ -80,25 +103,25 @@ class Program:
 
     def parameter(self, values: np.ndarray) -> int:
         """Values of shape (repeats or 1, places, ...), with one place in all, a table row or a sequence."""
-        plan, values = self.plan, values.reshape(*values.shape[:2], -1)
+        packing, values = self.packing, values.reshape(*values.shape[:2], -1)
         if values.shape[1] == 1:
             self.shared.append(packed := aligned((*values.shape, self.width)))
             packed[...] = values[..., None]
             return self.table(packed, "all")
-        if values.shape[1] == len(plan.sequences.rows):
-            return self.table(plan.in_lanes(values, plan.rows), "step")
-        return self.table(plan.in_lanes(values, plan.owner), "group")
+        if values.shape[1] == len(packing.sequences.rows):
+            return self.table(packing.in_lanes(values, packing.rows), "step")
+        return self.table(packing.in_lanes(values, packing.owner), "group")
 
     def region(self, columns: int, rows: int | None = None, slot: int = 0, varying: bool = True) -> int:
         """Working memory: by default a row for each step, and one before the first. If not `varying`, one for all."""
         floats = columns * self.width
         spare = floats * (rows is None and varying)
         slot = self.place(SCRATCH, 8 * (self.scratch + spare), floats, "work" if varying else "all", slot)
-        self.scratch += -(-(spare + floats * ((rows or self.plan.longest) if varying else 1)) // 8) * 8
+        self.scratch += -(-(spare + floats * ((rows or self.longest) if varying else 1)) // 8) * 8
         return slot
 
     def varies(self, slot: int) -> bool:
-        return self.places[slot][-1] > 0
+        return self.places[slot].stride > 0
 
     def alias(self, slot: int, other: int) -> None:
         """Let a pass find a parameter, and its gradient if it has one, in slots of its own choosing."""
@@ -117,11 +140,12 @@ class Program:
     def output(self, slot: int, columns: int | np.ndarray, whole: bool = False) -> np.ndarray:
         """An array of shape (repeats, table rows, columns) that `run` fills from a slot, as it stands now."""
         taken = np.arange(columns) if isinstance(columns, int) else columns.ravel()
-        plan = self.plan
-        result = np.empty((self.repeats, len(plan.sequences.rows), len(taken)), np.int64 if whole else np.float64)
+        packing = self.packing
+        result = np.empty((self.repeats, len(packing.sequences.rows), len(taken)), np.int64 if whole else np.float64)
         target = self.place(ABSOLUTE, result.ctypes.data, 0, "all", repeat=result.nbytes // self.repeats)
         self.outputs[target] = result
-        where_to = taken, plan.first, plan.sequences.rows, plan.in_order
+        lane_starts = packing.sequences.starts[packing.owner] + packing.skipped
+        where_to = taken, lane_starts, packing.sequences.rows, packing.in_order
         self.add(_collect_integers if whole else _collect_floats, slot, target, len(taken), self.width, *where_to)
         return result
 
@@ -131,9 +155,9 @@ class Program:
             packed[...] = values.reshape(1, 1, -1, 1)
         self.outputs = {slot: np.empty_like(old) for slot, old in self.outputs.items()}
         assert self.built
-        places = self.built.arguments.arrays[2].reshape(len(self.places), -1)
+        places = self.built.arguments.arrays[_PLACES].reshape(len(self.places), -1)
         for slot, new in self.outputs.items():
-            places[list(self.places).index(slot), 2] = new.ctypes.data
+            places[list(self.places).index(slot), _ADDRESS] = new.ctypes.data
         return list(self.outputs.values())
 
     def add_totals(self, slot: int) -> None:
@@ -142,7 +166,7 @@ class Program:
     def total(self) -> float:
         """Run, and return the sum of POINTWISE over all repeats and sequences."""
         if self.totals is None:
-            self.totals = np.empty((self.repeats, len(self.plan.groups), self.width))
+            self.totals = np.empty((self.repeats, len(self.packing.steps), self.width))
             self.add_totals(self.table(self.totals, "group"))
         self.run()
         return float(self.totals.sum())
@@ -152,7 +176,8 @@ class Program:
         places = np.array([each for slot, place in self.places.items() for each in (slot, *place)], np.int64)
         code = [each for function, settings in self.passes for each in (function, len(settings), *settings)]
         sizes = np.array([self.repeats, self.scratch], np.int64)
-        arguments = Arguments(sizes, self.plan.groups, places, np.array(code, np.int64))
+        groups = np.column_stack([self.packing.steps_before, self.packing.steps, self.packing.is_cut])
+        arguments = Arguments(sizes, groups, places, np.array(code, np.int64))
         arguments.arrays += self.kept
         return Likelihood(compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
 
@@ -167,27 +192,28 @@ def integers_at(address: int) -> Any:
 
 
 def _run(values: Any, gradient: Any, totals: Any, arguments: Any, scratch: Any) -> None:
-    sizes, groups = integers_at(arguments[0]), integers_at(arguments[2])
-    places, code = integers_at(arguments[4]), integers_at(arguments[6])
+    repeats, working_floats = integers(arguments, _SIZES)
+    groups = integers(arguments, _GROUPS).reshape(-1, 3)
+    places = integers(arguments, _PLACES).reshape(-1, _STRIDE + 1)
+    code = integers(arguments, _CODE)  # for each pass: its address, how many settings it has, and those
     address = vectors.address
     origins = (0, address(scratch), address(values), address(gradient), address(totals))
-    job = integers_at(origins[SCRATCH] + 8 * sizes[1])
-    for repeat in range(sizes[0]):
-        for group in range(arguments[3] // 3):
-            start, job[STEPS], job[CUT], job[GROUP] = (
-                groups[3 * group],
-                groups[3 * group + 1],
-                groups[3 * group + 2],
-                group,
-            )
-            for at in range(0, arguments[5], 7):
-                moved = repeat * places[at + 3] + group * places[at + 4] + start * places[at + 5]
-                job[2 * places[at]] = origins[places[at + 1]] + places[at + 2] + moved
-                job[2 * places[at] + 1] = places[at + 6]
+    job = integers_at(origins[SCRATCH] + 8 * working_floats)
+    for repeat in range(repeats):
+        for group in range(len(groups)):
+            steps_before, job[STEPS], job[CUT] = groups[group, 0], groups[group, 1], groups[group, 2]
+            job[GROUP] = group
+            for at in range(len(places)):
+                moved = repeat * places[at, _A_REPEAT] + group * places[at, _A_GROUP]
+                moved += steps_before * places[at, _A_STEP]
+                entry = 2 * places[at, _SLOT]
+                job[entry] = origins[places[at, _ORIGIN]] + places[at, _ADDRESS] + moved
+                job[entry + 1] = places[at, _STRIDE]
             at = 0
-            while at < arguments[7]:
-                call(code[at], (address(job), arguments[6] + 8 * (at + 2)))
-                at += 2 + code[at + 1]
+            while at < len(code):
+                function, count = code[at], code[at + 1]
+                call(function, (address(job), arguments[2 * _CODE] + 8 * (at + 2)))
+                at += 2 + count
 
 
 def _clear(job: Any, settings: Any) -> None:

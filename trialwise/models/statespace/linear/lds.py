@@ -11,15 +11,15 @@ import pandas as pd
 from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models.statespace import em, m_step
-from trialwise.models.statespace.arrays import Arrays, Block
+from trialwise.models.statespace.arrays import Arrays, ArraySpec
 from trialwise.models.statespace.base import Results, StateSpace
-from trialwise.models.statespace.batch import Batch, draw_count
 from trialwise.models.statespace.columns import Column, names_of
 from trialwise.models.statespace.covariance import correlations
 from trialwise.models.statespace.forecasts import components
-from trialwise.models.statespace.kernels.kalman.program import Kalman
+from trialwise.models.statespace.kernels.kalman.program import KalmanPasses
 from trialwise.models.statespace.kernels.passes import POINTWISE, Program
 from trialwise.models.statespace.linear import lds_arrays
+from trialwise.models.statespace.series import Series, draw_count
 from trialwise.parameters.declarations import Draws
 
 # In the order of the filter's parameters.
@@ -49,12 +49,12 @@ def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("...ij,...j->...i", matrices, vectors)
 
 
-def _noise(batch: Batch, covariance: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+def _noise(series: Series, covariance: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
     """(draws, rows, size), from covariances that may be singular."""
     values, vectors = np.linalg.eigh(correlations(covariance))
     sd = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
     factor = sd[..., None] * vectors * np.sqrt(np.where(values > 1e-14, values, 0.0))[..., None, :]
-    return _times(batch.by_row(factor), rng.standard_normal((draws, len(batch), covariance.shape[-1])))
+    return _times(series.by_row(factor), rng.standard_normal((draws, len(series), covariance.shape[-1])))
 
 
 class LinearDynamical(StateSpace):
@@ -87,74 +87,72 @@ class LinearDynamical(StateSpace):
     def _columns(self) -> list[Column]:
         return [Column(name) for name in self.options["observed"]]
 
-    def _blocks(self) -> list[Block]:
-        return lds_arrays.blocks(self)
+    def _specs(self) -> list[ArraySpec]:
+        return lds_arrays.specs(self)
 
-    def _batch(self, values: np.ndarray, sequences: Sequences) -> Batch:
-        batch = Batch(values, sequences, values, ~np.isnan(values).all(axis=1), 1)
+    def _series(self, values: np.ndarray, sequences: Sequences) -> Series:
+        series = Series(values, sequences, values, ~np.isnan(values).all(axis=1), 1)
         if self.options["initial"] == "diffuse":
             # Which rows are spent on finding the state depends only on which entries are fixed, and at what.
             rng, arrays = np.random.default_rng(0), {}
-            for name, block in self.blocks.items():
-                generic = np.where(
-                    block.free, rng.uniform(0.2, 1, block.shape) / self.options["states"], block.template
-                )
-                arrays[name] = (np.eye(block.shape[0]) if name in COVARIANCES else generic)[None, None]
-            program, _ = self._filtering(batch, arrays)
+            for name, spec in self.specs.items():
+                generic = np.where(spec.free, rng.uniform(0.2, 1, spec.shape) / self.options["states"], spec.template)
+                arrays[name] = (np.eye(spec.shape[0]) if name in COVARIANCES else generic)[None, None]
+            program, _ = self._filtering(series, arrays)
             pointwise = program.output(POINTWISE, 1)
             program.run()
-            return Batch(values, sequences, values, pointwise[0, :, 0] != 0, 1)
-        return batch
+            return Series(values, sequences, values, pointwise[0, :, 0] != 0, 1)
+        return series
 
     # Recursions.
 
-    def _kalman(self, program: Program, slots: dict[str, int], correlated: bool) -> Kalman:
+    def _kalman(self, program: Program, slots: dict[str, int], correlated: bool) -> KalmanPasses:
         states = self.options["states"]
         if diffuse := "initial_mean" not in slots:
             nothing = program.region(states * states, varying=False)
             program.clear(nothing, states * states)
             program.region(states * states, slot=nothing + 1, varying=False)
             slots = slots | dict.fromkeys(NAMES[:2], nothing)
-        return Kalman(
+        return KalmanPasses(
             program, [slots[name] for name in NAMES], states, len(self.options["observed"]), correlated, diffuse
         )
 
-    def _filtering(self, batch: Batch, arrays: Arrays) -> tuple[Program, Kalman]:
-        program, slots = batch.program(arrays)
+    def _filtering(self, series: Series, arrays: Arrays) -> tuple[Program, KalmanPasses]:
+        program, slots = series.program(arrays)
         return program, self._kalman(program, slots, self._is_correlated(arrays["emission_covariance"]))
 
     def _is_correlated(self, noise: np.ndarray) -> bool:
         return bool((noise[..., ~np.eye(noise.shape[-1], dtype=bool)] != 0).any())
 
-    def _add_gradient(self, batch: Batch, program: Program, slots: dict[str, int]) -> Kalman:
-        kalman = self._kalman(program, slots, self._is_correlated(self.blocks["emission_covariance"].template))
+    def _add_gradient(self, series: Series, program: Program, slots: dict[str, int]) -> KalmanPasses:
+        kalman = self._kalman(program, slots, self._is_correlated(self.specs["emission_covariance"].template))
         kalman.gradient()
         return kalman
 
-    def _scoring(self, batch: Batch, arrays: Arrays) -> Program:
-        return self._filtering(batch, arrays)[0]
+    def _scoring(self, series: Series, arrays: Arrays) -> Program:
+        return self._filtering(series, arrays)[0]
 
     # EM.
 
-    def _guess(self, batch: Batch, attempt: int, rng: np.random.Generator) -> Arrays:
-        return lds_arrays.guess(self, batch, attempt, rng)
+    def _guess(self, series: Series, attempt: int, rng: np.random.Generator) -> Arrays:
+        return lds_arrays.guess(self, series, attempt, rng)
 
     @cached_property
     def _smallest(self) -> Arrays:
         """The floor of each covariance's sds.
 
-        One sequence pulls the first state's to zero, and with it the noise, for a first row of unbounded density.
+        One sequence shrinks the first state's to zero, and with it the noise, for a first row of unbounded density.
         """
-        scale, steps = self._scale(*self.options["observed"]), np.exp(self.blocks["transition_covariance"].prior[1])
+        scale, steps = self._scale(*self.options["observed"]), np.exp(self.specs["transition_covariance"].prior[1])
         return dict(zip(COVARIANCES, (steps / 10, steps * (scale.floor / scale.noise).min(), scale.floor), strict=True))
 
     def _floors(self) -> dict[str, float]:
         floors = {
-            self.blocks[name].scalar_name((i, i)): floor
-            for name in self.blocks.keys() & COVARIANCES
+            self.specs[name].scalar_name((i, i)): floor
+            for name in self.specs.keys() & COVARIANCES
             for i, floor in enumerate(self._smallest[name])
         }
-        start = self.blocks["initial_covariance"].free_names if "initial_covariance" in self.blocks else []
+        start = self.specs["initial_covariance"].free_names if "initial_covariance" in self.specs else []
         return dict.fromkeys(start, FLATTEST_START) | floors
 
     def _widened(self, arrays: Arrays) -> Arrays | None:
@@ -163,16 +161,16 @@ class LinearDynamical(StateSpace):
         spread = loadings @ arrays["transition_covariance"] @ loadings.T + arrays["emission_covariance"]
         if not m_step.has_collapsed(spread, self._smallest["emission_covariance"]):
             return None
-        more = {name: self.blocks[name].free * np.diag(np.exp(2 * self.blocks[name].prior[1])) for name in names}
+        more = {name: self.specs[name].free * np.diag(np.exp(2 * self.specs[name].prior[1])) for name in names}
         return arrays | {name: arrays[name] + more[name] for name in names} if any(map(np.any, more.values())) else None
 
-    def _improve(self, batch: Batch, arrays: Arrays) -> tuple[float, Arrays]:
-        blocks: dict[str, Any] = self.blocks
-        expected, states = em.Expectations(batch, arrays), self.options["states"]
-        correlated = self._is_correlated(blocks["emission_covariance"].template)
-        kalman = self._add_gradient(batch, expected.program, expected.slots)
+    def _improve(self, series: Series, arrays: Arrays) -> tuple[float, Arrays]:
+        specs: dict[str, Any] = self.specs
+        expected, states = em.Expectations(series, arrays), self.options["states"]
+        correlated = self._is_correlated(specs["emission_covariance"].template)
+        kalman = self._add_gradient(series, expected.program, expected.slots)
         mean, covariance = (each[0] for each in kalman.smoothed(with_covariances=True)[:2])
-        level, slopes = expected.run()
+        log_likelihood, gradients = expected.run()
         inputs = np.column_stack([np.nan_to_num(mean), np.ones(len(mean))])
         covariance = np.nan_to_num(covariance, posinf=0.0)
 
@@ -181,43 +179,43 @@ class LinearDynamical(StateSpace):
             total[:states, :states] += (rows @ covariance).reshape(states, states)
             return total
 
-        followed, present = np.ones(len(batch)), ~np.isnan(batch.values)
-        followed[batch.last_rows] = 0.0
+        followed, present = np.ones(len(series)), ~np.isnan(series.values)
+        followed[series.last_rows] = 0.0
         groups = present.any(axis=1, keepdims=True) if correlated else present
         problems = {
             "transition": (("transition", "transition_offset"), moments(followed)[None]),
             "emission": (("emission", "emission_offset"), np.array([moments(each) for each in groups.T.astype(float)])),
-            "initial": (("initial_mean",), np.full((1, 1, 1), float(len(batch.sequences)))),
+            "initial": (("initial_mean",), np.full((1, 1, 1), float(len(series.sequences)))),
         }
         new: Arrays = {}
         for name, (parts, totals) in problems.items():
-            if (block := blocks.get(f"{name}_covariance")) is None:
+            if (spec := specs.get(f"{name}_covariance")) is None:
                 continue
-            slope, free, old = (
+            gradient, free, old = (
                 np.column_stack(each)
-                for each in zip(*((slopes[n], blocks[n].free, arrays[n]) for n in parts), strict=True)
+                for each in zip(*((gradients[n], specs[n].free, arrays[n]) for n in parts), strict=True)
             )
             # Independent columns are regressions of their own, each on the rows where it is present.
-            count, side = len(totals), block.inner // len(totals)
-            own = np.arange(block.inner).reshape(count, side)
+            count, side = len(totals), spec.inner // len(totals)
+            own = np.arange(spec.inner).reshape(count, side)
             square = own[:, :, None], own[:, None, :]
-            noise = arrays[block.name].copy()
+            noise = arrays[spec.name].copy()
             change, noise[square] = m_step.regress(
-                slope[own], slopes[block.name][square], noise[square], totals, totals[:, -1, -1], free[own]
+                gradient[own], gradients[spec.name][square], noise[square], totals, totals[:, -1, -1], free[own]
             )
             together = old + change.reshape(old.shape)
             new |= dict(zip(parts[::-1], (together[:, -1], together[:, :-1]), strict=False))
             flattest = FLATTEST_START if name == "initial" else m_step.MOST_CORRELATED
-            new[block.name] = m_step.admissible(block, noise, arrays[block.name], self._smallest[block.name], flattest)
-        return level, new
+            new[spec.name] = m_step.admissible(spec, noise, arrays[spec.name], self._smallest[spec.name], flattest)
+        return log_likelihood, new
 
     # Posteriors.
 
     def _moments(self, trials: Any, given: Mapping[str, Any], smoothed: bool) -> tuple[Moments, np.ndarray]:
-        model, trials, batch, arrays = self._at(trials, given)
-        program, kalman = model._filtering(batch, arrays)
+        model, trials, series, arrays = self._at(trials, given)
+        program, kalman = model._filtering(series, arrays)
         mean, *squares = (each[0] for each in (kalman.smoothed(True) if smoothed else kalman.filtered(True)))
-        self._run(trials, batch, program)
+        self._run(trials, series, program)
         return Moments(mean, squares[0].reshape(*mean.shape, -1)), squares[-1].reshape(*mean.shape, -1)
 
     def filter(self, trials: Any, /, **parameters: Any) -> Moments:
@@ -236,8 +234,8 @@ class LinearDynamical(StateSpace):
         """The most probable path, which for a Gaussian is the smoothed mean."""
         return self.smooth(trials, **parameters).mean
 
-    def _means(self, batch: Batch, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        program, kalman = self._filtering(batch, arrays)
+    def _means(self, series: Series, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        program, kalman = self._filtering(series, arrays)
         smoothed, filtered = kalman.smoothed(False)[0], kalman.filtered(False)[0]
         program.run()
         return smoothed, filtered
@@ -246,7 +244,7 @@ class LinearDynamical(StateSpace):
         """The smoothed mean, averaged over the draws."""
         return self._gathered(trials, draws, lambda model, *given: model._means(*given)[0]).mean(axis=1)
 
-    def _shaken(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Arrays:
+    def _shaken(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> Arrays:
         """With a draw of each noise added to its offset. The mean path of such a system is a draw of this one's."""
         shaken, pairs = (
             dict(arrays),
@@ -254,17 +252,17 @@ class LinearDynamical(StateSpace):
         )
         for offset, covariance in pairs:
             if offset in arrays:
-                shaken[offset] = batch.by_row(arrays[offset]) + _noise(
-                    batch, arrays[covariance], draw_count(arrays), rng
+                shaken[offset] = series.by_row(arrays[offset]) + _noise(
+                    series, arrays[covariance], draw_count(arrays), rng
                 )
         return shaken
 
     def draw_paths(self, trials: Any, /, draws: int = 1, seed: Any = None, **parameters: Any) -> np.ndarray:
         """(draws, rows, states): paths from their posterior."""
         self.log_likelihood(trials, **parameters)
-        model, _, batch, arrays = self._at(trials, parameters)
-        rng, parts = np.random.default_rng(seed), model._repeated(batch, arrays, draws)
-        return np.concatenate([model._means(batch, model._shaken(batch, each, rng))[0] for each in parts])
+        model, _, series, arrays = self._at(trials, parameters)
+        rng, parts = np.random.default_rng(seed), model._repeated(series, arrays, draws)
+        return np.concatenate([model._means(series, model._shaken(series, each, rng))[0] for each in parts])
 
     def latents(self, trials: Any, /, **parameters: Any) -> pd.DataFrame:
         """Each state's smoothed mean, with `_sd`, `_filtered` and `_filtered_sd`."""
@@ -278,41 +276,43 @@ class LinearDynamical(StateSpace):
                 columns |= {f"state_{k}{ending}": mean, f"state_{k}{ending}_sd": sd}
         return trials.keyed(columns)
 
-    def _hidden_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> Results:
-        both, states = self._means(batch, self._shaken(batch, arrays, rng)), range(self.options["states"])
+    def _hidden_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> Results:
+        both, states = self._means(series, self._shaken(series, arrays, rng)), range(self.options["states"])
         return {(f"state_{k}", smoothed): both[not smoothed][..., k] for k in states for smoothed in (True, False)}
 
     # Predictions.
 
-    def _observe(self, batch: Batch, shaken: Arrays, states: np.ndarray) -> np.ndarray:
-        return _times(batch.by_row(shaken["emission"]), states) + shaken["emission_offset"]
+    def _observe(self, series: Series, shaken: Arrays, states: np.ndarray) -> np.ndarray:
+        return _times(series.by_row(shaken["emission"]), states) + shaken["emission_offset"]
 
-    def _next_draws(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
-        before = np.roll(self._means(batch, self._shaken(batch, arrays, rng))[1], 1, axis=1)
-        fresh = self._shaken(batch, arrays, rng)
-        states = _times(batch.by_row(arrays["transition"]), before) + fresh["transition_offset"]
-        return self._observe(batch, fresh, np.where(batch.step[:, None] > 0, states, fresh.get("initial_mean", np.nan)))
+    def _next_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
+        before = np.roll(self._means(series, self._shaken(series, arrays, rng))[1], 1, axis=1)
+        fresh = self._shaken(series, arrays, rng)
+        states = _times(series.by_row(arrays["transition"]), before) + fresh["transition_offset"]
+        return self._observe(
+            series, fresh, np.where(series.step[:, None] > 0, states, fresh.get("initial_mean", np.nan))
+        )
 
-    def _ahead(self, batch: Batch, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
-        program, kalman = self._filtering(batch, arrays)
+    def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
+        program, kalman = self._filtering(series, arrays)
         moments, rows = kalman.filtered(True), rows.ravel()
         program.run()
         mean, covariance = (each[:, rows] for each in moments)
         if np.isnan(mean).any():
             raise InputError("a sequence has too few observations to find its diffuse state, so it has no forecast.")
-        loadings, offset, noise = (batch.by_row(arrays[name], rows) for name in NAMES[-3:])
+        loadings, offset, noise = (series.by_row(arrays[name], rows) for name in NAMES[-3:])
         spread = ((loadings @ covariance.reshape(*mean.shape, -1)) * loadings).sum(axis=-1) + np.diagonal(
             noise, 0, -2, -1
         )
         parts = components(np.ones(1), _times(loadings, mean) + offset, np.sqrt(spread.clip(0)))
         return {(at, "normal"): parts[:, :, at, None] for at in range(parts.shape[2])}
 
-    def _generate(self, batch: Batch, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+    def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         """A diffuse start is drawn given the table's real observations or, if there are too few, is zero."""
-        shaken, states = self._shaken(batch, arrays, rng), self.options["states"]
+        shaken, states = self._shaken(series, arrays, rng), self.options["states"]
         if "initial_mean" not in shaken:
-            start = np.nan_to_num(self._means(batch, self._shaken(batch, arrays, rng))[0])
+            start = np.nan_to_num(self._means(series, self._shaken(series, arrays, rng))[0])
             shaken |= {"initial_mean": start, "initial_covariance": np.zeros((1, 1, states, states))}
-        nothing = np.full(batch.values.shape, np.nan)
-        path = self._means(Batch(nothing, batch.sequences, nothing, batch.scored, 1), shaken)[1]
-        return self._observe(batch, shaken, path)[0], {f"state_{k}": path[0, :, k] for k in range(states)}
+        nothing = np.full(series.values.shape, np.nan)
+        path = self._means(Series(nothing, series.sequences, nothing, series.scored, 1), shaken)[1]
+        return self._observe(series, shaken, path)[0], {f"state_{k}": path[0, :, k] for k in range(states)}

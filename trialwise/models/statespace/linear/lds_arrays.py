@@ -1,32 +1,29 @@
 """A linear dynamical system's arrays: what is fixed by default, their priors, and where EM starts."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trialwise.models.statespace import m_step
-from trialwise.models.statespace.arrays import Arrays, Axes, Block
-from trialwise.models.statespace.batch import Batch
+from trialwise.models.statespace.arrays import Arrays, ArraySpec, Axes
 from trialwise.models.statespace.centring import Centring, at_mean_name
 from trialwise.models.statespace.covariance import Covariance
+from trialwise.models.statespace.series import Series
+from trialwise.models.statespace.settings import ArrayModel
 from trialwise.parameters.declarations import family_of
 
-if TYPE_CHECKING:
-    from trialwise.models.statespace.linear.lds import LinearDynamical
 
-
-def _held(model: "LinearDynamical", block: Block, default: np.ndarray) -> Block:
+def _held(model: ArrayModel, spec: ArraySpec, default: np.ndarray) -> ArraySpec:
     """Fixed at `default`, but for what the user fixes, frees, or gives a prior or a formula."""
     freed = {*model.free, *model.formulas, *(name.partition(":")[0] for name in model.priors)}
-    default = np.array(np.broadcast_to(default, block.shape))
-    for index in np.ndindex(block.shape if freed else 0):
-        if freed & {block.name, block.entry(index), at_mean_name(block.entry(index))}:
+    default = np.array(np.broadcast_to(default, spec.shape))
+    for index in np.ndindex(spec.shape if freed else 0):
+        if freed & {spec.name, spec.entry(index), at_mean_name(spec.entry(index))}:
             default[index] = np.nan
-    return block.holding(model.fixed, default)
+    return spec.holding(model.fixed, default)
 
 
-def state_scale(model: "LinearDynamical", loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def state_scale(model: ArrayModel, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """How far each state ranges, judged by its fixed loadings or else by its fixed noise."""
     spread = model._scale(*model.options["observed"]).spread
     with np.errstate(divide="ignore"):
@@ -35,23 +32,23 @@ def state_scale(model: "LinearDynamical", loadings: np.ndarray, noise: np.ndarra
     return np.where(np.isfinite(through_loadings), through_loadings, fallback)
 
 
-def _drift(model: "LinearDynamical", transition: Block, centre: np.ndarray, size: np.ndarray, located: bool) -> Block:
+def _drift(model: ArrayModel, transition: ArraySpec, centre: np.ndarray, size: np.ndarray, located: bool) -> ArraySpec:
     """`transition_offset`, with a prior under which a state at its `centre` stays about there.
 
     `located` says that the state has to carry the columns' means.
     """
     states = len(centre)
-    block = Block("transition_offset", "the state's drift", {"state": range(states)}, (), fallback=0.0)
-    block = _held(model, block, np.zeros(1))
+    spec = ArraySpec("transition_offset", "the state's drift", {"state": range(states)}, (), fallback=0.0)
+    spec = _held(model, spec, np.zeros(1))
     unknown = transition.free.any(axis=1)
-    block = block.centred(Centring(unknown & located, "transition", np.arange(states)[:, None], centre), model)
-    assert block.centring
-    centred = block.centring.entries
+    spec = spec.centred(Centring(unknown & located, "transition", np.arange(states)[:, None], centre), model)
+    assert spec.centring
+    centred = spec.centring.entries
     mean = np.where(unknown, centred * centre, centre - np.nan_to_num(transition.template) @ centre)
-    return replace(block, prior=("Normal", mean, np.where(unknown & ~centred, np.hypot(size, centre), size)))
+    return replace(spec, prior=("Normal", mean, np.where(unknown & ~centred, np.hypot(size, centre), size)))
 
 
-def blocks(model: "LinearDynamical") -> list[Block]:
+def specs(model: ArrayModel) -> list[ArraySpec]:
     """A change of the state's basis would leave the likelihood as it is, so by default the first columns anchor it.
 
     Likewise only one offset can be told from the state, and neither if the dynamics are given.
@@ -62,7 +59,7 @@ def blocks(model: "LinearDynamical") -> list[Block]:
     column: Axes = {"column": columns}
     fixed = {family_of(name) for name in model.fixed}
 
-    def covariance(name: str, meaning: str, axes: Axes, typical: np.ndarray, by_subject: bool = True) -> Block:
+    def covariance(name: str, meaning: str, axes: Axes, typical: np.ndarray, by_subject: bool = True) -> ArraySpec:
         ((axis, labels),) = axes.items()
         diagonal = f"{name}_covariance" in options["diagonal"]
         held = np.where(np.eye(len(labels), dtype=bool) | (not diagonal), np.nan, 0.0)
@@ -79,12 +76,14 @@ def blocks(model: "LinearDynamical") -> list[Block]:
     anchor[lower if "transition_covariance" in options["diagonal"] else slice(len(states), None)] = np.nan
     if (np.diag(noise) > 0).any() and "transition" not in fixed:
         anchor[:] = np.nan
-    loadings = _held(model, Block("emission", "", column | state, ()), anchor).template
+    loadings = _held(model, ArraySpec("emission", "", column | state, ()), anchor).template
     size = state_scale(model, loadings, noise)
     shift = np.nan if not fixed & {"transition", "initial_mean"} and "transition_offset" not in model.free else 0.0
     prior = "Normal", scale.centre, 2 * scale.spread
     offset = _held(
-        model, Block("emission_offset", "observation at a state of zero", column, prior, fallback=0.0), np.array(shift)
+        model,
+        ArraySpec("emission_offset", "observation at a state of zero", column, prior, fallback=0.0),
+        np.array(shift),
     )
     left = np.where(offset.free, 0.0, scale.centre - offset.template)
     centre = np.linalg.lstsq(np.nan_to_num(loadings), left)[0]  # the state that gives the columns their means
@@ -95,11 +94,13 @@ def blocks(model: "LinearDynamical") -> list[Block]:
     else:
         known, reach = True, size
     dynamics = "Normal", 0.5 * np.eye(len(states)), 0.7 * size[:, None] / size
-    transition = Block("transition", "pull of the last state", state | {"last_state": states}, dynamics, square=True)
+    transition = ArraySpec(
+        "transition", "pull of the last state", state | {"last_state": states}, dynamics, square=True
+    )
     transition = transition.holding(model.fixed)
     steps = size * np.median(scale.noise / scale.spread) / 2
     start = [
-        Block("initial_mean", "mean of the first state", state, ("Normal", centre, 2 * reach)).holding(model.fixed),
+        ArraySpec("initial_mean", "mean of the first state", state, ("Normal", centre, 2 * reach)).holding(model.fixed),
         covariance("initial", "sd of the first state", state, size, by_subject=False),
     ]
     return [
@@ -107,7 +108,7 @@ def blocks(model: "LinearDynamical") -> list[Block]:
         transition,
         _drift(model, transition, centre * known, reach, known and not offset.free.all()),
         covariance("transition", "sd of the state's step", state, steps),
-        Block(
+        ArraySpec(
             "emission",
             "loading on a state",
             column | state,
@@ -119,15 +120,15 @@ def blocks(model: "LinearDynamical") -> list[Block]:
     ]
 
 
-def guess(model: "LinearDynamical", batch: Batch, attempt: int, rng: np.random.Generator) -> Arrays:
-    blocks, scale = model.blocks, model._scale(*model.options["observed"])
-    states, template = model.options["states"], blocks["emission"].template
+def guess(model: ArrayModel, series: Series, attempt: int, rng: np.random.Generator) -> Arrays:
+    specs, scale = model.specs, model._scale(*model.options["observed"])
+    states, template = model.options["states"], specs["emission"].template
 
     def filled(name: str, array: np.ndarray) -> np.ndarray:
-        return np.where(blocks[name].free, array, blocks[name].template)
+        return np.where(specs[name].free, array, specs[name].template)
 
-    size = state_scale(model, template, blocks["transition_covariance"].template)
-    standard = np.nan_to_num((batch.values - scale.centre) / scale.spread)
+    size = state_scale(model, template, specs["transition_covariance"].template)
+    standard = np.nan_to_num((series.values - scale.centre) / scale.spread)
     # Each state starts as the data's column of the same number, and any further ones as noise.
     loadings = rng.normal(0, 0.3 if attempt else 0.05, template.shape)
     loadings[:, : len(template)] += (standard.T @ standard / len(standard))[:, :states] / min(
@@ -138,17 +139,17 @@ def guess(model: "LinearDynamical", batch: Batch, attempt: int, rng: np.random.G
     memory = rng.uniform(0.2, 0.98, states) if attempt else np.linspace(0.9, 0.5, states)
     mixing = rng.normal(0, 0.2 / states, (states, states)) * size[:, None] / size * (1 - np.eye(states))
     arrays["transition"] = filled("transition", np.diag(memory) + mixing)
-    level = np.linalg.lstsq(arrays["emission"], scale.centre - arrays["emission_offset"])[0]
-    arrays["transition_offset"] = filled("transition_offset", level - arrays["transition"] @ level)
+    mean_state = np.linalg.lstsq(arrays["emission"], scale.centre - arrays["emission_offset"])[0]
+    arrays["transition_offset"] = filled("transition_offset", mean_state - arrays["transition"] @ mean_state)
     share = rng.uniform(0.1, 0.9) if attempt else 0.5
     variances = {"transition": share * (1 - memory**2) * size**2, "emission": (1 - share) * scale.noise**2}
-    if "initial_mean" in blocks:
+    if "initial_mean" in specs:
         arrays["initial_mean"], variances["initial"] = (
-            filled("initial_mean", level),
-            size**2 + (level - filled("initial_mean", level)) ** 2,
+            filled("initial_mean", mean_state),
+            size**2 + (mean_state - filled("initial_mean", mean_state)) ** 2,
         )
     for name, variance in variances.items():
-        block = blocks[f"{name}_covariance"]
-        assert isinstance(block, Covariance)
-        arrays[block.name] = m_step.first_covariance(block, variance)
+        spec = specs[f"{name}_covariance"]
+        assert isinstance(spec, Covariance)
+        arrays[spec.name] = m_step.first_covariance(spec, variance)
     return arrays

@@ -59,7 +59,7 @@ def _element(job: Any, i: int) -> Any:
 @kernel
 def _through_update(job: Any, gain: Any, loading: Any, size: int, informing: bool) -> None:
     """r ← Lᵀr and N ← LᵀNL, for L = I - gain·loadingᵀ."""
-    score, information, spare = _vector(job, 0), array(job, k.PULL), _vector(job, 1)
+    score, information, spare = _vector(job, 0), array(job, k.ADJOINT), _vector(job, 1)
     add_scaled(score, -dot(gain, score, size), loading, size)
     if informing:
         product(spare, gain, information, 1, size, size)
@@ -78,7 +78,7 @@ def _through_dynamics(job: Any, square: Any, size: int) -> None:
 
 @kernel
 def _through_observation(job: Any, settings: Any, size: int, informing: bool) -> None:
-    score, information, half = _vector(job, 0), array(job, k.PULL), settings[HALF]
+    score, information, half = _vector(job, 0), array(job, k.ADJOINT), settings[HALF]
     second_gain, second_loading = _vector(job, 2), _vector(job, 3)
     for i in range(settings[ELEMENTS] - 1, -1, -1):
         loading, gain, link, record = _element(job, i)
@@ -115,7 +115,7 @@ def _smooth_covariance(job: Any, settings: Any, t: int, size: int) -> None:
         array(job, k.SPARE_TOO),
     )
     covariance, lagged = stored(job, settings, k.SMOOTHED_COVARIANCES, t - 1), stored(job, settings, k.LAGGED, t)
-    product(weighted, array(job, k.PULL), carried, size, size, states)
+    product(weighted, array(job, k.ADJOINT), carried, size, size, states)
     transposed_product(spare, carried, weighted, states, size, states)
     copy(covariance, stored(job, settings, k.COVARIANCES, source_of(job, t - 1)), states, states)
     for i in range(states):
@@ -131,7 +131,7 @@ def _smooth_covariance(job: Any, settings: Any, t: int, size: int) -> None:
 @kernel
 def _mark_never_known(job: Any, settings: Any, t: int, last: bool) -> None:
     """Mark the states of step t that the whole sequence leaves diffuse."""
-    states, half, information = settings[STATES], settings[HALF], array(job, k.PULL)
+    states, half, information = settings[STATES], settings[HALF], array(job, k.ADJOINT)
     diffuse, carried = stored(job, settings, k.DIFFUSES, t), row(array(job, k.CARRIED), half)
     for i in range(states):
         left = diffuse[i, i]
@@ -145,7 +145,7 @@ def _mark_never_known(job: Any, settings: Any, t: int, last: bool) -> None:
 
 def smoother(job: Any, settings: Any) -> None:
     states, last, score, spare = settings[STATES], job[STEPS] - 1, _vector(job, 0), _vector(job, 1)
-    information, means, smoothed = array(job, k.PULL), array(job, k.MEANS), array(job, k.SMOOTHED_MEANS)
+    information, means, smoothed = array(job, k.ADJOINT), array(job, k.MEANS), array(job, k.SMOOTHED_MEANS)
     informing = settings[k.WITH_COVARIANCES] + settings[k.IS_DIFFUSE] > 0
     zero(score, 1, information.stride)
     zero(information, information.stride, information.stride)
@@ -184,81 +184,85 @@ def smoother(job: Any, settings: Any) -> None:
 
 @kernel
 def _through_projection(
-    job: Any, covariance: Any, pull: Any, i: int, link: Any, variance_pull: float, size: int
+    job: Any, covariance: Any, adjoint: Any, i: int, link: Any, variance_adjoint: float, size: int
 ) -> None:
-    """Back through link = covariance·c and variance = c·link, whose pulls are the second vector and `variance_pull`."""
-    loading, link_pull, loading_pull, spare = (
+    """Back through link = covariance·c and variance = c·link. The link's adjoint is the second vector."""
+    loading, link_adjoint, loading_adjoint, spare = (
         row(array(job, k.LOADING), i),
         _vector(job, 1),
         _vector(job, 2),
         _vector(job, 3),
     )
-    add_scaled(link_pull, variance_pull, loading, size)
-    product(spare, link_pull, covariance, 1, size, size)
-    add_scaled(loading_pull, 1.0, spare, size)
-    add_scaled(loading_pull, variance_pull, link, size)
-    add_outer(pull, 0.5, link_pull, loading, size)
-    add_outer(pull, 0.5, loading, link_pull, size)
+    add_scaled(link_adjoint, variance_adjoint, loading, size)
+    product(spare, link_adjoint, covariance, 1, size, size)
+    add_scaled(loading_adjoint, 1.0, spare, size)
+    add_scaled(loading_adjoint, variance_adjoint, link, size)
+    add_outer(adjoint, 0.5, link_adjoint, loading, size)
+    add_outer(adjoint, 0.5, loading, link_adjoint, size)
 
 
 @kernel
 def _undo_element(job: Any, settings: Any, t: int, i: int) -> None:
-    """Undo one element's update of the mean and covariances, and carry their pulls back through it."""
+    """Undo one element's update of the mean and covariances, and carry their adjoints back through it."""
     states, elements, size = settings[STATES], settings[ELEMENTS], settings[SIZE]
     loading, gain, link, record = _element(job, i)
-    mean, covariance, pull = array(job, k.VECTORS), array(job, k.COVARIANCE), array(job, k.PULL)
-    mean_pull, link_pull, loading_pull = _vector(job, 0), _vector(job, 1), _vector(job, 2)
-    gain_pull, excess = _vector(job, 4), _vector(job, 5)
-    surprise, surprise_pull = record[SURPRISE], dot(mean_pull, gain, size)
+    mean, covariance, adjoint = array(job, k.VECTORS), array(job, k.COVARIANCE), array(job, k.ADJOINT)
+    mean_adjoint, link_adjoint, loading_adjoint = _vector(job, 0), _vector(job, 1), _vector(job, 2)
+    gain_adjoint, excess = _vector(job, 4), _vector(job, 5)
+    surprise, surprise_adjoint = record[SURPRISE], dot(mean_adjoint, gain, size)
     add_scaled(mean, -surprise, gain, size)
     add_outer(covariance, 1.0, gain, link, size)
-    product(excess, gain, pull, 1, size, size)
-    variance_pull = dot(excess, gain, size)
-    zero(link_pull, 2, size)  # and loading_pull
-    add_scaled(link_pull, -2.0, excess, size)
+    product(excess, gain, adjoint, 1, size, size)
+    variance_adjoint = dot(excess, gain, size)
+    zero(link_adjoint, 2, size)  # and loading_adjoint
+    add_scaled(link_adjoint, -2.0, excess, size)
     if record[KIND] == SCORED:
         score = surprise * record[PRECISION]
-        add_scaled(link_pull, score, mean_pull, size)
-        variance_pull += 0.5 * (score * score - record[PRECISION]) - surprise_pull * score
-        surprise_pull -= score
+        add_scaled(link_adjoint, score, mean_adjoint, size)
+        variance_adjoint += 0.5 * (score * score - record[PRECISION]) - surprise_adjoint * score
+        surprise_adjoint -= score
     else:
         for j in range(size):
             excess[j] = link[j] - record[VARIANCE] * gain[j]
         add_outer(covariance, 1.0, excess, gain, size)
-        product(gain_pull, excess, pull, 1, size, size)
-    _through_projection(job, covariance, pull, i, link, variance_pull, size)
+        product(gain_adjoint, excess, adjoint, 1, size, size)
+    _through_projection(job, covariance, adjoint, i, link, variance_adjoint, size)
     if record[KIND] == CONDITIONED:
-        diffuse, diffuse_pull, variance = array(job, k.DIFFUSE), array(job, k.OTHER_PULL), record[DIFFUSE_VARIANCE]
+        diffuse, diffuse_adjoint, variance = (
+            array(job, k.DIFFUSE),
+            array(job, k.OTHER_ADJOINT),
+            record[DIFFUSE_VARIANCE],
+        )
         add_outer(diffuse, variance, gain, gain, size)
-        product(excess, gain, diffuse_pull, 1, size, size)
-        diffuse_variance_pull = 0.0
+        product(excess, gain, diffuse_adjoint, 1, size, size)
+        diffuse_variance_adjoint = 0.0
         for j in range(size):
-            share = (mean_pull[j] * surprise - 2.0 * gain_pull[j]) / variance
-            diffuse_variance_pull += gain[j] * (excess[j] - share)
-            link_pull[j], excess[j] = share - 2.0 * excess[j], variance * gain[j]
-        _through_projection(job, diffuse, diffuse_pull, i, excess, diffuse_variance_pull, size)
-    add_scaled(mean_pull, -surprise_pull, loading, size)
+            share = (mean_adjoint[j] * surprise - 2.0 * gain_adjoint[j]) / variance
+            diffuse_variance_adjoint += gain[j] * (excess[j] - share)
+            link_adjoint[j], excess[j] = share - 2.0 * excess[j], variance * gain[j]
+        _through_projection(job, diffuse, diffuse_adjoint, i, excess, diffuse_variance_adjoint, size)
+    add_scaled(mean_adjoint, -surprise_adjoint, loading, size)
     for j in range(states):
-        array(job, k.LOADINGS + 1)[t, i * states + j] += loading_pull[j] - surprise_pull * mean[j]
-    array(job, k.OBSERVED_OFFSET + 1)[t, i] -= surprise_pull
+        array(job, k.LOADINGS + 1)[t, i * states + j] += loading_adjoint[j] - surprise_adjoint * mean[j]
+    array(job, k.OBSERVED_OFFSET + 1)[t, i] -= surprise_adjoint
     if size == states:
-        array(job, k.OBSERVED_NOISE + 1)[t, i * elements + i] += variance_pull
+        array(job, k.OBSERVED_NOISE + 1)[t, i * elements + i] += variance_adjoint
 
 
 @kernel
-def _add_to(slope: Any, scale: float, square: Any, size: int) -> None:
+def _add_to(target: Any, scale: float, square: Any, size: int) -> None:
     for i in range(size):
         for j in range(size):
-            slope[i, j] += scale * square[i, j]
+            target[i, j] += scale * square[i, j]
 
 
 def gradient(job: Any, settings: Any) -> None:
     """Add the gradient to each parameter's next slot, by running the filter's arithmetic in reverse."""
-    states, size, mean_pull, spare = settings[STATES], settings[SIZE], _vector(job, 0), _vector(job, 1)
-    pull, diffuse_pull = array(job, k.PULL), array(job, k.OTHER_PULL)
-    zero(mean_pull, 1, size)
-    zero(pull, size, size)
-    zero(diffuse_pull, size, size)
+    states, size, mean_adjoint, spare = settings[STATES], settings[SIZE], _vector(job, 0), _vector(job, 1)
+    adjoint, diffuse_adjoint = array(job, k.ADJOINT), array(job, k.OTHER_ADJOINT)
+    zero(mean_adjoint, 1, size)
+    zero(adjoint, size, size)
+    zero(diffuse_adjoint, size, size)
     loaded = -1
     for t in range(job[STEPS] - 1, -1, -1):
         previous, loaded = loaded, k.replay(job, settings, t, loaded)
@@ -269,21 +273,21 @@ def gradient(job: Any, settings: Any) -> None:
         for i in range(settings[ELEMENTS] - 1, -1, -1):
             if array(job, k.RECORD)[i, KIND] == SCORED or array(job, k.RECORD)[i, KIND] == CONDITIONED:
                 _undo_element(job, settings, t, i)
-        noise_slope = matrix(array(job, k.OBSERVED_NOISE + 1), t, size - states)
-        _add_to(noise_slope, 1.0, part(pull, (states, states)), size - states)
-        _add_to(matrix(array(job, (k.STATE_NOISE if t else k.START_NOISE) + 1), t, states), 1.0, pull, states)
+        noise_gradient = matrix(array(job, k.OBSERVED_NOISE + 1), t, size - states)
+        _add_to(noise_gradient, 1.0, part(adjoint, (states, states)), size - states)
+        _add_to(matrix(array(job, (k.STATE_NOISE if t else k.START_NOISE) + 1), t, states), 1.0, adjoint, states)
         for i in range(states):
-            array(job, (k.STATE_OFFSET if t else k.START_MEAN) + 1)[t, i] += mean_pull[i]
+            array(job, (k.STATE_OFFSET if t else k.START_MEAN) + 1)[t, i] += mean_adjoint[i]
         if t == 0:
             break
-        slope = matrix(array(job, k.DYNAMICS + 1), t, states)
+        target = matrix(array(job, k.DYNAMICS + 1), t, states)
         for i in range(states):
             for j in range(states):
-                slope[i, j] += mean_pull[i] * array(job, k.MEANS)[t - 1, j]
-        product(spare, mean_pull, array(job, k.FORWARD), 1, states, size)
-        copy(mean_pull, spare, 1, size)
+                target[i, j] += mean_adjoint[i] * array(job, k.MEANS)[t - 1, j]
+        product(spare, mean_adjoint, array(job, k.FORWARD), 1, states, size)
+        copy(mean_adjoint, spare, 1, size)
         for half in range(1 + (unknown_before(job, settings, t) > 0)):
-            square, carried = array(job, k.PULL + half), row(array(job, k.CARRIED), half * settings[HALF])
+            square, carried = array(job, k.ADJOINT + half), row(array(job, k.CARRIED), half * settings[HALF])
             product(array(job, k.SPARE), square, carried, states, states, states)
-            _add_to(slope, 2.0, array(job, k.SPARE), states)
+            _add_to(target, 2.0, array(job, k.SPARE), states)
             _through_dynamics(job, square, size)

@@ -9,7 +9,7 @@ from trialwise.models.statespace.kernels.kalman import filtering as kalman
 from trialwise.models.statespace.kernels.passes import Program, compiled
 
 
-class Kalman:
+class KalmanPasses:
     """Adds the filter to a program of width 1. `parameters` are slots, in the order of `kalman.PARAMETERS`."""
 
     def __init__(

@@ -79,7 +79,7 @@ class Chain:
 
     def remember(self, every_step: bool) -> None:
         """A single row stays in the fastest cache, but a further sweep needs every step to compare with."""
-        self.program.region(self.states, slot=FILTERED, varying=every_step or self.program.plan.has_cuts)
+        self.program.region(self.states, slot=FILTERED, varying=every_step or self.program.packing.has_cuts)
 
     def filter(self, kept: bool = False, smoothing: bool = False, in_logs: bool = False) -> None:
         self.remember(kept or smoothing)
@@ -134,11 +134,11 @@ def largest(values: Any, t: int, states: int) -> Any:
 
 
 @unrolled
-def store_logs(filtered: Any, row: Any, level: Any, t: int, states: int, sweep: int) -> bool:
-    """Keep `row` less `level` as step t. Returns whether that differs from what an earlier sweep left."""
+def store_logs(filtered: Any, row: Any, log_total: Any, t: int, states: int, sweep: int) -> bool:
+    """Keep `row` less `log_total` as step t. Returns whether that differs from what an earlier sweep left."""
     moved = sweep == 0
     for k in range(states):
-        new = row[k] - level
+        new = row[k] - log_total
         moved = moved or anywhere(absolute(new - filtered[t, k]) > MET * (1.0 - maximum(new, filtered[t, k])))
         filtered[t, k] = new
     return moved
@@ -164,9 +164,9 @@ def _step_in_logs(job: Any, states: int, t: int, sweep: int) -> bool:
     for k in range(states):
         row[k] -= top
         total += exp(row[k])
-    level = log(total)
-    wide(array(job, POINTWISE))[t, 0] = shift + top + level
-    return store_logs(filtered, row, level, t, states, sweep)
+    log_total = log(total)
+    wide(array(job, POINTWISE))[t, 0] = shift + top + log_total
+    return store_logs(filtered, row, log_total, t, states, sweep)
 
 
 @unrolled

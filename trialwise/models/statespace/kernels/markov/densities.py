@@ -58,7 +58,7 @@ def categorical(job: Any, settings: Any) -> None:
 def poisson(job: Any, settings: Any) -> None:
     """Settings go on: columns, and the slot of the rates. DATA has the counts, then their log factorials."""
     backward, region, states, data = _common(job, settings)
-    columns, (rates, slopes) = settings[4], _with_gradient(job, settings[5])
+    columns, (rates, gradient) = settings[4], _with_gradient(job, settings[5])
     for at in range(states * columns):
         k, i = divmod(at, columns)
         prepared = 0.0
@@ -68,7 +68,7 @@ def poisson(job: Any, settings: Any) -> None:
                 prepared = 1.0 / rate if backward else log(rate)
             term = where(count > 0.0, count * prepared, 0.0)
             if backward:
-                slopes[t, at] += where(count >= 0.0, region[t, k] * (term - 1.0), 0.0)
+                gradient[t, at] += where(count >= 0.0, region[t, k] * (term - 1.0), 0.0)
             else:
                 region[t, k] += where(count >= 0.0, term - rate - data[t, columns + i], 0.0)
 
@@ -79,14 +79,18 @@ def logistic(job: Any, settings: Any) -> None:
     DATA has the covariates, negated where the first level was observed. The first is the intercept's.
     """
     backward, region, states, data = _common(job, settings)
-    covariates, (weights, slopes), other = settings[4], _with_gradient(job, settings[5]), wide(array(job, settings[6]))
+    covariates, (weights, gradient), other = (
+        settings[4],
+        _with_gradient(job, settings[5]),
+        wide(array(job, settings[6])),
+    )
     for t in range(job[STEPS]):
         present = data[t, 0] == data[t, 0]
         for k in range(states):
             if backward:
-                pull = region[t, k] * other[t, k]
+                derivative = region[t, k] * other[t, k]
                 for i in range(covariates):
-                    slopes[t, k * covariates + i] += where(present, pull * data[t, i], 0.0)
+                    gradient[t, k * covariates + i] += where(present, derivative * data[t, i], 0.0)
             else:
                 logit = 0.0
                 for i in range(covariates):
@@ -108,14 +112,16 @@ def _residual(data: Any, means: Any, coefficients: Any, t: int, k: int, i: int, 
 
 
 @kernel
-def _pull_mean(job: Any, settings: Any, data: Any, pull: Any, t: int, k: int, i: int) -> None:
+def _add_mean_gradient(job: Any, settings: Any, data: Any, derivative: Any, t: int, k: int, i: int) -> None:
     columns, lags = settings[4], settings[5]
-    wide(array(job, settings[6] + 1))[t, k * columns + i] += pull
-    slopes = wide(array(job, settings[7] + 1))
+    wide(array(job, settings[6] + 1))[t, k * columns + i] += derivative
+    gradient = wide(array(job, settings[7] + 1))
     for lag in range(lags):
         for j in range(columns):
             earlier = data[t, (lag + 1) * columns + j]
-            slopes[t, ((k * lags + lag) * columns + i) * columns + j] += where(pull != 0.0, pull * earlier, 0.0)
+            gradient[t, ((k * lags + lag) * columns + i) * columns + j] += where(
+                derivative != 0.0, derivative * earlier, 0.0
+            )
 
 
 def plain_normal(job: Any, settings: Any) -> None:
@@ -147,7 +153,7 @@ def independent_normal(job: Any, settings: Any) -> None:
     DATA has the observations, then those of each earlier step.
     """
     backward, region, states, data = _common(job, settings)
-    columns, lags, (variances, slopes) = settings[4], settings[5], _with_gradient(job, settings[8])
+    columns, lags, (variances, gradient) = settings[4], settings[5], _with_gradient(job, settings[8])
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
     terms = wide(array(job, settings[9]))
     for t in range(job[STEPS]):
@@ -157,10 +163,10 @@ def independent_normal(job: Any, settings: Any) -> None:
             present = data[t, i] == data[t, i]
             for k in range(states):
                 at, residual = k * columns + i, _residual(data, means, coefficients, t, k, i, columns, lags)
-                half = terms[0, at] * residual  # of the slope in the observation
+                half = terms[0, at] * residual  # of the derivative by the observation
                 if backward:
-                    slopes[t, at] += where(present, region[t, k] * (2.0 * half * half + terms[0, at]), 0.0)
-                    _pull_mean(job, settings, data, where(present, -2.0 * region[t, k] * half, 0.0), t, k, i)
+                    gradient[t, at] += where(present, region[t, k] * (2.0 * half * half + terms[0, at]), 0.0)
+                    _add_mean_gradient(job, settings, data, where(present, -2.0 * region[t, k] * half, 0.0), t, k, i)
                 else:
                     region[t, k] += where(present, terms[1, at] + half * residual, 0.0)
 
@@ -192,10 +198,10 @@ def _invert(covariance: Any, present: Any, precision: Any, columns: int) -> Any:
 def correlated_normal(job: Any, settings: Any) -> None:
     """As `independent_normal`, with covariances for variances; it needs `columns` + 3 spare rows."""
     backward, region, states, data = _common(job, settings)
-    columns, lags, (covariances, slopes) = settings[4], settings[5], _with_gradient(job, settings[8])
+    columns, lags, (covariances, gradient) = settings[4], settings[5], _with_gradient(job, settings[8])
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
     precision = wide(array(job, settings[9]))
-    present, residual, pull = (
+    present, residual, derivative = (
         part(precision, (columns, 0)),
         part(precision, (columns + 1, 0)),
         part(precision, (columns + 2, 0)),
@@ -220,16 +226,18 @@ def correlated_normal(job: Any, settings: Any) -> None:
                 total = 0.0
                 for j in range(columns):
                     total += precision[i, j] * residual[j]
-                pull[i] = total
+                derivative[i] = total
                 distance += total * residual[i]
             if not backward:
                 region[t, k] += seen * (peak - 0.5 * distance)
                 continue
             weight = seen * region[t, k]
             for i in range(columns):
-                _pull_mean(job, settings, data, weight * pull[i], t, k, i)
+                _add_mean_gradient(job, settings, data, weight * derivative[i], t, k, i)
                 for j in range(columns):
-                    slopes[t, (k * columns + i) * columns + j] += 0.5 * weight * (pull[i] * pull[j] - precision[i, j])
+                    gradient[t, (k * columns + i) * columns + j] += (
+                        0.5 * weight * (derivative[i] * derivative[j] - precision[i, j])
+                    )
 
 
 def mixture(job: Any, settings: Any) -> None:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from trialwise.compiler.loops.packing import Packing
 from trialwise.data import Sequences
 from trialwise.models.statespace.kernels.markov.chain import EVIDENCE, Chain
 from trialwise.models.statespace.kernels.passes import DATA, STEPS, Program
-from trialwise.models.statespace.kernels.plan import Plan
 from trialwise.models.statespace.kernels.vectors import WIDTH, array, where, wide
 
 
@@ -17,8 +17,8 @@ def posteriors(evidence: np.ndarray, initial: np.ndarray, transition: np.ndarray
     `initial` has a row for each sequence, and `transition` a matrix for the move into each step.
     """
     count, steps, states = evidence.shape
-    plan = Plan(Sequences.of_lengths(np.full(count, steps)), WIDTH)
-    program = Program(plan, plan.data(evidence.reshape(-1, states)))
+    packing = Packing(Sequences.of_lengths(np.full(count, steps)), WIDTH, cutting=True)
+    program = Program(packing, packing.data(evidence.reshape(-1, states)))
     moves = program.parameter(transition.reshape(1, count * steps, -1))
     chain = Chain(program, states, program.parameter(initial[None]), moves)
     program.add(_copy_evidence, states)

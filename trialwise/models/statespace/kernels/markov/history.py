@@ -116,7 +116,7 @@ class Histories:
         program = self.program
         program.region(2, slot=PATH)
         if rng is not None:
-            program.table(rng.random((program.repeats, len(program.plan.rows), 1)), "step", NOISE)
+            program.table(rng.random((program.repeats, len(program.packing.rows), 1)), "step", NOISE)
         program.add(_trace_back, *self.settings, rng is not None, filtered)
         return program.output(PATH, 2, whole=True)
 

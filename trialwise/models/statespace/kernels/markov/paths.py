@@ -39,7 +39,7 @@ def best_path(chain: Chain) -> np.ndarray:
     chain.remember(every_step=False)
     program.region(1, slot=PATH)
     program.region(1, 1, ENDS)
-    if program.plan.has_cuts:
+    if program.packing.has_cuts:
         program.region(chain.states, slot=POINTERS)
     else:
         program.places[POINTERS] = program.places[EVIDENCE]  # which a single sweep reads only once
@@ -51,7 +51,7 @@ def best_path(chain: Chain) -> np.ndarray:
 def drawn_path(chain: Chain, rng: np.random.Generator) -> np.ndarray:
     program = chain.program
     chain.filter(kept=True, in_logs=True)
-    program.table(rng.gumbel(size=(program.repeats, len(program.plan.rows), chain.states, WIDTH)), "step", NOISE)
+    program.table(rng.gumbel(size=(program.repeats, len(program.packing.rows), chain.states, WIDTH)), "step", NOISE)
     program.region(1, slot=PATH)
     program.region(chain.states**2, 1, HANDED)
     program.add(_draw_backwards, chain.states)

@@ -41,7 +41,7 @@ def _stationary(job: Any, settings: Any, initial: Any) -> None:
         initial[s] = share[s] / total
     if not backward:
         return
-    # The worth h of being in each state solves (I - A) h = g - mean(g), where g is the slope in `initial`.
+    # The worth h of being in each state solves (I - A) h = g - mean(g), where g is the gradient by `initial`.
     starts, counts = like(initial, array(job, settings[0] + 1)), like(initial, array(job, settings[1] + 1))
     mean = 0.0
     for s in range(states):

@@ -3,19 +3,7 @@
 import numpy as np
 
 from trialwise.compiler.machine.native import jit
-
-
-@jit
-def pick(probabilities: np.ndarray, uniform: float) -> int:
-    """The level at this point of the distribution function; never one of probability zero."""
-    chosen = 0
-    for level in range(len(probabilities)):
-        if probabilities[level] > 0.0:
-            chosen = level
-            uniform -= probabilities[level]
-            if uniform < 0.0:
-                break
-    return chosen
+from trialwise.models.categories import category_at
 
 
 @jit
@@ -31,11 +19,11 @@ def walk(
     for row in range(len(step)):
         if step[row] == 0:
             sequence += 1
-            history = pick(initial[sequence], uniform[row])
+            history = category_at(initial[sequence], uniform[row])
         if step[row] < order:
             symbols[row] = history // levels ** (order - 1 - step[row]) % levels
         else:
-            symbols[row] = pick(transition[place[row], history], uniform[row])
+            symbols[row] = category_at(transition[place[row], history], uniform[row])
             history = (history * levels + symbols[row]) % histories
     return symbols
 

@@ -1,4 +1,4 @@
-"""Sequences that are ready for the compiled passes."""
+"""The observed time series of a table, ready for the compiled passes."""
 
 import weakref
 from collections.abc import Callable, Hashable
@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from trialwise.compiler.loops.packing import Packing
 from trialwise.data import Sequences, Trials
 from trialwise.models.statespace.arrays import Arrays
 from trialwise.models.statespace.kernels.passes import Program
-from trialwise.models.statespace.kernels.plan import Plan
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Series:
     values: np.ndarray  # (rows, columns): the observed columns, then any covariates
     sequences: Sequences
     encoded: np.ndarray  # (rows, columns), as the passes read them
@@ -28,12 +28,12 @@ class Batch:
         return len(self.values)
 
     @cached_property
-    def plan(self) -> Plan:
-        return Plan(self.sequences, self.width)
+    def packing(self) -> Packing:
+        return Packing(self.sequences, self.width, cutting=True)
 
     @cached_property
     def packed(self) -> np.ndarray:
-        return self.plan.data(self.encoded)
+        return self.packing.data(self.encoded)
 
     @cached_property
     def unscored(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class Batch:
         return array[np.arange(len(array))[:, None], self.place(array), states]
 
     def program(self, arrays: Arrays) -> tuple[Program, dict[str, int]]:
-        program = Program(self.plan, self.packed, draw_count(arrays))
+        program = Program(self.packing, self.packed, draw_count(arrays))
         return program, {name: program.parameter(array) for name, array in arrays.items()}
 
 

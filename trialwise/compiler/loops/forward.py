@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +17,9 @@ WIDTH = 16
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _NO_FAMILIES = np.empty(0, np.int64)
 MOST_LANES_ONE_BY_ONE = 2  # so few are quicker in turn than as a vector
-
-
-class Arrival(NamedTuple):
-    """How an input reaches the loop."""
-
-    one_value_for: Literal["all", "lane", "family"]
-    changes: bool  # with the step
+# How an input reaches the loop: whether it has one value for "all", a "lane" or a "family", and whether it changes
+# with the step.
+Arrival = tuple[str, bool]
 
 
 class Forward:
@@ -64,20 +60,21 @@ class Forward:
             array = np.asarray(inputs[name], dtype=float)
             rows, columns = (1, 1, *array.shape)[-2:]
             if name in self.inherited:
-                arrival = Arrival("family", changes=array.ndim == 2)
+                one_value_for = "family"
                 columns_fit = len(family) == padded and columns >= WIDTH and columns > family[-1]
                 families = columns
             else:
                 by_lane = array.ndim > 0 and columns == lanes
-                arrival = Arrival("lane" if by_lane else "all", changes=array.ndim == 2)
+                one_value_for = "lane" if by_lane else "all"
                 columns_fit = by_lane or columns == 1
             rows_fit = array.ndim <= 2 and rows in (1, steps)
             if not (rows_fit and columns_fit):
                 raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {(steps, lanes)}")
-            if arrival.one_value_for == "lane":
+            if one_value_for == "lane":
                 array = pad(array)
             arrays.append(array)
-            arrivals.append(arrival)
+            changes = array.ndim == 2
+            arrivals.append((one_value_for, changes))
             strides.append(array.shape[1] if rows > 1 else 0)
 
         resume = state is not None
@@ -104,7 +101,7 @@ class Forward:
         entries = range(4 + len(self.inputs))
         sizes, saved, results, family, *arrays = (code.array(arguments, each) for each in entries)
         steps, lanes, resume, families, *strides = (code.load(sizes, each, INDEX) for each in entries)
-        has_families = any(arrival.one_value_for == "family" for arrival in arrivals)
+        has_families = any(one_value_for == "family" for one_value_for, _ in arrivals)
 
         with code.loop(builder.sdiv(lanes, INDEX(width))) as group:
             lane = code.index((group, width))
@@ -116,9 +113,11 @@ class Forward:
 
             def loaded(time: Any, changing: bool) -> dict[ex.Expr, Any]:
                 return {
-                    ex.symbol(name): loads[arrival.one_value_for](array, (time, stride))
-                    for name, array, stride, arrival in zip(self.inputs, arrays, strides, arrivals, strict=True)
-                    if arrival.changes == changing
+                    ex.symbol(name): loads[one_value_for](array, (time, stride))
+                    for name, array, stride, (one_value_for, changes) in zip(
+                        self.inputs, arrays, strides, arrivals, strict=True
+                    )
+                    if changes == changing
                 }
 
             steady = loaded(0, changing=False)

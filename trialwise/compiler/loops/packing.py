@@ -1,5 +1,6 @@
 """Sequences of like length side by side, one a lane."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,6 @@ from trialwise.data import Sequences
 
 # Lengths from which a sequence is worth cutting: always, or if its group would be more than half idle.
 ALWAYS_CUT, NEVER_CUT = 8192, 256
-
-
-def rows_at(sequences: Sequences, members: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """The table row of each of these sequences at each time. Past its end, a sequence repeats its last row."""
-    return sequences.rows[sequences.starts[members] + np.minimum(time, sequences.lengths[members] - 1)]
 
 
 class Packing:
@@ -48,13 +44,20 @@ class Packing:
         self.skipped = np.outer(self.steps * self.is_cut, np.arange(width))
         self.remaining = np.where(is_idle, 0, lengths[self.owner] - self.skipped)
 
-        # By step and lane, through all groups.
-        group = np.repeat(np.arange(len(self.steps)), self.steps)
-        step = (np.arange(len(group)) - self.steps_before[group])[:, None]
-        self.present = step < self.remaining[group]
-        self.rows = rows_at(sequences, self.owner[group], self.skipped[group] + step)
+        # By step and lane, through all groups. Past its end, a sequence repeats its last row.
+        def by_step(by_group: np.ndarray) -> np.ndarray:
+            return np.repeat(by_group, self.steps, axis=0)
 
-        self.in_order = bool((sequences.rows == np.arange(len(sequences.rows))).all())
+        self.lane_starts = sequences.starts[self.owner] + self.skipped  # among `sequences.rows`
+        lane_ends = sequences.starts[self.owner + 1] - 1
+        step = (np.arange(self.steps.sum()) - by_step(self.steps_before))[:, None]
+        self.present = step < by_step(self.remaining)
+        self.rows = sequences.rows[np.minimum(by_step(self.lane_starts) + step, by_step(lane_ends))]
+
+    @cached_property
+    def in_order(self) -> bool:
+        """Whether the table has the sequences one after another."""
+        return bool((self.sequences.rows == np.arange(len(self.sequences.rows))).all())
 
     def in_lanes(self, values: np.ndarray, index: np.ndarray) -> np.ndarray:
         """From (repeats, places, columns) to (repeats, len(index), columns, lanes)."""

@@ -141,6 +141,10 @@ class ArraySpec:
         """The names under which a user may give the whole array."""
         return (self.name,)
 
+    def fixable_names(self, index: Index) -> list[str]:
+        """The names under which a user may give one entry."""
+        return [self.entry(index)]
+
     def shaped(self, name: str, value: Any, places: Mapping[int, Any]) -> np.ndarray:
         """A user's value with shape (1 or rows, *shape). `places` spreads a leading axis of some length over rows."""
         array = numbers(name, value)

@@ -78,6 +78,10 @@ class Covariance(ArraySpec):
     def aliases(self) -> tuple[str, ...]:
         return self.name, self.sd
 
+    def fixable_names(self, index: Index) -> list[str]:
+        is_variance = not self.full or index[-1] == index[-2]
+        return [self.entry(index), self.scalar_name(index)] if is_variance else [self.entry(index)]
+
     def shaped(self, name: str, value: Any, places: Mapping[int, Any]) -> np.ndarray:
         array, side = numbers(name, value), self.shape[-1]
         vector = self.shape[: len(self.shape) - self.full]

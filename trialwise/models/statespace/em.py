@@ -15,6 +15,7 @@ from trialwise.models.statespace.series import Series
 from trialwise.models.statespace.settings import ArrayModel
 
 TRIAL_STEPS, FINAL_STEPS, FINALISTS = 25, 200, 3
+MOST_HALVINGS = 12
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,14 @@ class Climbable(ArrayModel):
         return None
 
 
+def _total(program: Program) -> float:
+    total = program.total()
+    return total if np.isfinite(total) else -np.inf
+
+
 def _log_likelihood(model: Climbable, series: Series, arrays: Arrays) -> float:
     whole = model._complete({name: arrays[name][None, None] for name in model.specs})
-    return log_likelihood if np.isfinite(log_likelihood := model._scoring(series, whole).total()) else -np.inf
+    return _total(model._scoring(series, whole))
 
 
 def climb(model: Climbable, series: Series, arrays: Arrays, steps: int, tolerance: float) -> Climb:
@@ -68,11 +74,11 @@ def climb(model: Climbable, series: Series, arrays: Arrays, steps: int, toleranc
         log_likelihood, proposal = model._improve(series, arrays)
         history, converged = [log_likelihood], False
         while len(history) <= steps and np.isfinite(log_likelihood) and not converged:
-            for _ in range(12):
-                last = len(history) == steps
-                reached, following = (
-                    (_log_likelihood(model, series, proposal), {}) if last else model._improve(series, proposal)
-                )
+            for _ in range(MOST_HALVINGS):
+                if len(history) < steps:
+                    reached, following = model._improve(series, proposal)
+                else:  # no step follows the last
+                    reached, following = _log_likelihood(model, series, proposal), {}
                 if reached >= log_likelihood - 1e-13 * abs(log_likelihood):
                     break
                 proposal = {name: (arrays[name] + proposal[name]) / 2 for name in proposal}
@@ -175,7 +181,6 @@ class Expectations:
             self.program.table(gradient[None, None], "all", self.slots[name] + 1)
 
     def run(self) -> tuple[float, Arrays]:
-        log_likelihood = self.program.total()
-        return log_likelihood if np.isfinite(log_likelihood) else -np.inf, {
-            name: each.sum(axis=-1) for name, each in self.by_lane.items()
-        }
+        """The log-likelihood, and its gradient by each array."""
+        log_likelihood = _total(self.program)
+        return log_likelihood, {name: each.sum(axis=-1) for name, each in self.by_lane.items()}

@@ -1,7 +1,8 @@
 """Forecast tables, from mixtures over draws and states whose moments and quantiles are computed, not sampled.
 
-A column's distribution is keyed (its position, kind). For "levels" it has shape (draws, rows, levels); for
-"normal" and "poisson", (draws, rows, components, 3), with each component's weight, mean and sd.
+A column's distribution is an array, keyed by its position and the function that summarises it. For `of_levels` it has
+shape (draws, rows, levels); for `of_normals` and `of_counts`, (draws, rows, components, 3), with each component's
+weight, mean and sd.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,9 @@ from trialwise.errors import InputError
 from trialwise.models.statespace.arrays import fitted_to, numbers
 from trialwise.models.statespace.columns import Column
 
+Summary = dict[str, np.ndarray]  # columns of the forecast table
 MAX_ROWS = 1_000_000
+MOST_BISECTIONS = 60
 STATES = -1, "states"  # the key of the states' probabilities
 
 
@@ -51,38 +54,64 @@ def future_covariates(names: Sequence[str], given: Any, steps: int) -> np.ndarra
     return values
 
 
-def _quantile(kind: str, weight: np.ndarray, mean: np.ndarray, sd: np.ndarray, share: float) -> np.ndarray:
-    """By bisection between the components' own quantiles, which enclose the mixture's."""
-    if kind == "normal":
+def of_levels(column: Column, probabilities: np.ndarray, tails: Sequence[float]) -> Summary:
+    weight = probabilities.mean(axis=0)
+    values = np.arange(len(column.levels), dtype=float) if column.level_values is None else column.level_values
+    rising = np.argsort(values)
+    cumulative = weight[:, rising].cumsum(axis=1)
+    limits = [values[rising][(cumulative >= tail).argmax(axis=1)] for tail in tails]
+    by_level = {f"probability_{level}": weight[:, at] for at, level in enumerate(column.levels)}
+    return _summary(weight, values, np.zeros(1), limits) | by_level
+
+
+def of_normals(column: Column, parts: np.ndarray, tails: Sequence[float]) -> Summary:
+    weight, mean, sd = _pooled(parts)
+
+    def quantile(share: float) -> np.ndarray:
+        """By bisection between the components' own quantiles, which enclose the mixture's."""
         own = mean + ndtri(share) * sd
-        low, high = np.where(weight > 0, own, np.inf).min(axis=1), np.where(weight > 0, own, -np.inf).max(axis=1)
-    else:
-        low, high = np.full(len(mean), -1.0), np.ceil((mean + 10 * sd + 40).max(axis=1))
-    for _ in range(60):
-        if not (high - low > (1 if kind == "poisson" else 1e-10 * sd.min(axis=1))).any():
-            break
-        middle = (low + high) / 2 if kind == "normal" else np.ceil((low + high) / 2)
-        below = ndtr((middle[:, None] - mean) / sd.clip(1e-300)) if kind == "normal" else pdtr(middle[:, None], mean)
-        reached = (weight * below).sum(axis=1) >= share
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return high
+        low = np.where(weight > 0, own, np.inf).min(axis=1)
+        high = np.where(weight > 0, own, -np.inf).max(axis=1)
+        for _ in range(MOST_BISECTIONS):
+            if not (high - low > 1e-10 * sd.min(axis=1)).any():
+                break
+            middle = (low + high) / 2
+            reached = (weight * ndtr((middle[:, None] - mean) / sd.clip(1e-300))).sum(axis=1) >= share
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return high
+
+    return _summary(weight, mean, sd, [quantile(tail) for tail in tails])
 
 
-def _summary(column: Column, kind: str, parts: np.ndarray, tails: Sequence[float]) -> dict[str, np.ndarray]:
-    more = {}
-    if kind == "levels":
-        weight, values = parts.mean(axis=0), column.level_values
-        mean, sd = np.arange(len(column.levels), dtype=float) if values is None else values, np.zeros(1)
-        rising = np.argsort(mean)
-        limits = [mean[rising][(weight[:, rising].cumsum(axis=1) >= tail).argmax(axis=1)] for tail in tails]
-        more = {f"probability_{level}": weight[:, at] for at, level in enumerate(column.levels)}
-    else:
-        weight, mean, sd = parts.transpose(3, 1, 0, 2).reshape(3, parts.shape[1], -1)
-        weight = weight / weight.sum(axis=1, keepdims=True)
-        limits = [_quantile(kind, weight, mean, sd, tail) for tail in tails]
+def of_counts(column: Column, parts: np.ndarray, tails: Sequence[float]) -> Summary:
+    weight, mean, sd = _pooled(parts)
+
+    def quantile(share: float) -> np.ndarray:
+        """By bisection among whole numbers."""
+        low = np.full(len(mean), -1.0)
+        high = np.ceil((mean + 10 * sd + 40).max(axis=1))
+        for _ in range(MOST_BISECTIONS):
+            if not (high - low > 1).any():
+                break
+            middle = np.ceil((low + high) / 2)
+            reached = (weight * pdtr(middle[:, None], mean)).sum(axis=1) >= share
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return high
+
+    return _summary(weight, mean, sd, [quantile(tail) for tail in tails])
+
+
+def _pooled(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weight, mean and sd of the components of all draws, each (rows, components)."""
+    weight, mean, sd = parts.transpose(3, 1, 0, 2).reshape(3, parts.shape[1], -1)
+    return weight / weight.sum(axis=1, keepdims=True), mean, sd
+
+
+def _summary(weight: np.ndarray, mean: np.ndarray, sd: np.ndarray, limits: Sequence[np.ndarray]) -> Summary:
     centre = (weight * mean).sum(axis=1)
     spread = np.sqrt((weight * (sd**2 + (mean - centre[:, None]) ** 2)).sum(axis=1))
-    return {"mean": centre, "sd": spread, "lower": limits[0], "upper": limits[1], **more}
+    lower, upper = limits
+    return {"mean": centre, "sd": spread, "lower": lower, "upper": upper}
 
 
 def table(
@@ -101,9 +130,9 @@ def table(
         frames = [
             keys.assign(
                 column=columns[at].name,
-                **_summary(columns[at], kind, results[at, kind], [0.5 - level / 2, 0.5 + level / 2]),
+                **summarise(columns[at], results[at, summarise], [0.5 - level / 2, 0.5 + level / 2]),
                 **states,
             )
-            for at, kind in sorted(results.keys() - {STATES})
+            for at, summarise in sorted(results.keys() - {STATES})
         ]
     return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)

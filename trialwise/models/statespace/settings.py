@@ -13,8 +13,7 @@ from trialwise.models.base import Model
 from trialwise.models.statespace.arrays import Arrays, ArraySpec, fitted_to, numbers
 from trialwise.models.statespace.centring import at_mean_name
 from trialwise.models.statespace.columns import Column, Scale, default_observed, names_of, scale_of
-from trialwise.models.statespace.covariance import Covariance
-from trialwise.parameters.declarations import Parameter, family_of
+from trialwise.parameters.declarations import Parameter
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -112,9 +111,9 @@ class ArrayModel(Model):
         if any("[" in name for name in names):
             for spec in specs.values():
                 for index in np.ndindex(spec.shape):
-                    scalar = spec.scalar_name(index)
-                    is_sd = isinstance(spec, Covariance) and family_of(scalar) == spec.sd
-                    known += [spec.entry(index), *[scalar] * (is_sd or not whole_entries)]
+                    known += (
+                        spec.fixable_names(index) if whole_entries else [spec.entry(index), spec.scalar_name(index)]
+                    )
         for name in names:
             if name not in known:
                 raise unknown("parameter", name, dict.fromkeys(filter(None, known)), self.name)

@@ -15,7 +15,7 @@ from trialwise.models.statespace.arrays import SMALLEST, Arrays, ArraySpec, Axes
 from trialwise.models.statespace.centring import Centring
 from trialwise.models.statespace.chains.discrete import DiscreteStates
 from trialwise.models.statespace.columns import Column
-from trialwise.models.statespace.forecasts import components
+from trialwise.models.statespace.forecasts import components, of_counts, of_levels
 from trialwise.models.statespace.kernels.markov import densities as densities
 from trialwise.models.statespace.kernels.markov.chain import EVIDENCE
 from trialwise.models.statespace.kernels.passes import Program
@@ -35,7 +35,7 @@ class Emission(ABC):
     first: int = 0  # its first encoded column
     parameters: ClassVar[tuple[str, ...]]
     one_column: ClassVar[bool] = False  # it takes a single column, which has levels
-    of_counts: ClassVar[bool] = False
+    takes_counts: ClassVar[bool] = False
     tells_little: ClassVar[bool] = False  # of the state, in one observation
     has_components: ClassVar[bool] = False  # hidden ones, so that even a single state has several maxima
 
@@ -184,7 +184,7 @@ class Categorical(Emission):
         return draw_categories(taken["probabilities"], rng)[..., None]
 
     def ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
-        return {(self.positions[0], "levels"): (states[..., None] * arrays["probabilities"]).sum(axis=2)}
+        return {(self.positions[0], of_levels): (states[..., None] * arrays["probabilities"]).sum(axis=2)}
 
     def order_key(self, arrays: Arrays) -> np.ndarray:
         return arrays["probabilities"] @ np.arange(len(self.columns[0].levels))
@@ -198,7 +198,7 @@ class Rates(ArraySpec):
 
 class Poisson(Emission):
     parameters = ("rate",)
-    of_counts = True
+    takes_counts = True
 
     @property
     def encoded_size(self) -> int:
@@ -232,7 +232,7 @@ class Poisson(Emission):
     def ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
         rate = arrays["rate"].reshape(*arrays["rate"].shape[:3], -1)
         return {
-            (at, "poisson"): components(states, rate[..., i], rate[..., i] ** 0.5)
+            (at, of_counts): components(states, rate[..., i], rate[..., i] ** 0.5)
             for i, at in enumerate(self.positions)
         }
 
@@ -335,7 +335,7 @@ class Logistic(Emission):
                 [expit(each @ past.T).mean(axis=-1) for each in last]
             )[:, None]
         second = (states * chance).sum(axis=-1)
-        return {(self.positions[0], "levels"): np.stack([1 - second, second], axis=-1)}
+        return {(self.positions[0], of_levels): np.stack([1 - second, second], axis=-1)}
 
     def order_key(self, arrays: Arrays) -> np.ndarray:
         return arrays["weights"][:, min(1, self.encoded_size - 1)]

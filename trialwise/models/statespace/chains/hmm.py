@@ -102,7 +102,7 @@ class HiddenMarkov(labels.HiddenStates):
     def _columns(self) -> list[Column]:
         levels = self.options["levels"] or {}
         return [
-            Column(n, tuple(levels.get(n, ())), FAMILIES[family].of_counts)
+            Column(n, tuple(levels.get(n, ())), FAMILIES[family].takes_counts)
             for n, family in self._families(self.options).items()
         ]
 

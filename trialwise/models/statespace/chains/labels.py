@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from trialwise.models.state_labels import common_orders, rising
 from trialwise.models.statespace.arrays import Arrays, ArraySpec
 from trialwise.models.statespace.chains.discrete import DiscreteStates
 from trialwise.models.statespace.chains.emissions import Emission
@@ -111,9 +112,6 @@ class Symmetry:
         orders = [turn[linear_sum_assignment(cost[:, turn] + apart)[1]] for turn in self.turns]
         return min(orders, key=lambda order: cost[np.arange(len(order)), order].sum())
 
-    def rising(self, key: np.ndarray) -> np.ndarray:
-        return self.best(-np.outer(np.arange(len(key)), np.argsort(np.argsort(key, kind="stable"))))
-
     def sorted_components(self, model: HiddenStates, arrays: Arrays, moved: Arrays) -> Arrays:
         """`moved`, with each state's interchangeable components in the order of their means in `arrays`."""
         moved = dict(moved)
@@ -147,7 +145,7 @@ def arranged(model: HiddenStates, arrays: Arrays, for_sampling: bool) -> Arrays:
     """With states in rising order or, where priors tell them apart, in the order that those favour."""
     symmetry = Symmetry(model, with_priors=False)
     arrays = symmetry.sorted_components(model, arrays, arrays)
-    order = symmetry.rising(model._order_key(arrays))
+    order = rising(model._order_key(arrays), symmetry.best)
     if for_sampling or model.priors:
         parameters = model.free_parameters(None)
 
@@ -188,20 +186,9 @@ def relabelling(model: HiddenStates, centres: dict[str, np.ndarray]) -> np.ndarr
     }
     sources = [symmetry.sorted_components(model, each, index) for each in draws]
     draws = [symmetry.sorted_components(model, each, each) for each in draws]
-    profiles, keys = (
-        np.array([_profile(model, each) for each in draws]),
-        np.array([model._order_key(each) for each in draws]),
-    )
-    rows = np.arange(count)[:, None]
-    orders = np.array([symmetry.rising(key) for key in keys])
-    centre, spread = profiles[-1, orders[-1]], profiles.var(axis=(0, 1))
-    for _ in range(20):
-        costs = ((centre[:, None] - profiles[:, None]) ** 2 / (spread + 1e-300)).sum(axis=-1)
-        orders, previous = np.array([symmetry.best(cost) for cost in costs]), orders
-        centre, spread = profiles[rows, orders].mean(axis=0), profiles[rows, orders].var(axis=0).mean(axis=0)
-        if (orders == previous).all():
-            break
-    orders = orders[:, symmetry.rising(keys[rows, orders].mean(axis=0))]
+    profiles = np.array([_profile(model, each) for each in draws])
+    keys = np.array([model._order_key(each) for each in draws])
+    orders = common_orders(profiles, keys, symmetry.best)
     targets = np.concatenate([each.ravel() for each in index.values()])
     result = np.tile(np.arange(len(position)), (count, 1))
     for draw, (source, order) in enumerate(zip(sources, orders, strict=True)):

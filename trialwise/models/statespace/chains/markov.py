@@ -14,6 +14,7 @@ from trialwise.models.statespace.arrays import Arrays, ArraySpec, numbers
 from trialwise.models.statespace.base import Results
 from trialwise.models.statespace.chains.discrete import DiscreteStates
 from trialwise.models.statespace.columns import Column
+from trialwise.models.statespace.forecasts import of_levels
 from trialwise.models.statespace.kernels.markov.history import Histories, Trellis
 from trialwise.models.statespace.kernels.passes import Program
 from trialwise.models.statespace.series import Series, draw_count
@@ -120,7 +121,7 @@ class Markov(DiscreteStates):
     def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
         program, (symbols,) = self._posteriors(series, arrays, "filtered")
         program.run()
-        return {(0, "levels"): symbols[:, rows.ravel()]}
+        return {(0, of_levels): symbols[:, rows.ravel()]}
 
     def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         return self._walk(series, arrays, self.order, rng)[:, None].astype(float), {}

@@ -12,7 +12,7 @@ from trialwise.models.statespace.arrays import Arrays, ArraySpec, Axes
 from trialwise.models.statespace.chains.emissions import Emission
 from trialwise.models.statespace.columns import Scale
 from trialwise.models.statespace.covariance import Covariance
-from trialwise.models.statespace.forecasts import components
+from trialwise.models.statespace.forecasts import components, of_normals
 from trialwise.models.statespace.kernels.markov import densities as densities
 from trialwise.models.statespace.kernels.markov.chain import EVIDENCE
 from trialwise.models.statespace.kernels.passes import Program
@@ -150,7 +150,7 @@ class Gaussian(Emission):
     def _mixtures(self, weights: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> dict[Any, np.ndarray]:
         sd = np.sqrt(self.spec("covariance").variances(covariance))
         mean, sd = (each.reshape(*each.shape[:2], -1, self.size) for each in (mean, sd))
-        return {(at, "normal"): components(weights, mean[..., i], sd[..., i]) for i, at in enumerate(self.positions)}
+        return {(at, of_normals): components(weights, mean[..., i], sd[..., i]) for i, at in enumerate(self.positions)}
 
     def ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, states: np.ndarray) -> dict[Any, np.ndarray]:
         return self._mixtures(states, arrays["mean"], arrays["covariance"])

@@ -144,8 +144,7 @@ class Program:
         result = np.empty((self.repeats, len(packing.sequences.rows), len(taken)), np.int64 if whole else np.float64)
         target = self.place(ABSOLUTE, result.ctypes.data, 0, "all", repeat=result.nbytes // self.repeats)
         self.outputs[target] = result
-        lane_starts = packing.sequences.starts[packing.owner] + packing.skipped
-        where_to = taken, lane_starts, packing.sequences.rows, packing.in_order
+        where_to = taken, packing.lane_starts, packing.sequences.rows, packing.in_order
         self.add(_collect_integers if whole else _collect_floats, slot, target, len(taken), self.width, *where_to)
         return result
 

@@ -15,7 +15,7 @@ from trialwise.models.statespace.arrays import Arrays, ArraySpec
 from trialwise.models.statespace.base import Results, StateSpace
 from trialwise.models.statespace.columns import Column, names_of
 from trialwise.models.statespace.covariance import correlations
-from trialwise.models.statespace.forecasts import components
+from trialwise.models.statespace.forecasts import components, of_normals
 from trialwise.models.statespace.kernels.kalman.program import KalmanPasses
 from trialwise.models.statespace.kernels.passes import POINTWISE, Program
 from trialwise.models.statespace.linear import lds_arrays
@@ -305,7 +305,7 @@ class LinearDynamical(StateSpace):
             noise, 0, -2, -1
         )
         parts = components(np.ones(1), _times(loadings, mean) + offset, np.sqrt(spread.clip(0)))
-        return {(at, "normal"): parts[:, :, at, None] for at in range(parts.shape[2])}
+        return {(at, of_normals): parts[:, :, at, None] for at in range(parts.shape[2])}
 
     def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         """A diffuse start is drawn given the table's real observations or, if there are too few, is zero."""

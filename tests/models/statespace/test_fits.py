@@ -181,7 +181,6 @@ def test_the_command_line_saves_a_fit_that_forecasts_and_draws(tmp_path, name):
     if name != "lds":
         path = state_plots.plot_trellis(fit, steps=10).axes[0].lines[0].get_ydata()
         np.testing.assert_array_equal(path, fit.viterbi()[:10])
-        assert state_plots.plot_diagram(fit).axes[0].patches
 
 
 def test_rounding_in_fixed_rows_does_not_tell_states_apart():

@@ -32,12 +32,12 @@ class Autoregressive(Gaussian):
         axes |= self.column_axis("column") | self.column_axis("earlier_column")  # type: ignore[arg-type]
         scale = self.scale
         prior = "Normal", 0.0, 0.7 * np.squeeze(scale.spread[:, None] / scale.spread)
-        coefficients = ArraySpec(f"coefficients{self.suffix}", "pull of an earlier row", dict(axes), prior)
+        coefficients = ArraySpec(f"coefficients{self.suffix}", "weight of an earlier row", dict(axes), prior)
         return [self._intercept(coefficients), super().specs()[1], coefficients.holding(self.model.fixed)]
 
     def _intercept(self, coefficients: ArraySpec) -> ArraySpec:
         scale = self.scale
-        spec = ArraySpec(f"intercept{self.suffix}", "mean, but for the pull of earlier rows", self.axes, ()).holding(
+        spec = ArraySpec(f"intercept{self.suffix}", "mean, but for the effect of earlier rows", self.axes, ()).holding(
             self.model.fixed
         )
         owners = np.arange(self.states * self.size).reshape(self.states, 1, self.size, 1)

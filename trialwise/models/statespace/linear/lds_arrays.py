@@ -95,7 +95,7 @@ def specs(model: ArrayModel) -> list[ArraySpec]:
         known, reach = True, size
     dynamics = "Normal", 0.5 * np.eye(len(states)), 0.7 * size[:, None] / size
     transition = ArraySpec(
-        "transition", "pull of the last state", state | {"last_state": states}, dynamics, square=True
+        "transition", "weight of the last state", state | {"last_state": states}, dynamics, square=True
     )
     transition = transition.holding(model.fixed)
     steps = size * np.median(scale.noise / scale.spread) / 2

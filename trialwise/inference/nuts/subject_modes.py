@@ -13,7 +13,7 @@ from trialwise.parameters.design import Design
 
 STARTS = 160
 STARTS_FROM_DRAWS = STARTS // 4  # the others are drawn from the population, up to three times as wide
-MOST_ITERATIONS = 80
+MOST_ITERATIONS = 50
 GAIN_TOLERANCE = 1e-3
 MOST_MODES = 32
 FAINTEST = 20.0  # nats below a subject's best mode

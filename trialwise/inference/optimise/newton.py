@@ -13,6 +13,8 @@ LONGEST_STEP = 2.0
 LEAST_DAMPING, SLIGHT_DAMPING, MOST_DAMPING = 1e-9, 1e-3, 1e10
 # From points, (units, parameters): each unit's log density, and its gradient.
 Target = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+# The gain that a Newton step promises each unit, and the steps to try in turn.
+Proposal = tuple[np.ndarray, list[np.ndarray]]
 
 
 class Maxima(NamedTuple):
@@ -52,22 +54,19 @@ def climb(
     log_density, gradient = target(x)
     damping = np.ones(len(x))
     settled = np.zeros(len(x), bool)
+    newton_steps = _steps_by_axes if guess is None else _steps_by_solving
     for _ in range(iterations):
         curvature = measured_curvature(target, x, gradient, scale) if guess is None else guess
         active = np.flatnonzero(~settled)
         held_at_bound = ((x <= low) & (gradient < 0)) | ((x >= high) & (gradient > 0))
         free = ~held_at_bound[active]
-        sizes, axes = np.linalg.eigh(curvature[active] * free[:, :, None] * free[:, None, :])
-        sizes = np.abs(sizes)  # which leads away from saddles
-        along_axes = times(axes.swapaxes(1, 2), gradient[active] * scale * free)
-        promised = (along_axes**2 / (sizes + 1e-7)).sum(axis=1)
+        among_free = curvature[active] * free[:, :, None] * free[:, None, :]
+        promised, steps = newton_steps(among_free, gradient[active] * scale * free, damping[active])
         settled[active] = (promised < tolerance) | (damping[active] > MOST_DAMPING)
         waiting = ~settled
-        # A unit that falls tries once more, with more damping, before the curvature is measured again.
-        for _ in range(2):
+        for step in steps:
             if not waiting.any():
                 break
-            step = times(axes, np.clip(along_axes / (sizes + damping[active, None]), -LONGEST_STEP, LONGEST_STEP))
             proposed = x.copy()
             proposed[active] = np.clip(x[active] + step * scale, low, high)
             new_log_density, new_gradient = target(proposed)
@@ -81,12 +80,32 @@ def climb(
             gradient[rose] = new_gradient[rose]
             waiting &= ~rose
             damping[rose] = np.maximum(damping[rose] / 6, LEAST_DAMPING)
-            damping[waiting] = np.maximum(damping[waiting] * 12, SLIGHT_DAMPING)
-            if guess is not None:
-                break
+            damping[waiting] = _raised(damping[waiting])
         if settled.all():
             break
     return Maxima(x, log_density, settled & np.isfinite(log_density))
+
+
+def _raised(damping: np.ndarray) -> np.ndarray:
+    return np.maximum(12 * damping, SLIGHT_DAMPING)
+
+
+def _steps_by_axes(curvature: np.ndarray, gradient: np.ndarray, damping: np.ndarray) -> Proposal:
+    """For a measured curvature, which may be a saddle's and is expensive to renew: a unit that falls tries again."""
+    sizes, axes = np.linalg.eigh(curvature)
+    sizes = np.abs(sizes)  # which leads away from saddles
+    along_axes = times(axes.swapaxes(1, 2), gradient)
+    lengths = (along_axes / (sizes + each[:, None]) for each in (damping, _raised(damping)))
+    steps = [times(axes, each.clip(-LONGEST_STEP, LONGEST_STEP)) for each in lengths]
+    return (along_axes**2 / (sizes + 1e-7)).sum(axis=1), steps
+
+
+def _steps_by_solving(curvature: np.ndarray, gradient: np.ndarray, damping: np.ndarray) -> Proposal:
+    """For a positive definite curvature, whose eigenvectors would cost as much as a small likelihood."""
+    damped = curvature + damping[:, None, None] * np.eye(gradient.shape[1])
+    step = np.linalg.solve(damped, gradient[..., None])[..., 0]
+    excess = np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP
+    return (step * gradient).sum(axis=1), [step / np.maximum(excess, 1)]
 
 
 def _updated(curvature: np.ndarray, step: np.ndarray, change: np.ndarray, moved: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 """What a figure draws is the fit's own numbers, on the right rows and under the right labels."""
 
 import numpy as np
+import pandas as pd
 
 import trialwise as tw
 from trialwise.diagnostics.check_plots import plot_comparison
+from trialwise.report.figures.states import plot_diagram
 
 
 def test_a_session_shows_its_own_choices_schedule_and_latents(fits, sticky):
@@ -43,3 +45,11 @@ def test_the_comparison_shows_how_far_each_fit_is_behind(fits):
     np.testing.assert_allclose(points.get_xdata().astype(float), table["elpd"] - table["elpd"].max(), atol=1e-9)
     # Eight sessions give seven degrees of freedom, for which the tables of t have 2.365.
     np.testing.assert_allclose(np.ptp(bars.get_segments()[1][:, 0]) / 2, 2.365 * table["dse"].iloc[1], rtol=1e-3)
+
+
+def test_the_diagram_writes_each_counted_share_by_the_state_that_it_leaves():
+    fit = tw.fit("markov", pd.DataFrame({"s": list("AAAAABBBBA" * 5)}), "mle", observed="s", seed=1)
+    (panel,) = plot_diagram(fit).axes
+    left_to_right = [text.get_text() for text in sorted(panel.texts, key=lambda text: text.get_position()[0])]
+    # A stays on 24 of its 29 moves, and B on 15 of its 20.
+    assert left_to_right == ["0.83", "A", "0.17", "0.25", "B", "0.75"]

@@ -53,6 +53,14 @@ class Forecasts(Protocol):
 class HasStates(Protocol):
     """A hidden state, discrete or continuous, lies behind its observed columns."""
 
+    @property
+    def blocks(self) -> Mapping[str, Any]:
+        """Its arrays of parameters, among which is "transition"."""
+
+    def observed_levels(self) -> dict[str, list[Any]]: ...
+
+    def covariate_columns(self) -> list[str]: ...
+
     def viterbi_draws(self, trials: "Trials", draws: "Draws") -> "np.ndarray": ...
 
 

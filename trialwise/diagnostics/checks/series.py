@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from trialwise.diagnostics.curves import FREE_RUNNING, ONE_STEP, Curve, ratio
+from trialwise.models.protocols import HasStates
 from trialwise.parameters.design import Design
 
 PERCENTILES = [1, 5, 10, 25, 50, 75, 90, 95, 99]
@@ -21,7 +22,8 @@ class Series:
     def __init__(self, design: Design, name: str, observed: np.ndarray) -> None:
         sequences = design.model.sequences(design.trials)
         self.name, self.rows = name, sequences.rows
-        self.levels = [str(each) for each in (design.model.options.get("levels") or {}).get(name, ())]
+        levels = design.model.observed_levels() if isinstance(design.model, HasStates) else {}
+        self.levels = [str(each) for each in levels.get(name, ())]
         self.present = (design.scored & ~np.isnan(observed))[self.rows]
         step = sequences.steps
         self.pairs = [self.present[lag:] & self.present[:-lag] & (step[lag:] >= lag) for lag in LAGS]
@@ -89,13 +91,12 @@ class Series:
 def beyond_simulation(design: Design) -> dict[str, str]:
     """The checks that a right model would miss, since simulations keep a covariate that was made from the data."""
     model, trials = design.model, design.trials
-    if not (names := model.options.get("covariates")):
+    names = design.model.covariate_columns() if isinstance(design.model, HasStates) else []
+    if not names:
         return {}
     covariates = np.column_stack([trials.numbers(name) for name in names])
     skipped = {}
-    for name, observed in zip(
-        model.options["observed"], model.observed(trials).reshape(len(trials), -1).T, strict=True
-    ):
+    for name, observed in zip(model.observed_columns(), model.observed(trials).reshape(len(trials), -1).T, strict=True):
         if fed := list(np.array(names)[Series(design, name, observed).feeds(covariates)]):
             skipped[f"autocorrelation of {name}"] = (
                 f"a simulation cannot recompute {', '.join(fed)}, which earlier values of {name} bear on."
@@ -106,7 +107,7 @@ def beyond_simulation(design: Design) -> dict[str, str]:
 def series_curves(design: Design, effects: np.ndarray, residuals: bool, rng: np.random.Generator) -> list[Curve]:
     model, trials = design.model, design.trials
     observed = model.observed(trials).reshape(len(trials), -1).T
-    columns = [Series(design, name, each) for name, each in zip(model.options["observed"], observed, strict=True)]
+    columns = [Series(design, name, each) for name, each in zip(model.observed_columns(), observed, strict=True)]
     columns_seen = {index: each for index, each in enumerate(columns) if each.present.any()}
     found = {
         index: [(each.marginal(each.observed), each.memory(each.observed))] for index, each in columns_seen.items()

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from trialwise.diagnostics.style import GREY, INK, band, colour, panels, plain
 from trialwise.errors import InputError
-from trialwise.models.statespace import LinearDynamical
+from trialwise.models.protocols import HasDiscreteStates, HasStates, LacksCode
 from trialwise.results.fit import Fit
 
 MOST_NODES = 10
@@ -22,7 +22,7 @@ FAINTEST = 0.005  # a less likely move gets no arrow; a tenth of this, where the
 
 def _transition(fit: Fit) -> tuple[np.ndarray, list[str], list[str]]:
     """The summary's matrix, with the labels of its rows and columns."""
-    if isinstance(fit.model, LinearDynamical) or not hasattr(fit.model, "blocks"):
+    if not isinstance(fit.model, HasDiscreteStates):
         raise InputError(f"{fit.model.name} has no discrete states to draw. Fit hmm or markov.")
     block = fit.model.blocks["transition"]
     summary = fit.summary().set_index("parameter")["mean"]
@@ -141,12 +141,13 @@ def _draw_trellis(axes: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
 def _draw_states(every: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
     """One panel for each observed column, then the states."""
     model: Any = fit.model
-    names, continuous = model.options["observed"][:MOST_PANELS], isinstance(model, LinearDynamical)
+    names = model.observed_columns()[:MOST_PANELS]
+    continuous = not isinstance(fit.model, HasDiscreteStates)
     values = model.observed(fit.trials).reshape(len(fit.trials), -1)[rows]
     shades = GREY if continuous else [colour(k) for k in fit.viterbi()[rows]]
     for axes, name, column in zip(every, names, values.T, strict=False):
-        if levels := (model.options.get("levels") or {}).get(name):
-            axes.set_yticks(range(len(levels))[:: -(-len(levels) // 8)], map(plain, levels[:: -(-len(levels) // 8)]))
+        if levels := model.observed_levels().get(name):
+            _set_ticks(axes.yaxis, [plain(each) for each in levels], most=8)
             axes.set_ylim(-0.5, len(levels) - 0.5)
         else:
             axes.plot(x, column, color=GREY, linewidth=0.5, zorder=0)
@@ -177,11 +178,15 @@ def _draw_states(every: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
 
 
 def _panel_count(fit: Fit) -> int:
-    options = fit.model.options
-    if "observed" not in options:
-        raise InputError(f"{fit.model.name} has no states to draw. Fit hmm, markov or lds.")
-    states = min(options["states"], MOST_PANELS) if isinstance(fit.model, LinearDynamical) else 1
-    return min(len(options["observed"]), MOST_PANELS) + states
+    model = fit.model
+    if isinstance(model, LacksCode):
+        model.refuse()
+    if not isinstance(model, HasStates):
+        raise InputError(f"{model.name} has no states to draw. Fit hmm, markov or lds.")
+    columns = min(len(fit.model.observed_columns()), MOST_PANELS)
+    if isinstance(model, HasDiscreteStates):
+        return columns + 1
+    return columns + min(model.blocks["transition"].shape[0], MOST_PANELS)
 
 
 def plot_diagram(fit: Fit) -> Figure:
@@ -212,7 +217,7 @@ def plot_states(fit: Fit, sequence: int = 0, start: int = 0, steps: int = MOST_S
 def plot_fit(fit: Fit, sequence: int = 0) -> Figure:
     """All the pictures that suit the model, for one sequence."""
     count = _panel_count(fit)
-    if isinstance(fit.model, LinearDynamical):
+    if not isinstance(fit.model, HasDiscreteStates):
         return plot_states(fit, sequence)
     rows, x, title = _rows(fit, sequence, 0, MOST_STEPS)
     figure, axes = panels(count + 1, width=10, height=1.5 + 2.4 / (count + 1), height_ratios=[1] * count + [3.2])

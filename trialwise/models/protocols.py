@@ -54,7 +54,7 @@ class HasStates(Protocol):
     """A hidden state, discrete or continuous, lies behind its observed columns."""
 
     @property
-    def blocks(self) -> Mapping[str, Any]:
+    def specs(self) -> Mapping[str, Any]:
         """Its arrays of parameters, among which is "transition"."""
 
     def observed_levels(self) -> dict[str, list[Any]]: ...

@@ -96,10 +96,6 @@ class ArrayModel(Model):
         """Each field is an array over the columns."""
         return Scale(*np.array([(self.options["scales"] or {}).get(name, Scale()) for name in names]).reshape(-1, 4).T)
 
-    @property
-    def blocks(self) -> dict[str, ArraySpec]:
-        return self.specs
-
     @cached_property
     def specs(self) -> dict[str, ArraySpec]:
         specs = {spec.name: spec for spec in self._specs()}

@@ -24,11 +24,11 @@ def _transition(fit: Fit) -> tuple[np.ndarray, list[str], list[str]]:
     """The summary's matrix, with the labels of its rows and columns."""
     if not isinstance(fit.model, HasDiscreteStates):
         raise InputError(f"{fit.model.name} has no discrete states to draw. Fit hmm or markov.")
-    block = fit.model.blocks["transition"]
+    spec = fit.model.specs["transition"]
     summary = fit.summary().set_index("parameter")["mean"]
-    entries = [summary.get(block.entry(index), block.template[index]) for index in np.ndindex(block.shape)]
-    before, after = ([plain(label) for label in labels] for labels in block.axes.values())
-    return np.nan_to_num(entries).reshape(block.shape), before, after
+    entries = [summary.get(spec.entry(index), spec.template[index]) for index in np.ndindex(spec.shape)]
+    before, after = ([plain(label) for label in labels] for labels in spec.axes.values())
+    return np.nan_to_num(entries).reshape(spec.shape), before, after
 
 
 def _rows(fit: Fit, sequence: int, start: int, steps: int) -> tuple[np.ndarray, np.ndarray, str]:
@@ -47,7 +47,8 @@ def _rows(fit: Fit, sequence: int, start: int, steps: int) -> tuple[np.ndarray, 
 
 
 def _probabilities(fit: Fit, rows: np.ndarray) -> np.ndarray:
-    labels = list(fit.model.blocks["transition"].axes.values())[1]  # type: ignore[attr-defined]
+    assert isinstance(fit.model, HasStates)
+    _, labels = fit.model.specs["transition"].axes.values()
     return fit.latents().iloc[rows][[f"state_{label}_mean" for label in labels]].to_numpy()
 
 
@@ -186,7 +187,7 @@ def _panel_count(fit: Fit) -> int:
     columns = min(len(fit.model.observed_columns()), MOST_PANELS)
     if isinstance(model, HasDiscreteStates):
         return columns + 1
-    return columns + min(model.blocks["transition"].shape[0], MOST_PANELS)
+    return columns + min(model.specs["transition"].shape[0], MOST_PANELS)
 
 
 def plot_diagram(fit: Fit) -> Figure:

@@ -106,12 +106,12 @@ def test_states_under_other_labels_are_no_rival():
 
 
 def test_smc_says_so_where_every_chain_lost_the_same_mode(monkeypatch):
-    assess = smc._Tempering._assess
+    terms = smc._Tempering._terms
 
     def blind_to_one_mode(self, x):
-        return np.where(x.min(axis=0) < -2.25, -np.inf, assess(self, x))
+        return np.where(x.min(axis=0) < -2.25, -np.inf, terms(self, x))
 
-    monkeypatch.setattr(smc._Tempering, "_assess", blind_to_one_mode)
+    monkeypatch.setattr(smc._Tempering, "_terms", blind_to_one_mode)
     with pytest.warns(ConvergenceWarning, match="particles missed"):
         tw.fit(MIXTURE, clusters(0.0), "smc", seed=1, draws=300, chains=2, cores=1)
 

@@ -5,11 +5,12 @@ peaks gives the posterior back, however rough they are. A jump keeps the place w
 """
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.peaks import Peak, population_effects
 from trialwise.inference.objective import Objective
+from trialwise.models.categories import draw_categories
 
 
 class PeakJumps:
@@ -31,7 +32,7 @@ class PeakJumps:
 
     def place(self, effects: np.ndarray, rng: np.random.Generator) -> tuple[int, np.ndarray]:
         """A draw of the peak given the effects, and the position in its coordinates."""
-        peak = int((self.log_membership(effects) + rng.gumbel(size=len(self.peaks))).argmax())
+        peak = int(draw_categories(np.exp(self.log_membership(effects)), rng))
         return peak, self.peaks[peak].coordinates.position(self.objective, effects)
 
     def _log_density(self, peak: int, position: np.ndarray) -> float:
@@ -46,7 +47,7 @@ class PeakJumps:
         log_densities = np.array([self._log_density(each, position) for each in range(len(self.peaks))])
         if not np.isfinite(log_densities[peak]):
             return peak
-        return int((log_densities + rng.gumbel(size=len(log_densities))).argmax())
+        return int(draw_categories(softmax(log_densities), rng))
 
     @np.errstate(all="ignore")
     def chance_of_jump(self, origin: int, target: int) -> float:

@@ -10,12 +10,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from trialwise.compiler.machine.native import call, jit
 from trialwise.inference.density.compiled import compiled_priors
 from trialwise.inference.nuts.subject_modes import Modes
 from trialwise.inference.objective import natural
 from trialwise.inference.optimise.newton import times
+from trialwise.models.categories import draw_categories
 
 CANDIDATES = 8  # modes tried for each subject, its present one among them
 SWEEPS = 2000  # in all, of subjects: the more they are, the less any one of them moves the population
@@ -59,7 +61,7 @@ class Jumps:
         """Points for each subject, its own first, and their log weights before the likelihood and the prior."""
         everyone = np.arange(len(values))[:, None]
         places, log_densities = self._places(values[:, None])
-        present = (log_densities + rng.gumbel(size=log_densities.shape)).argmax(axis=1)
+        present = draw_categories(softmax(log_densities[..., 0], axis=1), rng)[:, None]
         place = places[everyone, present, 0]
 
         # A systematic sample through the present mode, which would be as likely through any other that it holds.

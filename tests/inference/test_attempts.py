@@ -48,6 +48,17 @@ def test_a_barely_missed_r_hat_adds_draws_and_a_large_one_starts_again():
     assert badly.kept_chains == ()
 
 
+def test_a_slow_cohort_with_session_offsets_gets_longer_trajectories_before_more_draws():
+    slow, ridged = (
+        Outcome((0, 0, 0, 0), largest_r_hat=1.2, unmixed_ess=15),
+        dataclasses.replace(COHORT, has_ridges=True),
+    )
+    second = next_attempt(FIRST, slow, ridged)
+    assert (second.draws, second.lengthening > 1, next_attempt(FIRST, slow, COHORT).lengthening) == (1000, True, 1)
+    third = next_attempt(second, Outcome((0, 0, 0, 0), largest_r_hat=1.02, unmixed_ess=400), ridged)
+    assert (third.draws, third.lengthening, third.kept_chains) == (2500, second.lengthening, (0, 1, 2, 3))
+
+
 outcomes = st.builds(
     Outcome,
     divergences=st.tuples(*[st.sampled_from([0, 0, 0, 1, 30])] * 4),

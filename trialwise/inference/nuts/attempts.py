@@ -11,6 +11,7 @@ FEW_DIVERGENCES = 0.0025  # a share of the draws; with no more than this, the ch
 NEARLY_MIXED = 1.04  # R-hat
 AIMED_ESS = 1000
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
+LONG_TRAJECTORIES = 7.0  # times the usual duration; on real mice, the most effective draws a gradient
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Attempt:
     max_tree_depth: int = MAX_TREE_DEPTH
     subject_jumps: bool = False
     peak_jumps: bool = False
+    lengthening: float = 1.0  # of the trajectories that alternate with jumps
     kept_chains: tuple[int, ...] = ()  # these keep their draws, and add what they lack
 
     @property
@@ -43,6 +45,7 @@ class Limits:
     asked_draws: int
     storable_draws: int
     subjects_can_jump: bool
+    has_ridges: bool = False  # whether several parameters vary by session, so that their sds can trade off
 
 
 def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | None:
@@ -60,11 +63,15 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         subject_jumps=last.subject_jumps or (limits.subjects_can_jump and _subjects_are_stuck(last, outcome)),
         peak_jumps=last.peak_jumps or outcome.rival_peaks,
     )
+    if limits.has_ridges and following.subject_jumps:
+        # Thousands of offsets turn a trajectory back long before the population has crossed such a ridge.
+        following = replace(following, lengthening=LONG_TRAJECTORIES)
     same_sampler = (following.subject_jumps, following.peak_jumps) == (last.subject_jumps, last.peak_jumps)
     draws = last.draws
     # How slowly one sampler mixed says little about another, and nothing where its chains were in different modes.
     if outcome.unmixed_ess is not None and not outcome.rival_peaks:
         growth = min(max(AIMED_ESS / outcome.unmixed_ess, 1.5), MOST_GROWTH) if same_sampler else 2
+        growth = 1 if following.lengthening > last.lengthening else growth
         most = limits.asked_draws * (MOST_GROWTH_WITH_JUMPS if last.with_jumps else MOST_GROWTH)
         draws = min(int(last.draws * growth), most, limits.storable_draws)
 

@@ -41,7 +41,9 @@ def fit_nuts(
     usual_accept = 0.9 if design.size <= FEW_UNKNOWNS else 0.8
     attempt = Attempt(draws or DRAWS // divisor, tune or TUNE // divisor, target_accept or usual_accept)
     refuse_too_many(design.size, attempt.draws, chains, attempt.tune)
-    limits = Limits(draws or DRAWS, most_draws(design.size, chains), independent_subjects(design) and training is None)
+    can_jump = independent_subjects(design) and training is None
+    finer = {each.parameter for each in design.blocks.values() if each.kind == "group" and each.dimension != "subject"}
+    limits = Limits(draws or DRAWS, most_draws(design.size, chains), can_jump, has_ridges=len(finer) > 1)
 
     sampling = Sampling(Objective(design, training), chains, cores, rng, progress)
     records = []

@@ -19,7 +19,8 @@ MOST_TUNING = 200
 
 class JumpingSampler:
     @np.errstate(all="ignore")
-    def __init__(self, peak_jumps: PeakJumps, subject_jumps: Jumps | None) -> None:
+    def __init__(self, peak_jumps: PeakJumps, subject_jumps: Jumps | None, lengthening: float = 1.0) -> None:
+        self.lengthening = lengthening
         self.peak_jumps = peak_jumps
         self.subject_jumps = subject_jumps
         self.scales = []
@@ -30,13 +31,13 @@ class JumpingSampler:
             self.scales.append(np.nan_to_num(scale, nan=1.0).clip(1e-3, 1e3))
 
     def _trajectory(
-        self, peak: int, start: np.ndarray, step_size: float, run: Run
+        self, peak: int, start: np.ndarray, step_size: float, run: Run, lengthening: float = 1.0
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if run.stopped.is_set():
             raise KeyboardInterrupt
         density = self.peak_jumps.densities[peak]
         rng = run.rng
-        wanted = max(round(DURATION * rng.uniform(0.5, 1.5) / step_size), 1)
+        wanted = max(round(lengthening * DURATION * rng.uniform(0.5, 1.5) / step_size), 1)
         steps = min(wanted, 2**run.max_tree_depth)
         stride = step_size * rng.uniform(0.7, 1.1) * self.scales[peak]
         log_density, gradient = density(start)
@@ -78,7 +79,8 @@ class JumpingSampler:
         draws, records = [], []
         for iteration in range(run.tune + run.draws):
             peak, position = self.peak_jumps.place(effects, run.rng)
-            position, statistics = self._trajectory(peak, position, step_sizes[peak], run)
+            lengthening = self.lengthening if iteration >= run.tune else 1.0  # short ones find the step size as well
+            position, statistics = self._trajectory(peak, position, step_sizes[peak], run, lengthening)
             if iteration < run.tune:
                 step_sizes[peak] *= _adjustment(statistics["acceptance_rate"], iteration, run)
             statistics["peak"] = self.peak_jumps.jump(peak, position, run.rng)

@@ -83,7 +83,7 @@ class Sampling:
         if not attempt.subject_jumps:
             return JumpingSampler(peak_jumps, None)
         modes = Modes(self.objective, self.effects.reshape(-1, self.design.size), self.rng)
-        return JumpingSampler(peak_jumps, Jumps(modes))
+        return JumpingSampler(peak_jumps, Jumps(modes), attempt.lengthening)
 
     def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> None:
         centre = self.peaks[0].coordinates.centre

@@ -19,6 +19,8 @@ from pytensor.tensor.math import Sum
 from trialwise.compiler.likelihood import Likelihood
 from trialwise.compiler.machine.native import call
 
+FLOAT, CACHE_LINE = 8, 64  # bytes
+
 
 class Total(Op):
     """The summed log-likelihood and its gradient, in one pass. It pickles as the way to build the likelihood."""
@@ -50,30 +52,40 @@ class Total(Op):
 
 
 class Pointwise(Op):
-    """One log-likelihood a data point. Its sum, which is all that a sampler asks for, becomes `total`."""
+    """One log-likelihood a data point, or -inf unless `possible`. Its sum, all that a sampler needs, is `total`."""
 
     def __init__(self, total: Total, compute: Callable[[np.ndarray], np.ndarray], size: int) -> None:
         self.total, self.compute, self.size = total, compute, size
 
-    def make_node(self, values: Any) -> Any:
-        return Apply(self, [pt.as_tensor(values)], [pt.tensor(shape=(self.size,), dtype="float64")])
+    def make_node(self, values: Any, possible: Any) -> Any:
+        inputs = [pt.as_tensor(values), pt.as_tensor(possible)]
+        return Apply(self, inputs, [pt.tensor(shape=(self.size,), dtype="float64")])
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        output_storage[0][0] = self.compute(inputs[0])
+        values, possible = inputs
+        output_storage[0][0] = self.compute(values) if possible else np.full(self.size, -np.inf)
 
     def infer_shape(self, node: Any, shapes: Any) -> Any:
         return [(self.size,)]
 
+    def connection_pattern(self, node: Any) -> Any:
+        return [[True], [False]]
+
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
         (weights,) = cotangents
         equal = Assert("the compiled likelihood is differentiable only with equal weights on the trials")
-        return [equal(weights[0], pt.eq(weights, weights[0]).all()) * self.total(*inputs)[1]]
+        _, gradient = self.total(inputs[0])
+        return [equal(weights[0], pt.eq(weights, weights[0]).all()) * gradient, DisconnectedType()()]
 
 
 @node_rewriter([Sum])
 def _sum_in_the_loop(fgraph: Any, node: Any) -> Any:
     below = node.inputs[0].owner
-    return [below.op.total(*below.inputs)[0]] if below and isinstance(below.op, Pointwise) else None
+    if not (below and isinstance(below.op, Pointwise)):
+        return None
+    values, possible = below.inputs
+    total, _ = below.op.total(values)
+    return [pt.switch(possible, total, -np.inf)]
 
 
 optdb["canonicalize"].register("trialwise_sum_in_the_loop", _sum_in_the_loop, "fast_run", "fast_compile")
@@ -83,16 +95,21 @@ optdb["canonicalize"].register("trialwise_sum_in_the_loop", _sum_in_the_loop, "f
 @numba_funcify.register(Total)
 def _compile_total(op: Total, **_: Any) -> Any:
     likelihood = op.likelihood
-    function, table, size = likelihood.function, likelihood.arguments.address, likelihood.size
-    sequences, scratch = len(likelihood.total_rows), likelihood.scratch
+    function, table = likelihood.function, likelihood.arguments.address
+    size = likelihood.size
+    totals_at = 2 * size  # after the values and their gradient
+    scratch_at = totals_at + len(likelihood.total_rows)
+    scratch = likelihood.scratch
 
     @numba.njit
     def total(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        memory = np.empty(2 * size + sequences + scratch)
+        # One array, which is read after the call, so that Numba frees no part of it too early.
+        memory = np.empty(scratch_at + scratch + CACHE_LINE // FLOAT)
         memory[:size] = values
-        at = np.int64(memory.ctypes.data)
-        call(function, (at, at + 8 * size, at + 16 * size, table, at + 8 * (2 * size + sequences)))
-        return np.asarray(memory[2 * size : 2 * size + sequences].sum()), memory[size : 2 * size].copy()
+        start = np.int64(memory.ctypes.data)
+        aligned = (start + FLOAT * scratch_at + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+        call(function, (start, start + FLOAT * size, start + FLOAT * totals_at, table, aligned))
+        return np.asarray(memory[totals_at:scratch_at].sum()), memory[size:totals_at].copy()
 
     return total
 
@@ -100,10 +117,13 @@ def _compile_total(op: Total, **_: Any) -> Any:
 @numba_funcify.register(Pointwise)
 def _compile_pointwise(op: Pointwise, **_: Any) -> Any:
     compute = op.compute
+    size = op.size
 
     @numba.njit
-    def pointwise(values: np.ndarray) -> np.ndarray:
-        with numba.objmode(result="float64[:]"):
+    def pointwise(values: np.ndarray, possible: np.ndarray) -> np.ndarray:
+        if not possible.item():
+            return np.full(size, -np.inf)
+        with numba.objmode(result="float64[::1]"):
             result = compute(values)
         return result
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from trialwise.data import Sequences, Trials
+from trialwise.data import Sequences, Trials, read_trials
 from trialwise.errors import InputError, unknown
 from trialwise.parameters.declarations import Draws, Parameter, family_of, setting_for
 from trialwise.parameters.formulas.parsing import Formula, parse_formula
@@ -51,11 +51,28 @@ class Maximum:
 class Model(ABC):
     """A model and the user's settings. It holds no data, and pickles.
 
-    fixed: values to hold parameters at. free: parameters to fit that by default are fixed or follow another.
-    priors: PyMC distributions, or text such as "Beta(2, 2)". effects: terms for every free parameter, such as
-    "phase * group". formulas: terms for one, such as "alpha ~ drug". grouping: "by-design" adds the offsets and slopes
-    by subject and session that the terms call for, and "as-written" adds none.
-    correlated: let a subject's effects on different parameters be correlated.
+    Parameters
+    ----------
+    fixed : dict, optional
+        Values to hold parameters at.
+    free : list of str
+        Parameters to fit that by default are fixed or follow another.
+    priors : dict, optional
+        By parameter or effect, a PyMC distribution or text such as "Beta(2, 2)".
+    formulas : list of str
+        Terms for one parameter each, such as "alpha ~ drug".
+    effects : str, optional
+        Terms for every free parameter, such as "phase * group".
+    grouping : {"by-design", "as-written"}
+        The first adds the offsets and slopes by subject and session that the terms call for; the second adds none.
+    correlated : bool
+        Let a subject's effects on different parameters be correlated.
+    **options
+        The model's own, such as `drifting` or `states`.
+
+    Examples
+    --------
+    >>> model = tw.model("q-learning", fixed={"forgetting": 0}, formulas=["alpha ~ drug"])
     """
 
     name: ClassVar[str] = ""
@@ -65,6 +82,7 @@ class Model(ABC):
     observed_name: ClassVar[str] = "observed"  # in PyMC and ArviZ
     defaults: ClassVar[dict[str, Any]] = {}  # the options; those of base classes are inherited
     reports_curiosity: ClassVar[bool] = False
+    zero_unless_given: ClassVar[Collection[str]] = ()  # free parameters that a caller who gives values may leave out
     added_terms: Mapping[str, str] = {}  # by parameter, in a fit's model
 
     def __init__(
@@ -123,6 +141,21 @@ class Model(ABC):
         }
 
     def with_settings(self, **changes: Any) -> Any:
+        """A copy with some settings replaced.
+
+        Parameters
+        ----------
+        **changes
+            Any keyword of `tw.model`. Each replaces that whole setting.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> greedy = tw.model("q-learning").with_settings(fixed={"beta": 20.0})
+        """
         return type(self)(**(self.settings() | changes))
 
     def without_terms(self) -> Any:
@@ -177,15 +210,73 @@ class Model(ABC):
 
     @abstractmethod
     def log_likelihood(self, trials: Any, /, **parameters: Any) -> np.ndarray:
-        """One-step-ahead, one value a row, in the table's order."""
+        """The log probability of each row given the rows before it, at these parameter values.
+
+        Parameters
+        ----------
+        trials : Trials, DataFrame or path
+            Anything that `tw.read_trials` takes.
+        **parameters
+            Natural values: each a number, or one value a row. A state-space model's arrays have their own shape, or
+            that for each row. A parameter that the model fixes may be left out.
+
+        Returns
+        -------
+        numpy.ndarray
+            One value a row, in the table's order; 0 where a row is not scored.
+
+        Examples
+        --------
+        >>> tw.model("q-learning").log_likelihood(table, alpha=0.3, forgetting=0.0, beta=3.0).sum()  # doctest: +SKIP
+        """
 
     @abstractmethod
     def latents(self, trials: Any, /, **parameters: Any) -> pd.DataFrame:
-        """The hidden quantities at these parameter values, one row a trial."""
+        """The hidden quantities at these parameter values.
+
+        Parameters
+        ----------
+        trials : Trials, DataFrame or path
+            Anything that `tw.read_trials` takes.
+        **parameters
+            Natural values: each a number, or one value a row. A state-space model's arrays have their own shape, or
+            that for each row. A parameter that the model fixes may be left out.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a trial.
+
+        Examples
+        --------
+        >>> tw.model("q-learning").latents(table, alpha=0.3, forgetting=0.0, beta=3.0)  # doctest: +SKIP
+        """
 
     @abstractmethod
     def simulate(self, task: Any, /, subjects: int = 1, seed: Any = None, **parameters: Any) -> pd.DataFrame:
-        """A table that `read_trials` takes as it is."""
+        """Simulate subjects at these parameter values.
+
+        Parameters
+        ----------
+        task : Task, table or int
+            What an agent plays, or a table whose design to keep. A state-space model also takes a number of steps.
+        subjects : int
+            How many.
+        seed : int, optional
+            The same seed gives the same table.
+        **parameters
+            Natural values: each a number, one value a trial, or one a subject.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A table that `tw.read_trials` takes as it is, with the true latents.
+
+        Examples
+        --------
+        >>> model = tw.model("q-learning")
+        >>> table = model.simulate(tw.tasks.blocks(), subjects=2, seed=1, alpha=0.3, forgetting=0.0, beta=3.0)
+        """
 
     # What a kind of model may refine.
 
@@ -253,7 +344,23 @@ class Model(ABC):
     # The same for all.
 
     def parameters(self, trials: Trials | None = None) -> dict[str, Parameter]:
-        """Every parameter under the user's settings: free ones have neither `fixed` nor `follows`."""
+        """Every parameter under the user's settings.
+
+        Parameters
+        ----------
+        trials : Trials, optional
+            The table, where it decides which parameters there are, as with a bias for each arm.
+
+        Returns
+        -------
+        dict of str to Parameter
+            Free ones have neither `fixed` nor `follows`.
+
+        Examples
+        --------
+        >>> str(tw.model("q-learning").parameters()["alpha"].prior)
+        'LogitNormal(-1, 1.2)'
+        """
         declared = self.declared(trials)
         names = dict.fromkeys(name for each in declared for name in (family_of(each.name), each.name))
         freed = dict.fromkeys([*self.free, *self.formulas, *(name.partition(":")[0] for name in self.priors)], True)
@@ -278,6 +385,7 @@ class Model(ABC):
         return self.fixed
 
     def free_parameters(self, trials: Trials | None = None) -> dict[str, Parameter]:
+        """Those of `parameters` that a fit estimates."""
         return {
             name: each for name, each in self.parameters(trials).items() if (each.fixed, each.follows) == (None,) * 2
         }
@@ -300,10 +408,91 @@ class Model(ABC):
         return formulas
 
     def to_pymc(self, trials: Any) -> Any:
-        """An ordinary `pm.Model`, with the variables of a fit's posterior and one observed variable."""
+        """The model with its priors and formulas as an ordinary PyMC model, to extend or to sample in any way.
+
+        Parameters
+        ----------
+        trials : Trials, DataFrame or path
+            Anything that `tw.read_trials` takes.
+
+        Returns
+        -------
+        pymc.Model
+            It has the variables of a fit's posterior, and one observed variable that is tied to this table.
+            `tw.Fit.from_idata` makes a fit of its draws.
+
+        Examples
+        --------
+        >>> with model.to_pymc(trials):  # doctest: +SKIP
+        ...     idata = pm.sample()
+        """
         from trialwise.models.pymc.building import build
 
-        return build(self, trials)
+        trials = read_trials(trials)
+        return build(self.for_table(trials), trials)
+
+    def observe(self, name: str, trials: Any, /, **parameters: Any) -> Any:
+        """Add the table's compiled likelihood to the PyMC model in context. The priors are yours.
+
+        Parameters
+        ----------
+        name : str
+            Of the observed variable.
+        trials : Trials, DataFrame or path
+            Anything that `tw.read_trials` takes.
+        **parameters
+            As `log_likelihood` takes them, but any may be a tensor. One that is indexed by subject or session is
+            read once a sequence, which is fastest. The density is zero where a tensor leaves its parameter's range.
+
+        Returns
+        -------
+        TensorVariable
+            The observed variable, with one log-likelihood a scored row.
+
+        Examples
+        --------
+        >>> with pm.Model():  # doctest: +SKIP
+        ...     alpha = pm.Beta("alpha", 2, 2, shape=len(trials.subjects))
+        ...     model.observe("choice", trials, alpha=alpha[trials.subject], beta=3.0, forgetting=0.0)
+        ...     idata = pm.sample()
+        """
+        from trialwise.models.pymc.observing import observe
+        from trialwise.models.pymc.rows import as_given
+
+        trials = read_trials(trials)
+        model, tensors = self.free_scalars(trials, {key: as_given(each) for key, each in parameters.items()})
+        return observe(model, name, trials, tensors)
+
+    def free_scalars(self, trials: Trials, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """This model with the given numbers fixed, and for each parameter left free a scalar or one value a row."""
+        from trialwise.models.pymc.rows import is_tensor, shape_of
+
+        parameters = self.parameters(trials)
+        for name in given.keys() - {*parameters, *map(family_of, parameters)}:
+            raise unknown("parameter", name, parameters, self.name)
+        fixed, free, missing = {}, {}, []
+        for name, each in parameters.items():
+            value = setting_for(name, given)
+            if value is None:
+                if each.fixed is not None or (not each.follows and family_of(name) in self.zero_unless_given):
+                    fixed[name] = each.fixed or 0.0
+                elif not each.follows:
+                    missing.append(name)
+                continue
+            value = value if is_tensor(value) else checked(each, value)
+            siblings = [other for other in parameters if family_of(other) == family_of(name)]
+            if name not in given and shape_of(value) == (len(siblings),):
+                value = value[siblings.index(name)]
+            if (shape := shape_of(value)) not in ((), (len(trials),)):
+                raise InputError(
+                    f"{name} has shape {shape}. Give a number, or one for each of {len(trials)} rows: "
+                    f"for one a subject, {name}[trials.subject]."
+                )
+            (free if shape or is_tensor(value) else fixed)[name] = value
+        if missing:
+            raise InputError(f"{self.name} needs a value for {', '.join(missing)}. Pass each as a keyword.")
+        model = self.with_settings(fixed=fixed, free=list(free), priors={}, formulas=[], effects=None)
+        return model.for_table(trials), free
 
     def __repr__(self) -> str:
         defaults = self.default_options()

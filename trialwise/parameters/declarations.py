@@ -27,16 +27,88 @@ class Parameter:
         return self.prior.link
 
 
-def _declare(domain: Link, default_prior: str) -> Callable[..., Parameter]:
-    def declare(meaning: str, prior: Any = default_prior, **settings: Any) -> Parameter:
-        return Parameter(meaning, as_prior(prior, meaning).within(domain), domain, **settings)
+def Rate(meaning: str, prior: Any = "LogitNormal(-1, 1.2)", **settings: Any) -> Parameter:
+    """Declare a parameter between 0 and 1, as a class attribute of an agent or a response.
 
-    return declare
+    Parameters
+    ----------
+    meaning : str
+        A few words, shown when the model is printed.
+    prior : str or PyMC distribution
+        Of the population's centre, on the natural scale. It is cut to the range from 0 to 1.
+    fixed : float, optional
+        Hold it at this value unless the user frees it.
+    follows : str, optional
+        Keep it equal to this other parameter unless the user frees it.
+    by_subject : bool, default True
+        Whether subjects differ in it by default.
+
+    Returns
+    -------
+    Parameter
+        The model's functions read its value as `p.NAME`. Formulas act on its logit.
+
+    Examples
+    --------
+    >>> alpha = tw.Rate("learning rate", "Beta(2, 2)")
+    """
+    return Parameter(meaning, as_prior(prior, meaning).within(UNIT), UNIT, **settings)
 
 
-Rate = _declare(UNIT, "LogitNormal(-1, 1.2)")
-Positive = _declare(POSITIVE, "LogNormal(1.1, 1)")
-Real = _declare(REAL, "Normal(0, 1)")
+def Positive(meaning: str, prior: Any = "LogNormal(1.1, 1)", **settings: Any) -> Parameter:
+    """Declare a parameter that is 0 or more, as a class attribute of an agent or a response.
+
+    Parameters
+    ----------
+    meaning : str
+        A few words, shown when the model is printed.
+    prior : str or PyMC distribution
+        Of the population's centre, on the natural scale. It is cut at 0.
+    fixed : float, optional
+        Hold it at this value unless the user frees it.
+    follows : str, optional
+        Keep it equal to this other parameter unless the user frees it.
+    by_subject : bool, default True
+        Whether subjects differ in it by default.
+
+    Returns
+    -------
+    Parameter
+        The model's functions read its value as `p.NAME`. Formulas act on its logarithm.
+
+    Examples
+    --------
+    >>> beta = tw.Positive("inverse temperature", "Gamma(2, 0.5)")
+    """
+    return Parameter(meaning, as_prior(prior, meaning).within(POSITIVE), POSITIVE, **settings)
+
+
+def Real(meaning: str, prior: Any = "Normal(0, 1)", **settings: Any) -> Parameter:
+    """Declare a parameter of either sign, as a class attribute of an agent or a response.
+
+    Parameters
+    ----------
+    meaning : str
+        A few words, shown when the model is printed.
+    prior : str or PyMC distribution
+        Of the population's centre, on the natural scale.
+    fixed : float, optional
+        Hold it at this value unless the user frees it.
+    follows : str, optional
+        Keep it equal to this other parameter unless the user frees it.
+    by_subject : bool, default True
+        Whether subjects differ in it by default.
+
+    Returns
+    -------
+    Parameter
+        The model's functions read its value as `p.NAME`. Formulas act on the value itself.
+
+    Examples
+    --------
+    >>> bonus = tw.Real("added to a novel option", fixed=0.0)
+    """
+    return Parameter(meaning, as_prior(prior, meaning).within(REAL), REAL, **settings)
 
 
 def family_of(name: str) -> str:

@@ -5,6 +5,7 @@ narrower than the population: no draw lands on it. Such a group is integrated by
 combinations of effects that its trials depend on, starting from where the fit of the whole table put them.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -41,27 +42,13 @@ class Population:
     def __init__(self, refit: Fit, training: np.ndarray) -> None:
         self.design = design = refit.design
         self.effects = refit.effects(min(refit.draw_count, MOST_COMPONENTS))
-        self.unseen, self.sd = np.zeros(design.size, bool), np.zeros_like(self.effects)
+        self.unseen = np.zeros(design.size, bool)
         for block in design.blocks.values():
-            if block.kind == "group" and block.scale:
+            if block.kind == "group":
                 self.unseen[block.span] = True
-                self.sd[:, block.span] = design.predictors[block.scale].values(self.effects.T)[block.scale_cells].T
         for name in design.parameters:
             predictor = design.predictors[name]
             self.unseen[predictor.matrix[np.unique(predictor.cell[training])].indices] = False
-        # For a correlated offset: its parameter's place in the correlation matrix, and its subject.
-        self.place, self.subject = np.full(design.size, -1), -1 - np.arange(design.size)
-        for place, block in enumerate(design.correlated):
-            self.place[block.span], self.subject[block.span] = place, np.arange(block.size)
-
-    def covariance(self, columns: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Of some unseen offsets, for each of some draws."""
-        sd, correlation = self.sd[draws[:, None], columns], np.eye(len(columns))
-        if self.design.correlated:
-            factor, place = self.design.correlation_factor(self.effects[draws]), self.place[columns]
-            together = (self.subject[columns, None] == self.subject[columns]) & (correlation == 0)
-            correlation = correlation + together * (factor @ factor.swapaxes(1, 2))[:, place[:, None], place]
-        return sd[:, :, None] * correlation * sd[:, None, :]
 
 
 class Group:
@@ -125,19 +112,21 @@ class Group:
             shared, means[:] = np.atleast_2d(np.cov(means.T)), means.mean(axis=0)
         count = min(max(VALUES_AT_ONCE // size**2, FEWEST_COMPONENTS), len(means)) if unseen.any() else 1
         picked = np.linspace(0, len(means) - 1, count).astype(int)
+        offsets = self.columns[unseen]
+        parts = min(math.ceil(count * (size + len(offsets)) ** 2 / VALUES_AT_ONCE), count)
         roots = [
-            np.linalg.cholesky(own @ population.covariance(self.columns[unseen], some) @ own.T + shared)
-            for some in np.array_split(picked, min(-(-count * (size + unseen.sum()) ** 2 // VALUES_AT_ONCE), count))
+            np.linalg.cholesky(own @ population.design.offset_covariance(offsets, some) @ own.T + shared)
+            for some in np.array_split(population.effects[picked], parts)
         ]
         whitening, means = np.linalg.inv(np.concatenate(roots)), means[picked]
-        heights = np.log(np.diagonal(whitening, axis1=1, axis2=2)).sum(axis=1) - size / 2 * np.log(2 * np.pi)
+        log_constants = np.log(np.diagonal(whitening, axis1=1, axis2=2)).sum(axis=1) - size / 2 * np.log(2 * np.pi)
 
         def density(positions: np.ndarray) -> np.ndarray:
             distances, step = np.empty((count, len(positions))), max(VALUES_AT_ONCE // positions.size, 1)
             for some in (slice(first, first + step) for first in range(0, count, step)):
                 standard = whitening[some] @ (positions.T - means[some, :, None])
                 distances[some] = np.einsum("dip,dip->dp", standard, standard)
-            return log_mean_exp(heights - distances.T / 2)
+            return log_mean_exp(log_constants - distances.T / 2)
 
         return density
 

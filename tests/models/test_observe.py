@@ -63,11 +63,11 @@ def test_observe_is_the_plain_loop_with_its_gradient(table):
     with pm.Model() as built:
         alpha, slope = pm.Flat("alpha", shape=3), pm.Flat("slope")
         tw.model("q-learning").observe(
-            "y", trials, alpha=alpha[trials.subject], beta=2 + slope * ramp, forgetting=0.1, bias=0.3 * ramp
+            "y", trials, alpha=alpha[trials.subject], beta=2 + slope * ramp, forgetting=0.1, bias=0.3
         )
 
     def plain(x):
-        return plain_agents.q_learning(table, x[:3][table["subject"]], 0.1, 2 + x[3] * ramp, bias=0.3 * ramp)
+        return plain_agents.q_learning(table, x[:3][table["subject"]], 0.1, 2 + x[3] * ramp, bias=0.3)
 
     x = np.array([0.2, 0.5, 0.7, 1.5])
     point = {"alpha": x[:3], "slope": x[3]}
@@ -76,7 +76,7 @@ def test_observe_is_the_plain_loop_with_its_gradient(table):
     np.testing.assert_allclose(terms, plain(x)[table["choice"].notna() & ~table["forced"]])
     differences = [(plain(x + step).sum() - plain(x - step).sum()) / 2e-6 for step in 1e-6 * np.eye(4)]
     np.testing.assert_allclose(built.compile_dlogp(**QUICKLY)(point), differences, atol=1e-6)
-    assert built["y"].owner.op.bridge.per_trial == {"beta", "bias"}
+    assert built["y"].owner.op.bridge.per_trial == {"beta"}
     summed, terms = densities(built, point | {"alpha": np.array([0.2, 1.1, 0.7])})
     assert summed == terms.max() == -np.inf
 

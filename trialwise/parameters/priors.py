@@ -4,14 +4,16 @@ import ast
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trialwise.errors import InputError, unknown
+from trialwise.parameters.curves import Curve
 
 INF = math.inf
+MASS_TOLERANCE = 0.01  # how far from 1 the integral of a PyMC density may come out
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Prior:
     family: str
     arguments: tuple[float, ...]
     link: Link
+    curve: Curve | None = field(default=None, kw_only=True, repr=False)  # only a `TabulatedPrior` has one
 
     @classmethod
     def of(cls, family: str, *arguments: float) -> "Prior":
@@ -116,7 +119,15 @@ class Prior:
 
     def __str__(self) -> str:
         cut = f" within [{self.link.lower:g}, {self.link.upper:g}]" if self.truncated else ""
-        return f"{self.family}({', '.join(f'{each:.4g}' for each in self.arguments)}){cut}"
+        return self.text + cut
+
+    @property
+    def text(self) -> str:
+        return f"{self.family}({', '.join(f'{each:.4g}' for each in self.arguments)})"
+
+    def saved_form(self) -> dict[str, Any]:
+        """What `saved` records beside the family and the range."""
+        return {"arguments": list(self.arguments)}
 
     def log_density(self, x: Any, maths: Any = np, arguments: Any = None) -> Any:
         """On the link scale, up to a constant."""
@@ -157,18 +168,106 @@ class Prior:
         return pm.Truncated(name, family.dist(**arguments), lower=lower, upper=upper)
 
 
-@functools.lru_cache(maxsize=512)
-def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray, float]:
-    """The distribution function and `log_mass`, on a grid that is densest at the mode, however narrow that is."""
+@dataclass(frozen=True)
+class TabulatedPrior(Prior):
+    """A distribution outside `FAMILIES`, as a table of the log density that PyMC gave. `family` describes it."""
+
+    curve: Curve = field(kw_only=True, repr=False)  # on the scale of `link`
+    support: Link
+
+    @classmethod
+    def through(cls, log_density: Callable[[np.ndarray], np.ndarray], text: str, link: Link, support: Link) -> "Prior":
+        """From the log density of the natural value."""
+
+        def on_link_scale(x: np.ndarray) -> np.ndarray:
+            return np.where((low <= x) & (x <= high), log_density(link.inverse(x)) + link.log_slope(x), -INF)
+
+        low, high = _resolved_range(link)
+        x, values = _around_mode(on_link_scale)
+        if values.max() == -INF:
+            raise InputError(f"the prior {text} has no mass between {link.lower:g} and {link.upper:g}.")
+        with np.errstate(all="ignore"):
+            curve = Curve.through(on_link_scale, x[values.argmax()], low + 1e-9, high - 1e-9 * abs(high))
+        return cls(text, (), link, support, curve=curve)
+
+    def within(self, limits: Link) -> Prior:
+        link = super().within(limits).link
+        return self if link == self.link else _cut(self, link)
+
+    @property
+    def truncated(self) -> bool:
+        return self.link != self.support
+
+    @property
+    def text(self) -> str:
+        return self.family
+
+    def log_density(self, x: Any, maths: Any = np, arguments: Any = None) -> Any:
+        return self.curve(x, maths)
+
+    def natural_log_density(self, value: Any, maths: Any = np) -> Any:
+        """Of a value inside the range. It integrates to 1 over `support`."""
+        x = self.link(value, maths)
+        return self.curve(x, maths) - self.link.log_slope(x, maths)
+
+    def to_pymc(self, name: str) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        def log_density(value: Any) -> Any:
+            inside = (value > self.link.lower) & (value < self.link.upper)
+            return pt.switch(inside, self.natural_log_density(value, pt) - self.truncated * self.log_mass, -INF)
+
+        def draw(rng: np.random.Generator, size: Any) -> Any:
+            return self.link.inverse(self.quantile(rng.random(size)))
+
+        def median(variable: Any, size: Any) -> Any:
+            return pt.full_like(variable, self.link.inverse(self.centre))
+
+        bounds = [each if math.isfinite(each) else None for each in (self.link.lower, self.link.upper)]
+        transform = None if self.link == REAL else pm.distributions.transforms.Interval(*bounds)
+        return pm.CustomDist(name, logp=log_density, random=draw, support_point=median, default_transform=transform)
+
+    def saved_form(self) -> dict[str, Any]:
+        curve = {"edges": list(self.curve.edges), "coefficients": list(self.curve.coefficients)}
+        return {"curve": curve, "support": _as_text(self.support)}
+
+
+@functools.lru_cache(maxsize=64)
+def _cut(prior: TabulatedPrior, link: Link) -> Prior:
+    return TabulatedPrior.through(prior.natural_log_density, prior.family, link, prior.support)
+
+
+def _resolved_range(link: Link) -> tuple[float, float]:
+    """The part of the link scale in which rounding leaves a natural value well apart from its bounds."""
+    if link == REAL:
+        return -1e12, 1e12
+    if link.lower == -INF:  # the link is then the mirror image of a logarithm
+        low, high = _resolved_range(Link(-link.upper))
+        return -high, -low
+    low = link(link.lower + max(1e-7 * abs(link.lower), 1e-30))
+    high = link(link.upper - 1e-7 * max(abs(link.upper), link.upper - link.lower)) if link.upper < INF else 70.0
+    return float(low), float(high)
+
+
+def _around_mode(log_density: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """A grid that is densest at the mode, however narrow that is, and the log density there."""
     offsets = 1e-7 * np.sinh(np.linspace(-37, 37, 12_001))
     mode = 0.0
     with np.errstate(all="ignore"):
         for _ in range(5):
             x = mode + offsets
-            log_density = np.nan_to_num(prior.log_density(x), nan=-INF, posinf=-INF, neginf=-INF)
-            mode, previous = x[log_density.argmax()], mode
+            values = np.nan_to_num(log_density(x), nan=-INF, posinf=-INF, neginf=-INF)
+            mode, previous = x[values.argmax()], mode
             if abs(mode - previous) < 1e-6:
                 break
+    return x, values
+
+
+@functools.lru_cache(maxsize=512)
+def _tabulate(prior: Prior) -> tuple[np.ndarray, np.ndarray, float]:
+    """A grid, the distribution function on it, and `log_mass`."""
+    x, log_density = _around_mode(prior.log_density)
     density = np.exp(log_density - log_density.max())
     cumulative = np.concatenate([[0.0], np.cumsum(np.diff(x) * (density[1:] + density[:-1]))])
     return x, cumulative / cumulative[-1], float(np.log(cumulative[-1] / 2) + log_density.max())
@@ -188,8 +287,11 @@ def as_prior(given: Any, name: str) -> Prior:
     if isinstance(given, Prior):
         return given
     if isinstance(given, dict):
-        lower, upper = (float(each) for each in given["range"])
-        return Prior.of(given["family"], *given["arguments"]).within(Link(lower, upper))
+        link = Link(*map(float, given["range"]))
+        if "curve" not in given:
+            return Prior.of(given["family"], *given["arguments"]).within(link)
+        curve = Curve(*(tuple(map(float, given["curve"][part])) for part in ("edges", "coefficients")))
+        return TabulatedPrior(given["family"], (), link, Link(*map(float, given["support"])), curve=curve)
     if isinstance(given, str):
         family, _, rest = given.partition("(")
         try:
@@ -201,8 +303,12 @@ def as_prior(given: Any, name: str) -> Prior:
 
 
 def saved(prior: Prior) -> dict[str, Any]:
-    limits = [repr(float(prior.link.lower)), repr(float(prior.link.upper))]  # as text: JSON has no infinity
-    return {"family": prior.family, "arguments": list(prior.arguments), "range": limits}
+    return {"family": prior.family, **prior.saved_form(), "range": _as_text(prior.link)}
+
+
+def _as_text(link: Link) -> list[str]:
+    """JSON has no infinity."""
+    return [repr(float(link.lower)), repr(float(link.upper))]
 
 
 def _is_family(op: Any, distribution: type) -> bool:
@@ -211,30 +317,76 @@ def _is_family(op: Any, distribution: type) -> bool:
 
 
 def _from_pymc(variable: Any, name: str) -> Prior:
+    from pymc.pytensorf import rvs_in_graph
+
+    if getattr(variable, "owner", None) is None or not rvs_in_graph([variable]):
+        raise InputError(f"the prior of {name} must be a PyMC distribution, such as pm.Beta.dist(2, 2), or text.")
+    if variable.ndim or not variable.dtype.startswith("float"):
+        raise InputError(f"the prior of {name} must be a continuous distribution of one number.")
+    if prior := _of_known_family(variable):
+        return prior
+    try:
+        return _tabulated(variable)
+    except (InputError, NotImplementedError) as error:
+        raise InputError(
+            f"the prior of {name} must be one proper density with numbers for arguments, but {error} "
+            "For any other, build a PyMC model with model.observe."
+        ) from None
+
+
+def _tabulated(variable: Any) -> Prior:
+    import pymc as pm
+    import pytensor
+    import pytensor.tensor as pt
+    from pymc.distributions.transforms import _default_transform
+    from pymc.pytensorf import rvs_in_graph
+
+    value = pt.dscalar()
+    log_density = pm.logp(variable, value, warn_rvs=False)
+    if rvs_in_graph([log_density]):
+        raise InputError("its arguments are random.")
+    values = pt.dvector()
+    function = pytensor.function([values], pytensor.graph.vectorize_graph(log_density, {value: values}), "FAST_COMPILE")
+    support = REAL
+    # PyMC knows a distribution's range only as the transform that it samples it through.
+    transform = _default_transform(variable.owner.op, variable)
+    if transform and transform.name == "circular":
+        support = Link(-math.pi, math.pi)
+    elif transform:
+        with np.errstate(all="ignore"):
+            ends = transform.backward(pt.constant([-1e4, 1e4], dtype="float64"), *variable.owner.inputs)
+            support = Link(*sorted(_evaluated(ends).tolist()))
+    text = pm.printing.str_for_dist(variable).rpartition(" ~ ")[2] if hasattr(variable.owner.op, "ndim_supp") else ""
+    prior = TabulatedPrior.through(function, text or "a transformed distribution", support, support)
+    if not abs(prior.log_mass) < MASS_TOLERANCE:
+        raise InputError("its density does not integrate to 1.")
+    return prior
+
+
+def _evaluated(tensor: Any) -> np.ndarray:
+    return tensor.eval(mode="FAST_COMPILE")
+
+
+def _of_known_family(variable: Any) -> Prior | None:
     import pymc as pm
     from pymc.distributions.truncated import TruncatedRV
     from pymc.pytensorf import rvs_in_graph
 
-    node = getattr(variable, "owner", None)
-    refusal = InputError(
-        f"the prior of {name} must be one PyMC distribution with numbers for arguments, such as pm.Beta.dist(2, 2), "
-        f"from: {', '.join(FAMILIES)}, or one of them truncated."
-    )
-    if node is None or variable.ndim or not hasattr(node.op, "dist_params"):
-        raise refusal
-    op, limits = node.op, REAL
-    # A truncated distribution also lists a size and generators, at places that differ by family.
-    scalars = [each for each in node.inputs if getattr(each.type, "ndim", None) == 0]
-    inputs = scalars if isinstance(op, TruncatedRV) else op.dist_params(node)
-    if rvs_in_graph(inputs):
-        raise refusal
-    values = [float(each.eval(mode="FAST_COMPILE")) for each in inputs]
-    if isinstance(op, TruncatedRV | pm.TruncatedNormal.rv_type):
-        *values, lower, upper = values
-        op, limits = getattr(op, "base_rv_op", pm.Normal.rv_op), Link(lower, upper)
+    node = variable.owner
+    op = pm.Normal.rv_op if isinstance(node.op, pm.TruncatedNormal.rv_type) else getattr(node.op, "base_rv_op", node.op)
     family = next((each for each in FAMILIES if _is_family(op, getattr(pm, each))), None)
     if family is None:
-        raise refusal
+        return None
+    # A truncated distribution also lists a size and generators, at places that differ by family.
+    scalars = [each for each in node.inputs if getattr(each.type, "ndim", None) == 0]
+    inputs = scalars if isinstance(node.op, TruncatedRV) else node.op.dist_params(node)
+    if rvs_in_graph(inputs):
+        return None
+    values = [float(_evaluated(each)) for each in inputs]
+    limits = REAL
+    if op is not node.op:
+        *values, lower, upper = values
+        limits = Link(lower, upper)
     # PyTensor gives the half-normal a location, and these two a scale where PyMC's users give a rate.
     if family == "HalfNormal":
         values = values[-1:]

@@ -56,7 +56,7 @@ class Bridge:
         parts = {parameter: at(parameter, each.rows).astype("float64") for parameter, each in slots.items()}
         positions = np.concatenate([np.zeros(0, int), *(each.positions for each in slots.values())])
         values = pt.concatenate(list(parts.values()))[np.argsort(positions)] if parts else pt.zeros(0)
-        possible = pt.as_tensor(True)
+        possible = pt.constant(np.array(True))
         for parameter, each in {} if bounded else self.model.free_parameters(self.trials).items():
             possible &= ((parts[parameter] >= each.domain.lower) & (parts[parameter] <= each.domain.upper)).all()
 

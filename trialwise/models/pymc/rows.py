@@ -95,8 +95,8 @@ class ByRow:
             return [place for place, each in enumerate(inputs) if not each.broadcastable[0]]
         if isinstance(op, DimShuffle):
             return [0] if op.new_order[0] == 0 else []
-        if isinstance(op, Dot):
-            return [0] if inputs[0].ndim == 2 else []
+        if isinstance(getattr(op, "core_op", op), Dot):
+            return [0] if inputs[0].ndim == variable.ndim == 2 else []
         if isinstance(op, Join):
             return list(range(len(inputs))) if op.axis % variable.ndim else []
         if isinstance(op, Subtensor):

@@ -54,7 +54,7 @@ def free_scalars(model: ArrayModel, trials: Trials, given: Mapping[str, Any]) ->
                 scalars[scalar] = _entries(key, given[key], (), len(trials))[()]
             else:
                 raise InputError(f"{model.name} needs a value for {scalar}. Pass it, or the whole of {name}.")
-    for name, block in model.blocks.items():
+    for block in model.blocks.values():
         if isinstance(block, Covariance):
             for entry in given.keys() & set(map(block.entry, np.ndindex(block.shape))):
                 raise unknown("parameter", entry, [*block.aliases(), *block.free_names], f"{model.name}, observe")

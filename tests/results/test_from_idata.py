@@ -58,7 +58,7 @@ def test_pymcs_draws_make_a_whole_fit(sampled, table, exact_mean, tmp_path):
     assert len(loaded.latents()) == len(table)
     scores = tw.compare({"pymc": loaded, "ours": tw.fit(loaded.model, table, seed=1, cores=1)})
     assert np.ptp(scores["elpd"]) < 0.2
-    tw.write_report(loaded, tmp_path / "report.html")
+    tw.write_report({"pymc": loaded}, tmp_path / "report.html")
     assert "Kumaraswamy(6, 3)" in (tmp_path / "report.html").read_text()
 
 
@@ -122,7 +122,11 @@ def two_betas(x):
         (lambda: pm.Pareto.dist(3, 0.2), stats.pareto(3, scale=0.2).logpdf, (0.2, np.inf)),
         (lambda: pm.VonMises.dist(0.5, 2), stats.vonmises(2, 0.5).logpdf, (-np.pi, np.pi)),
         (lambda: pm.Mixture.dist([0.3, 0.7], [pm.Beta.dist(2, 30), pm.Beta.dist(9, 3)]), two_betas, (0, 1)),
-        (lambda: pm.Truncated.dist(pm.Gumbel.dist(0, 1), upper=1), lambda x: -x - np.exp(-x) + np.exp(-1), (-np.inf, 1)),
+        (
+            lambda: pm.Truncated.dist(pm.Gumbel.dist(0, 1), upper=0.5),
+            lambda x: -x - np.exp(-x) + np.exp(-0.5),
+            (-np.inf, 0.5),
+        ),
         (lambda: pt.exp(pm.Laplace.dist(0, 1)), stats.loglaplace(1).logpdf, (-np.inf, np.inf)),
     ],
 )

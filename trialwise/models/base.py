@@ -470,7 +470,9 @@ class Model(ABC):
         parameters = self.parameters(trials)
         for name in given.keys() - {*parameters, *map(family_of, parameters)}:
             raise unknown("parameter", name, parameters, self.name)
-        fixed, free, missing = {}, {}, []
+        fixed: dict[str, Any] = {}
+        free: dict[str, Any] = {}
+        missing = []
         for name, each in parameters.items():
             value = setting_for(name, given)
             if value is None:

@@ -47,7 +47,7 @@ class Curve:
         floor = peak - DEPTH
         edges = np.unique(np.clip(mode + 1e-4 * np.sinh(np.arange(-40, 41)), low, high))
         pending = np.column_stack([edges[:-1], edges[1:]])
-        found = []
+        found: list[tuple[list[float], np.ndarray, bool]] = []  # each piece's ends, polynomial, and if it has mass
         while len(pending):
             if len(found) + len(pending) > MOST_PIECES:
                 raise InputError("its density is too rough to follow.")

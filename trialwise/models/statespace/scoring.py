@@ -103,6 +103,11 @@ class Scoring(Climbable):
         model = self._bind(read_trials(trials), parameters)[0]
         return model._to_scalars({name: array[0, 0] for name, array in model._given(parameters, {}).items()})
 
+    def free_scalars(self, trials: Trials, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        from trialwise.models.statespace.tensors import free_scalars  # PyTensor is slow to import
+
+        return free_scalars(self, trials, given)
+
     def _likelihood(self, series: Series, per_trial: Collection[str]) -> Likelihood:
         program = Program(series.packing, series.packed)
         free = FreeValues(program, set(per_trial))

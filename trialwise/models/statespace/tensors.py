@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown
 from trialwise.models.pymc.rows import is_tensor, shape_of
-from trialwise.models.statespace.arrays import ROUNDING, Probabilities, fitted_to, numbers
+from trialwise.models.statespace.arrays import ROUNDING, ArraySpec, Probabilities, fitted_to, numbers
 from trialwise.models.statespace.centring import AT_MEAN
 from trialwise.models.statespace.covariance import Covariance
 from trialwise.models.statespace.settings import ArrayModel
@@ -25,16 +25,16 @@ def free_scalars(model: ArrayModel, trials: Trials, given: Mapping[str, Any]) ->
     outlines = {name: np.broadcast_to(0.0, shape_of(each)) if is_tensor(each) else each for name, each in given.items()}
     model = model._adapted(trials, outlines).for_table(trials)
     given = {name: each for name, each in given.items() if not (name == "initial" and isinstance(each, str))}
-    model._refuse_unknown(given, model.blocks, whole_entries=False)
+    model._refuse_unknown(given, model.specs, whole_entries=False)
     fixed, natural = {}, {}
-    for name, block in model.blocks.items():
-        whole = [alias for alias in block.aliases() if alias in given]
+    for name, spec in model.specs.items():
+        whole = [alias for alias in spec.aliases() if alias in given]
         if len(whole) > 1:
             raise InputError(f"give {whole[0]} or {whole[1]}, not both.")
         if whole:
-            fixed[name], natural[name] = _from_whole(block, whole[0], given[whole[0]], len(trials))
+            fixed[name], natural[name] = _from_whole(spec, whole[0], given[whole[0]], len(trials))
         else:
-            fixed[name] = _not_given(block, given)
+            fixed[name] = _not_given(spec, given)
     # Intercepts stay at the user's origin, unless they are given as a fit samples them.
     at_means = any(AT_MEAN in name for name in given)
     no_terms: dict[str, Any] = {"free": [], "priors": {}, "formulas": [], "effects": None}
@@ -43,51 +43,51 @@ def free_scalars(model: ArrayModel, trials: Trials, given: Mapping[str, Any]) ->
     model = model.with_settings(fixed=fixed, coding=model.coding if at_means else "format-2", **no_terms)
 
     scalars = {}
-    for name, block in model.blocks.items():
-        for index in np.ndindex(block.shape):
-            if not (block.free[index] and (scalar := block.scalar_name(index))):
+    for name, spec in model.specs.items():
+        for index in np.ndindex(spec.shape):
+            if not (spec.free[index] and (scalar := spec.scalar_name(index))):
                 continue
-            entry = scalar if isinstance(block, Covariance) or AT_MEAN in scalar else block.entry(index)
-            if natural.get(name) is not None and AT_MEAN not in scalar:
-                scalars[scalar] = natural[name][index]
+            entry = scalar if isinstance(spec, Covariance) or AT_MEAN in scalar else spec.entry(index)
+            if (array := natural.get(name)) is not None and AT_MEAN not in scalar:
+                scalars[scalar] = array[index]
             elif (key := scalar if scalar in given else entry) in given:
                 scalars[scalar] = _entries(key, given[key], (), len(trials))[()]
             else:
                 raise InputError(f"{model.name} needs a value for {scalar}. Pass it, or the whole of {name}.")
-    for block in model.blocks.values():
-        if isinstance(block, Covariance):
-            for entry in given.keys() & set(map(block.entry, np.ndindex(block.shape))):
-                raise unknown("parameter", entry, [*block.aliases(), *block.free_names], f"{model.name}, observe")
+    for spec in model.specs.values():
+        if isinstance(spec, Covariance):
+            for entry in given.keys() & set(map(spec.entry, np.ndindex(spec.shape))):
+                raise unknown("parameter", entry, [*spec.aliases(), *spec.free_names], f"{model.name}, observe")
     return model, scalars
 
 
-def _not_given(block: Any, given: Mapping[str, Any]) -> np.ndarray:
+def _not_given(spec: ArraySpec, given: Mapping[str, Any]) -> np.ndarray:
     """What is fixed of an array that is not given whole, with NaN for the entries that are given singly or missing."""
-    template = block.template.copy()
-    for index in np.ndindex(block.shape):
-        if given.keys() & {block.entry(index), block.scalar_name(index)}:
+    template = spec.template.copy()
+    for index in np.ndindex(spec.shape):
+        if given.keys() & {spec.entry(index), spec.scalar_name(index)}:
             template[index] = np.nan
-        elif block.free[index] and block.fallback is not None:
-            template[index] = block.fallback
+        elif spec.free[index] and spec.fallback is not None:
+            template[index] = spec.fallback
     return template
 
 
-def _from_whole(block: Any, name: str, value: Any, rows: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _from_whole(spec: ArraySpec, name: str, value: Any, rows: int) -> tuple[np.ndarray, np.ndarray | None]:
     """What can be fixed of an array, with NaN for the rest; and the rest's scalars, in the array's shape."""
     if not is_tensor(value):
-        array = block.shaped(name, value, {rows: slice(None)})
-        array = block.checked(np.where(np.isnan(array), block.template, array))
+        array = spec.shaped(name, value, {rows: slice(None)})
+        array = spec.checked(np.where(np.isnan(array), spec.template, array))
         if len(array) == 1:
             return array[0], None
-        name, value = block.name, array
-    unfixed = np.full(block.shape, np.nan)
-    if isinstance(block, Covariance):
-        return unfixed, _sds_and_correlations(block, name, value, rows)
-    if isinstance(block, Probabilities):
-        return unfixed, _weights(block, value, rows)
-    if block.square and not shape_of(value):
-        return np.where(np.eye(block.shape[-1]), np.nan, 0.0), _entries(name, value, block.shape, rows)
-    return unfixed, _entries(name, value, block.shape, rows)
+        name, value = spec.name, array
+    unfixed = np.full(spec.shape, np.nan)
+    if isinstance(spec, Covariance):
+        return unfixed, _sds_and_correlations(spec, name, value, rows)
+    if isinstance(spec, Probabilities):
+        return unfixed, _weights(spec, value, rows)
+    if spec.square and not shape_of(value):
+        return np.where(np.eye(spec.shape[-1]), np.nan, 0.0), _entries(name, value, spec.shape, rows)
+    return unfixed, _entries(name, value, spec.shape, rows)
 
 
 def _entries(name: str, value: Any, shape: tuple[int, ...], rows: int) -> np.ndarray:
@@ -102,27 +102,27 @@ def _entries(name: str, value: Any, shape: tuple[int, ...], rows: int) -> np.nda
     return entries
 
 
-def _weights(block: Any, value: Any, rows: int) -> np.ndarray:
+def _weights(spec: ArraySpec, value: Any, rows: int) -> np.ndarray:
     """Probabilities are their own weights. The likelihood would normalise a row that does not sum to one."""
     given = shape_of(value)
-    if len(given) > len(block.shape) and len(set(given)) == 1 and np.prod(given) == np.prod(block.shape):
-        value = value.reshape(block.shape)  # a history with one axis a symbol
-    entries = _entries(block.name, value, block.shape, rows)
-    for row in np.ndindex(block.shape[:-1]):
+    if len(given) > len(spec.shape) and len(set(given)) == 1 and np.prod(given) == np.prod(spec.shape):
+        value = value.reshape(spec.shape)  # a history with one axis a symbol
+    entries = _entries(spec.name, value, spec.shape, rows)
+    for row in np.ndindex(spec.shape[:-1]):
         sums_to_one = abs(sum(entries[row]) - 1) <= ROUNDING
         entries[(*row, 0)] = pt.switch(sums_to_one, entries[(*row, 0)], IMPOSSIBLE)
     return entries
 
 
-def _sds_and_correlations(block: Any, name: str, value: Any, rows: int) -> np.ndarray:
-    vector = block.shape[: len(block.shape) - block.full]
-    result = np.full(block.shape, 0.0, object)
-    if name == block.sd or not block.full or shape_of(value) in ((), vector):
+def _sds_and_correlations(spec: Covariance, name: str, value: Any, rows: int) -> np.ndarray:
+    vector = spec.shape[: len(spec.shape) - spec.full]
+    result = np.full(spec.shape, 0.0, object)
+    if name == spec.sd or not spec.full or shape_of(value) in ((), vector):
         for index, each in np.ndenumerate(_entries(name, value, vector, rows)):
-            result[(*index, index[-1]) if block.full else index] = each if name == block.sd else pt.sqrt(each)
+            result[(*index, index[-1]) if spec.full else index] = each if name == spec.sd else pt.sqrt(each)
         return result
-    entries = _entries(name, value, block.shape, rows)
-    for matrix in np.ndindex(block.shape[:-2]):
+    entries = _entries(name, value, spec.shape, rows)
+    for matrix in np.ndindex(spec.shape[:-2]):
         result[matrix] = _partial_correlations(entries[matrix])
     return result
 

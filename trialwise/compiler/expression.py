@@ -209,9 +209,6 @@ def with_derivatives(
     return value if value.op == "constant" else _node(op, value, *pairs)
 
 
-with_slopes = with_derivatives
-
-
 def sealed(value: Any, label: Any = None) -> Expr:
     """The same value as a node of its own, which simplification does not look into."""
     return _node("stated", value, value, ONE, detail=label) if label is not None or wrap(value).args else wrap(value)

@@ -12,6 +12,7 @@ from trialwise.data import Trials, read_trials
 from trialwise.errors import InputError, unknown
 from trialwise.models import tasks
 from trialwise.models.base import Latents, checked
+from trialwise.models.categories import draw_categories
 from trialwise.models.learner import Learner
 from trialwise.models.play import scoring, simulation
 from trialwise.models.play.latents import expected_latents, latent_draws
@@ -90,7 +91,7 @@ class Agent(Learner):
             return scoring.one_step_draws(self.player(trials), draws, rng)
         choices = np.full((len(trials), draws.count), -1)
         for rows, chances in self.choice_probabilities(trials, draws):
-            choices[rows] = (chances[..., :-1].cumsum(axis=-1) < rng.random((len(rows), draws.count, 1))).sum(axis=-1)
+            choices[rows] = draw_categories(chances, rng)
         return choices
 
     def latent_draws(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from trialwise.compiler.loops.forward import Forward
 from trialwise.models.base import Latents
+from trialwise.models.categories import draw_categories
 from trialwise.models.drift.walks import Walk, smooth
 from trialwise.models.play import grid, particles
 from trialwise.models.play.batch import Batch
@@ -60,7 +61,7 @@ def walk_draws(player: Player, batch: Batch, rng: np.random.Generator) -> tuple[
     """Filtered and smoothed values of each walk, (steps, lanes). Where a walk is sampled, the first are the latents."""
     if not player.walks:
         return {}, {}
-    given = _given_paths(batch)
+    given = given_paths(batch)
     if player.sampled:
         filtered, numbers = _particle_latents(player, batch, rng)
         if not given:
@@ -89,7 +90,7 @@ def exact(player: Player, draws: Draws) -> bool:
     return small and grid.applies(player, draws)
 
 
-def _given_paths(batch: Batch) -> Paths:
+def given_paths(batch: Batch) -> Paths:
     paths: Paths = {}
     for sequence in range(batch.rows.shape[1] if batch.draws.paths else 0):
         assert batch.draws.paths
@@ -108,7 +109,7 @@ def _particle_latents(player: Player, batch: Batch, rng: np.random.Generator) ->
     filtered: Paths = {name: np.empty((len(batch.rows), batch.lanes)) for name in forward.step.outputs}
     history = []
     for window, outputs, weights, ancestors in particles.run(swarm, forward, rng):
-        picked = particles.pick(weights[1:], rng)
+        picked = draw_categories(weights[1:], rng)[..., None]
         for name, values in outputs.items():
             filtered[name][window] = np.take_along_axis(values, picked, axis=-1)[..., 0]
         history.append((window, (ancestors % swarm.copies).astype(np.uint8)))

@@ -9,7 +9,6 @@ import numpy as np
 
 from trialwise.compiler.loops.forward import Forward
 from trialwise.compiler.machine.native import jit
-from trialwise.models.categories import draw_categories
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
 
@@ -68,11 +67,6 @@ def run(
         ancestors = _resample(weights[-1], rng.random(len(weights[-1])))
         yield window, outputs, weights, ancestors
         state = state.take(ancestors, axis=1)
-
-
-def pick(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One particle of each draw, by weight, with a last axis of length one."""
-    return draw_categories(weights, rng)[..., None]
 
 
 def lineages(batch: Batch, history: list[tuple[slice, np.ndarray]], rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Trials
-from trialwise.models.play.latents import _given_paths, normal_paths, walk_draws
+from trialwise.models.play.latents import given_paths, normal_paths, walk_draws
 from trialwise.parameters.declarations import Draws
 
 
@@ -16,7 +16,7 @@ def smoothed_walks(
     """Chunks of the rows that have a choice, with each drifting parameter's walk on its link scale, (rows, draws)."""
     player, whole = agent.player(trials), slice(None)
     for batch in player.batches(draws, int(rng.integers(2**52))):
-        given = _given_paths(batch)
+        given = given_paths(batch)
         if player.sampled and not given:
             walks = walk_draws(player, batch, rng)[1]
         else:

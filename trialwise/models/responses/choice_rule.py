@@ -73,7 +73,7 @@ def log_probability(lead: Sequence[Expr], lapse: Expr) -> Expr:
         return -ex.softplus(lead[0])
     top, own, others = _shifted(lead)
     total = sum(others, own)
-    return ex.with_slopes(-(top + ex.log(total)), zip(lead, (-other / total for other in others), strict=True))
+    return ex.with_derivatives(-(top + ex.log(total)), zip(lead, (-other / total for other in others), strict=True))
 
 
 def _moments(values: Sequence[Expr], orders: int, sign: float = 1.0) -> list[Expr]:
@@ -95,15 +95,15 @@ def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr
         sides = [list(itertools.accumulate([other * half, *[half * half] * 7], operator.mul)) for half in (down, up)]
         series.append(sides[0][::-1] + sides[1])
     shares = [1 / sum(terms, own) for terms in zip(*series, strict=True)]
-    # The slopes by a lead and by its spread are the same sums, one order apart, so they are stated to share them.
-    slopes = [
+    # The derivatives by a lead and by its spread are the same sums, one order apart, so they are stated to share them.
+    derivatives = [
         _moments([term * share * share for term, share in zip(each, shares, strict=True)], 4, -1.0) for each in series
     ]
     sums = []
     for order, value in enumerate(_moments(shares, 3)):
-        by_lead = zip(lead, (each[order] for each in slopes), strict=True)
-        by_spread = zip(spread, (each[order + 1] for each in slopes), strict=True)
-        sums.append(ex.with_slopes(value, [(top, value), *by_lead, *by_spread], op="block"))
+        by_lead = zip(lead, (each[order] for each in derivatives), strict=True)
+        by_spread = zip(spread, (each[order + 1] for each in derivatives), strict=True)
+        sums.append(ex.with_derivatives(value, [(top, value), *by_lead, *by_spread], op="block"))
     return top, own, sums
 
 

@@ -15,14 +15,17 @@ TAIL_RATE, TAIL = 0.33269293, (0.17397682, -0.04779765, 0.37382083)
 
 def _entropy(p: Expr) -> Expr:
     log_p, log_rest = ex.log(p), ex.log(1 - p)
-    return ex.with_slopes(-p * log_p - (1 - p) * log_rest, {p: log_rest - log_p})
+    return ex.with_derivatives(-p * log_p - (1 - p) * log_rest, {p: log_rest - log_p})
 
 
 def _bell_and_tail(z: Expr) -> list[Expr]:
     bell, t = ex.exp(-0.5 * z * z), 1 / (1 + TAIL_RATE * z)
     values = [bell, bell * t * (TAIL[0] + t * (TAIL[1] + t * TAIL[2]))]
-    # Taken by z once, these slopes serve both the mean and the variance.
-    return [ex.with_slopes(value, {z: slope}) for value, slope in zip(values, push_forward(values, z), strict=True)]
+    # Taken by z once, these derivatives serve both the mean and the variance.
+    return [
+        ex.with_derivatives(value, {z: derivative})
+        for value, derivative in zip(values, push_forward(values, z), strict=True)
+    ]
 
 
 def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
@@ -30,7 +33,7 @@ def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
     tail, noise_entropy = ex.wrap(1e-300), ex.ZERO
     for width, cdf_weight, entropy_weight in zip(WIDTHS, CDF_WEIGHTS, ENTROPY_WEIGHTS, strict=True):
         root = 1 / ex.sqrt(width**2 + variance)
-        precision = ex.with_slopes(root, {variance: -0.5 * root * root * root})
+        precision = ex.with_derivatives(root, {variance: -0.5 * root * root * root})
         bell, beyond = _bell_and_tail(abs(mean) * precision)
         tail += cdf_weight * beyond
         noise_entropy += entropy_weight * precision * bell

@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
 
 import trialwise as tw
 from trialwise.models.pymc.rows import ByRow
@@ -86,6 +87,38 @@ def test_numbers_alone_are_observed_too(table):
         tw.model("q-learning").observe("y", table, alpha=0.3, beta=2.0, forgetting=0.1)
     summed, terms = densities(built, {})
     assert summed == pytest.approx(terms.sum()) == plain_agents.q_learning(table, 0.3, 0.1, 2.0).sum()
+
+
+class Timed(tw.Response):
+    """A softmax choice, and an exponential time."""
+
+    rt = tw.Number("reaction time", lower=0)
+    pace = tw.Positive("responses a second")
+
+    def probabilities(self, logits, p):
+        return pt.special.softmax(logits)
+
+    def log_density(self, logits, p, chosen):
+        return (chosen * pt.special.log_softmax(logits)).sum() + pt.log(p.pace) - p.pace * p.rt
+
+    def sample(self, logits, p, noise):
+        return tw.State(choice=noise.category(self.probabilities(logits, p)), rt=-pt.log(noise.uniform()) / p.pace)
+
+
+def test_a_response_of_ones_own_is_observed(table):
+    timed = table.assign(rt=np.linspace(0.2, 2, len(table)))
+    trials, pace = tw.read_trials(timed), np.array([1.0, 2.0, 50.0])
+    with pm.Model() as built:
+        model = tw.model("q-learning", response=Timed)
+        model.observe("y", trials, alpha=0.3, beta=2.0, forgetting=0.1, pace=pm.Flat("pace", shape=3)[trials.subject])
+    expected = plain_agents.q_learning(table, 0.3, 0.1, 2.0) + stats.expon.logpdf(
+        timed["rt"], scale=1 / pace[table["subject"]]
+    )
+    summed, terms = densities(built, {"pace": pace})
+    np.testing.assert_allclose(terms, expected[table["choice"].notna() & ~table["forced"]])
+    assert summed == pytest.approx(terms.sum())
+    times = pm.draw(pm.do(built, {"pace": pace})["y"], 20, random_seed=1, **QUICKLY)[..., 1]
+    assert (times * pace[trials.subject[built.coords["y_row"],]]).mean() == pytest.approx(1, abs=0.1)
 
 
 STICKY = np.array([[0.9, 0.1], [0.3, 0.7]])

@@ -105,6 +105,7 @@ def test_formulas_mean_what_they_say(table):
             "q-learning",
             {"correlated": True, "priors": {"alpha": "Normal(0.3, 0.2)", "beta:sd(subject)": "Gamma(2, 4)"}},
         ),
+        ("q-learning", {"priors": {"alpha": pm.Gumbel.dist(0.3, 0.2), "beta:sd(subject)": pm.Wald.dist(0.5, 1)}}),
     ],
 )
 def test_the_compiled_density_is_the_pymc_models(table, name, settings):

@@ -29,6 +29,7 @@ def sampled(table):
     model = tw.model("q-learning", fixed=HELD | {"beta": 3.0}, priors={"alpha": pm.Kumaraswamy.dist(6, 3)})
     with model.to_pymc(table) as built:
         pm.Normal("echo", built["alpha"], 0.5)
+        pm.Normal("aside", observed=0.3)
         return model, pm.sample(1000, tune=300, chains=2, target_accept=0.9, **QUIET)
 
 
@@ -46,6 +47,7 @@ def test_pymcs_draws_make_a_whole_fit(sampled, table, exact_mean, tmp_path):
     fit = tw.Fit.from_idata(model, table, idata)
     summary = fit.summary().set_index("parameter")
     assert fit.converged
+    assert fit.info["extension"] == ["echo", "aside"]
     assert summary.loc["alpha", "mean"] == pytest.approx(exact_mean, abs=0.015)
     assert summary.loc["echo", "mean"] == pytest.approx(float(idata.posterior["echo"].mean()))
     with pytest.warns(UserWarning, match="did not converge"):

@@ -213,6 +213,7 @@ class TabulatedPrior(Prior):
     def to_pymc(self, name: str) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
+        from pymc.distributions.transforms import Interval
 
         def log_density(value: Any) -> Any:
             inside = (value > self.link.lower) & (value < self.link.upper)
@@ -225,7 +226,7 @@ class TabulatedPrior(Prior):
             return pt.full_like(variable, self.link.inverse(self.centre))
 
         bounds = [each if math.isfinite(each) else None for each in (self.link.lower, self.link.upper)]
-        transform = None if self.link == REAL else pm.distributions.transforms.Interval(*bounds)
+        transform = None if self.link == REAL else Interval(*bounds)
         return pm.CustomDist(name, logp=log_density, random=draw, support_point=median, default_transform=transform)
 
     def saved_form(self) -> dict[str, Any]:
@@ -339,6 +340,7 @@ def _tabulated(variable: Any) -> Prior:
     import pytensor
     import pytensor.tensor as pt
     from pymc.distributions.transforms import _default_transform
+    from pymc.printing import str_for_dist
     from pymc.pytensorf import rvs_in_graph
 
     value = pt.dscalar()
@@ -356,7 +358,7 @@ def _tabulated(variable: Any) -> Prior:
         with np.errstate(all="ignore"):
             ends = transform.backward(pt.constant([-1e4, 1e4], dtype="float64"), *variable.owner.inputs)
             support = Link(*sorted(_evaluated(ends).tolist()))
-    text = pm.printing.str_for_dist(variable).rpartition(" ~ ")[2] if hasattr(variable.owner.op, "ndim_supp") else ""
+    text = str_for_dist(variable).rpartition(" ~ ")[2] if hasattr(variable.owner.op, "ndim_supp") else ""
     prior = TabulatedPrior.through(function, text or "a transformed distribution", support, support)
     if not abs(prior.log_mass) < MASS_TOLERANCE:
         raise InputError("its density does not integrate to 1.")

@@ -45,6 +45,8 @@ def adopted(
     draws = draws.assign(own.data_vars)
     problems += posterior.mixing_problem(posterior.mixing(posterior.population(design, draws)))
     groups = {"posterior": draws} | ({"sample_stats": statistics} if statistics else {})
+    if "observed_data" in idata.children:
+        extension += [str(name) for name in idata["observed_data"].data_vars if name != design.model.observed_name]
     return groups, problems, {"extension": extension} | ({"grid_check": check} if check else {})
 
 

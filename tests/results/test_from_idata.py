@@ -120,6 +120,7 @@ def two_betas(x):
         (lambda: pm.Triangular.dist(-1, 3, 0.5), stats.triang(0.375, -1, 4).logpdf, (-1, 3)),
         (lambda: pm.SkewNormal.dist(mu=0.4, sigma=0.1, alpha=4), stats.skewnorm(4, 0.4, 0.1).logpdf, (-np.inf, np.inf)),
         (lambda: pm.Gumbel.dist(0.5, 2), stats.gumbel_r(0.5, 2).logpdf, (-np.inf, np.inf)),
+        (lambda: pm.SkewStudentT.dist(a=2, b=3, mu=0, sigma=1), stats.jf_skew_t(2, 3).logpdf, (-np.inf, np.inf)),
         (lambda: pm.Wald.dist(1, 2), stats.invgauss(0.5, scale=2).logpdf, (0, np.inf)),
         (lambda: pm.Pareto.dist(3, 0.2), stats.pareto(3, scale=0.2).logpdf, (0.2, np.inf)),
         (lambda: pm.VonMises.dist(0.5, 2), stats.vonmises(2, 0.5).logpdf, (-np.pi, np.pi)),

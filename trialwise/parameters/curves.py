@@ -13,6 +13,7 @@ DEGREE = 7
 TOLERANCE = 1e-8  # nats, at the peak
 DEPTH = 1e4  # nats below the peak at which a density counts as zero
 NARROWEST = 1e-10  # a piece this narrow, relative to where it is, holds a jump and becomes a straight line
+FAR_TAIL, NARROWEST_THERE = 40, 0.01  # nats below the peak; there a jump is mostly the density's own rounding
 MOST_PIECES = 2000
 # Chebyshev points of [0, 1]. A piece passes through every second one, ends included, and is checked at the others.
 _POINTS = (1 - np.cos(np.linspace(0, np.pi, 2 * DEGREE + 1))) / 2
@@ -56,9 +57,11 @@ class Curve:
             values = np.where(np.isfinite(values), np.maximum(values, floor), floor)
             coefficients = np.linalg.solve(_POWERS[::2], values[:, ::2].T).T
             error = np.abs(coefficients @ _POWERS.T - values).max(axis=1)
+            depth = peak - values.max(axis=1)
             holds_jump = (width < NARROWEST * np.maximum(np.abs(left), 1))[:, 0]
+            holds_jump |= (depth > FAR_TAIL) & (width < NARROWEST_THERE * np.abs(left - mode))[:, 0]
             coefficients[holds_jump] = _lines(values[holds_jump, 0], values[holds_jump, -1])
-            done = holds_jump | (error <= _allowed_error(peak - values.max(axis=1)))
+            done = holds_jump | (error <= _allowed_error(depth))
             found += zip(pending[done].tolist(), coefficients[done], values[done].max(axis=1) > floor, strict=True)
             start, stop = pending[~done].T
             middle = (start + stop) / 2

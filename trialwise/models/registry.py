@@ -12,6 +12,12 @@ from trialwise.errors import InputError, unknown
 from trialwise.models.base import Model
 from trialwise.models.own import Absent, OwnFile, complete, names_file
 
+battery, tracking, deciding, timed = (
+    importlib.import_module(f"trialwise.models.learners.{name}")
+    for name in ("battery", "tracking", "deciding", "timed")
+)
+TASKS = battery.TASKS | tracking.TASKS | deciding.TASKS | timed.TASKS
+
 # Name -> module and class, so that only the model in use is imported.
 MODELS = {
     "recu": "learners.curious.recu:ReCU",
@@ -39,6 +45,10 @@ MODELS = {
     "beta-bernoulli": "learners.beliefs.beta_bernoulli:BetaBernoulli",
     "kalman": "learners.beliefs.kalman:Kalman",
     "agent-mixture": "learners.mixture:AgentMixture",
+    **battery.MODELS,
+    **tracking.MODELS,
+    **deciding.MODELS,
+    **timed.MODELS,
     "markov": "statespace:Markov",
     "hmm": "statespace:HiddenMarkov",
     "lds": "statespace:LinearDynamical",

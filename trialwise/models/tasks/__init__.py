@@ -1,6 +1,17 @@
 """Tasks for simulated agents: what the world shows, and how it answers."""
 
+import importlib
+from typing import Any
+
+from trialwise.models.registry import TASKS
 from trialwise.models.tasks.bandits import Bandit, blocks, constant, cosine, from_trials, points, wandering
 from trialwise.models.tasks.base import Task
 
-__all__ = ["Bandit", "Task", "blocks", "constant", "cosine", "from_trials", "points", "wandering"]
+__all__ = ["Bandit", "Task", "blocks", "constant", "cosine", "from_trials", "points", "wandering", *TASKS]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in TASKS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, _, function = TASKS[name].partition(":")
+    return getattr(importlib.import_module(f"trialwise.models.{module}"), function)

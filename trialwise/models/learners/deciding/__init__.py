@@ -1,0 +1,4 @@
+"""Decisions with no learning."""
+
+MODELS: dict[str, str] = {}
+TASKS: dict[str, str] = {}

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
+from contract_cases import Case, own_cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -12,13 +13,12 @@ from scipy import stats
 import trialwise as tw
 from trialwise.models.registry import AGENTS
 
-MODELS = {name: (name, {}) for name in AGENTS} | {
+VARIANTS = {
     "kalman ucb": ("kalman", {"rule": "ucb"}),
     "kalman thompson": ("kalman", {"rule": "thompson"}),
     "kalman hybrid probit": ("kalman", {"rule": "hybrid", "link": "probit"}),
     "shown outcomes": ("q-counterfactual", {"outcomes": ["paid_left", "paid_right"]}),
 }
-every_agent = pytest.mark.parametrize("label", MODELS)
 # Where a typical draw from the priors would leave a parameter with little to show for itself.
 TRUTHS = {
     "agent-mixture": {
@@ -33,32 +33,59 @@ TRUTHS = {
 }
 
 
+def bandit(trials, sessions):
+    return tw.tasks.blocks([[0.8, 0.1], [0.2, 0.7], [0.5, 0.5]], trials, block_length=15, sessions=sessions)
+
+
+def mirrored_bandit(table, truth):
+    mirror = table.assign(choice=np.where(table.choice == "left", "right", "left"))
+    mirror = mirror.rename(columns={"paid_left": "paid_right", "paid_right": "paid_left"})
+    return mirror, {name: -value if name == "bias" else value for name, value in truth.items()}
+
+
+OWN = own_cases()
+BANDITS = {
+    label: Case(name, bandit, "test_worked_cases.py::test_worked_case", options, TRUTHS.get(label, {}), mirrored_bandit)
+    for label, (name, options) in ({name: (name, {}) for name in AGENTS} | VARIANTS).items()
+    if label not in OWN
+}
+CASES = BANDITS | OWN
+every_agent = pytest.mark.parametrize("label", CASES)
+
+
+def free_parameters(model, case):
+    return model.free_parameters(model.as_task(case.task(30, 1)).design)
+
+
 @functools.cache
 def build(label):
     """The model, and true values that are typical of its priors but neither zero nor alike."""
-    name, options = MODELS[label]
-    model = tw.model(name, **options)
-    free = model.free_parameters()
+    case = CASES[label]
+    model = tw.model(case.name, **case.options)
+    free = free_parameters(model, case)
     quantiles = np.resize([0.62, 0.4, 0.7, 0.35, 0.66], len(free))
     truth = {
         n: float(each.link.inverse(each.prior.quantile(q)))
         for (n, each), q in zip(free.items(), quantiles, strict=True)
     }
-    return model, truth | TRUTHS.get(label, {})
+    return model, truth | case.truth
 
 
 def simulated(label, trials, sessions, seed=1):
     model, truth = build(label)
-    task = tw.tasks.blocks([[0.8, 0.1], [0.2, 0.7], [0.5, 0.5]], trials, block_length=15, sessions=sessions)
-    table = model.simulate(task, seed=seed, **truth)
-    return table.filter(regex="^(session|trial|choice|reward|paid_.*)$")
+    table = model.simulate(CASES[label].task(trials, sessions), seed=seed, **truth)
+    return table if label in OWN else table.filter(regex="^(session|trial|choice|reward|paid_.*)$")
 
 
 @functools.cache
 def untidy(label):
     """Sessions of unequal length, with forced trials and empty rewards."""
     table = simulated(label, 30, 8).query("trial <= 20 + session").reset_index(drop=True)
-    return table.assign(forced=table.index % 7 == 3, reward=table.reward.mask(table.index % 11 == 5))
+    if "choice" in table:
+        table["forced"] = table.index % 7 == 3
+    if "reward" in table:
+        table["reward"] = table.reward.mask(table.index % 11 == 5)
+    return table
 
 
 @every_agent
@@ -79,7 +106,20 @@ def test_the_gradient_equals_finite_differences(label):
         assert gradient @ change == pytest.approx(difference, rel=1e-4, abs=1e-12), name
 
 
-@every_agent
+@pytest.mark.parametrize("label", OWN)
+def test_the_likelihood_ratio_of_simulated_histories_averages_one(label):
+    """That holds for any other parameters, whatever the task and the response, if simulator and likelihood agree."""
+    (model, truth), sessions = build(label), 1500
+    trials = tw.read_trials(simulated(label, 20, sessions, seed=2))
+    at_truth = model.log_likelihood(trials, **truth)
+    for name, each in free_parameters(model, CASES[label]).items():
+        nearby = float(each.link.inverse(each.link(truth[name]) + 0.01 * each.prior.scale))
+        change = model.log_likelihood(trials, **truth | {name: nearby}) - at_truth
+        ratios = np.exp(change.reshape(sessions, -1).sum(axis=1))
+        assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios), name
+
+
+@pytest.mark.parametrize("label", BANDITS)
 def test_the_simulator_draws_histories_as_often_as_the_likelihood_says(label):
     (model, truth), agents, pays = build(label), 30_000, np.array([0.7, 0.4])
     table = model.simulate(tw.tasks.constant(pays, trials=3), agents, seed=2, **truth)
@@ -96,24 +136,26 @@ def test_the_simulator_draws_histories_as_often_as_the_likelihood_says(label):
     assert stats.chi2.sf(statistic, common.sum()) > 1e-3
 
 
-@every_agent
+@pytest.mark.parametrize("label", [label for label, case in CASES.items() if not case.learns_when_missed])
 @settings(max_examples=2)
 @given(st.lists(st.integers(0, 195), min_size=1, max_size=30))
 def test_missed_rows_change_nothing(label, places):
     (model, truth), table = build(label), untidy(label).drop(columns="trial")
-    misses = table.iloc[places].assign(choice=None, forced=False)
-    padded = pd.concat([misses.astype({"choice": table.choice.dtype}), table]).sort_index(kind="stable")
-    found, missed = model.log_likelihood(padded, **truth), padded.choice.isna().to_numpy()
+    padded = pd.concat([table.iloc[places].assign(missed=True), table.assign(missed=False)]).sort_index(kind="stable")
+    missed = padded.pop("missed").to_numpy()
+    for column in CASES[label].responses:
+        padded[column] = padded[column].mask(missed)
+    if "forced" in padded:
+        padded["forced"] &= ~missed
+    found = model.log_likelihood(padded, **truth)
     assert not found[missed].any()
     np.testing.assert_allclose(found[~missed], model.log_likelihood(table, **truth), atol=1e-10)
 
 
-@every_agent
+@pytest.mark.parametrize("label", [label for label, case in CASES.items() if case.mirror])
 def test_swapping_the_arms_mirrors_the_result(label):
     (model, truth), table = build(label), untidy(label)
-    mirror = table.assign(choice=np.where(table.choice == "left", "right", "left"))
-    mirror = mirror.rename(columns={"paid_left": "paid_right", "paid_right": "paid_left"})
-    mirrored = {name: -value if name == "bias" else value for name, value in truth.items()}
+    mirror, mirrored = CASES[label].mirror(table, truth)
     np.testing.assert_allclose(
         model.log_likelihood(mirror, **mirrored), model.log_likelihood(table, **truth), atol=1e-9
     )
@@ -131,10 +173,10 @@ def test_parameters_are_recovered(label):
     if is_sampled(label):
         fit = tw.fit(model, simulated(label, 40, 16), seed=1, draws=100, tune=100, chains=1, cores=1, repairs=0)
     else:
-        fit = tw.fit(model, simulated(label, 150, 128), method="mle", starts=3, seed=1)
+        fit = tw.fit(model, simulated(label, *CASES[label].recovery), method="mle", starts=3, seed=1)
         gain = fit.log_likelihood - model.log_likelihood(fit.trials, **truth).sum()
         assert 0 < 2 * gain < stats.chi2.ppf(0.999, len(truth))
-    for name, each in model.free_parameters().items():
+    for name, each in free_parameters(model, CASES[label]).items():
         draws = fit.tree["posterior"][name].to_numpy()
         error = abs(each.link(draws).mean() - each.link(truth[name]))
         if is_sampled(label):

@@ -3,10 +3,12 @@
 import itertools
 import math
 from math import exp, log, sqrt
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from contract_cases import own_cases
 from scipy import integrate, stats
 from scipy.special import entr, expit
 
@@ -133,7 +135,11 @@ CASES = [
 
 
 def test_every_agent_has_a_case():
-    assert {case[0] for case in CASES} == set(AGENTS)
+    elsewhere = own_cases().values()
+    assert {case[0] for case in CASES} | {case.name for case in elsewhere} == set(AGENTS)
+    for case in elsewhere:
+        file, test = case.worked.split("::")
+        assert f"def {test}(" in Path(__file__).with_name(file).read_text("utf-8"), case.worked
 
 
 @pytest.mark.parametrize(("name", "options", "parameters", "expected"), CASES, ids=[case[0] for case in CASES])

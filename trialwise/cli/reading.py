@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError
 
 if TYPE_CHECKING:
     from trialwise.data import Trials
@@ -19,8 +19,14 @@ _PARAMETERS = [
         "columns",
         multiple=True,
         metavar="ROLE=COLUMN",
-        help="The column for a role: subject, session, trial, choice, reward, forced, free or context. "
-        "reward:ARM=COLUMN gives one arm's rewards; ROLE= says that there is no such column.",
+        help="The column for a role: subject, session, trial, choice, reward, forced, free, context, rt, state, "
+        "choice2, stimulus, report, or any input of the model. ROLE:ARM=COLUMN gives one arm's, as for reward, offered "
+        "or amount; ROLE= says that there is no such column.",
+    ),
+    click.option(
+        "--accuracy-coded/--place-coded",
+        default=None,
+        help="Whether the choices say 'correct', or name a place. By default their names tell.",
     ),
     click.option("--arms", metavar="A,B", help="The choices that are arms, or CODE=NAME,...; others are misses."),
     click.option("--missed", multiple=True, metavar="CODE,...", help="The choices that mean a missed trial."),
@@ -58,14 +64,16 @@ def reading_options(function: Callable[..., Any]) -> Callable[..., Any]:
         options |= {name: _codes(others.pop(name)) for name in ("missed", "rewarded", "unknown_reward")}
         options |= {name: _conditions(others.pop(name)) for name in ("keep", "reward_event")}
         options["later"] = _later(others.pop("later"))
+        options["accuracy_coded"] = others.pop("accuracy_coded")
         arms = others.pop("arms")
 
         def read() -> "Trials":
             from trialwise.data import read_trials
 
-            return read_trials(
-                list(files) if len(files) > 1 else files[0], arms=_arms(arms), **_roles(columns), **options
-            )
+            roles = _roles(columns)
+            for name in roles.keys() & {"arms", *options}:
+                raise InputError(f"--column: {name} is no role. Give it as --{name.replace('_', '-')}.")
+            return read_trials(list(files) if len(files) > 1 else files[0], arms=_arms(arms), **roles, **options)
 
         return function(*arguments, read=read, **others)
 
@@ -108,17 +116,16 @@ def _arms(text: str | None) -> list[str] | dict[str, str] | None:
 
 
 def _roles(columns: tuple[str, ...]) -> dict[str, Any]:
-    from trialwise.data.roles import USUAL_NAMES
+    from trialwise.data.roles import INPUT_NAMES, USUAL_NAMES
 
     roles: dict[str, Any] = {}
     for pair in columns:
         key, equals, column = pair.partition("=")
         role, _, arm = key.strip().partition(":")
-        role = role.lower()
-        if not equals or (arm and role != "reward"):
+        if role.lower() in (*USUAL_NAMES, *INPUT_NAMES):
+            role = role.lower()
+        if not equals or (arm and role in USUAL_NAMES and role != "reward"):
             raise InputError(f"--column takes ROLE=COLUMN, as in --column subject=Mouse; got {pair!r}.")
-        if role not in USUAL_NAMES:
-            raise unknown("role", role, USUAL_NAMES, "--column")
         if role in roles and not (arm and isinstance(roles[role], dict) and arm not in roles[role]):
             raise InputError(f"--column names the {role} twice. Keep one.")
         roles[role] = roles.get(role, {}) | {arm: column} if arm else column or False

@@ -22,6 +22,9 @@ def describe(trials: TrialTable) -> str:
         counts.append(f"{_counted(len(np.unique(trials.context)), 'context')} ({len(trials.sequences()):,} sequences)")
     roles = [role if role == name else f"{role} = {name}" for role, name in trials.roles.items()]
     lines = [("Roles", listed(roles) or "none recognised")]
+    inputs = [name if name == column else f"{name} = {column}" for name, column in trials.inputs.items() if column]
+    if inputs:
+        lines.append(("Inputs", listed(inputs, 12)))
     if trials.arms:
         missed, *chosen = np.bincount(trials.choice + 1, minlength=len(trials.arms) + 1)
         arms = listed((f"{arm} ({count:,})" for arm, count in zip(trials.arms, chosen, strict=True)), 12)

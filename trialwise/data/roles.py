@@ -36,8 +36,23 @@ PLATFORM_NAMES = (
 _LAST_RESORT = {
     "subject": ("id", "pid", *PLATFORM_NAMES),
     "trial": ("trials", "trialsthisn"),
+    "choice": ("chosebetter", "choselater", "gambled"),
     "reward": ("feedback",),
+    "context": ("splitby",),
 }
+# What the built-in models declare, with its usual names. A model that does not declare one takes no notice of it.
+INPUT_NAMES: dict[str, tuple[str, ...]] = {
+    "rt": (
+        *("rt", "rts", "rtms", "rtsec", "rt1", "reactiontime", "reactiontimems", "responsetime", "responsetimems"),
+        *("resptime", "resprt", "responsert", "choicert", "keyresprt"),
+    ),
+    "state": ("state2", "secondstate", "stage2state"),
+    "choice2": ("choice2", "secondchoice", "stage2choice", "action2", "response2"),
+    "stimulus": ("stimulus", "stim", "stimulusid", "stimid"),
+    "report": ("prediction", "rating", "expectancy"),
+    **dict.fromkeys(("offered", "amount", "chance", "otherwise", "delay", "gain", "loss", "set_size", "outcome"), ()),
+}
+_RESPONSES = ("rt", "choice2", "report")  # A column that is given as one of these takes no other role.
 # These are the session only where the trial number restarts in each.
 PART_NAMES = _numbered("block", "run", "game")
 BLOCK_NAMES = PART_NAMES | _numbered("day", "date") | {"sessiondate"}
@@ -46,9 +61,14 @@ BLOCK_NAMES = PART_NAMES | _numbered("day", "date") | {"sessiondate"}
 _ROLE_OF = {name: role for role, names in USUAL_NAMES.items() for name in names}
 
 
+def plain_name(column: str) -> str:
+    """Without case, punctuation or a unit in brackets, as in "Reward (ul)"."""
+    return squeezed(re.sub(r"(?<=.)[(\[][^()\[\]]*[)\]]$", "", column))
+
+
 def usual_role(column: str) -> str | None:
-    """The role for which this is a usual name. A unit in brackets, as in "Reward (ul)", does not matter."""
-    return _ROLE_OF.get(squeezed(re.sub(r"(?<=.)[(\[][^()\[\]]*[)\]]$", "", column)))
+    """The role for which this is a usual name."""
+    return _ROLE_OF.get(plain_name(column))
 
 
 @dataclass(frozen=True)
@@ -113,13 +133,16 @@ def find_roles(frame: pd.DataFrame, given: Mapping[str, object], source: str) ->
     """Map roles to columns: as `given` (see Request), and otherwise by their usual names."""
     columns = list(frame.columns)
     roles: dict[str, str] = {}
-    for role, name in given.items():
+    for role in (*USUAL_NAMES, *_RESPONSES):
+        name = given.get(role)
         if name is not None and name is not False and not isinstance(name, Mapping):
             column = find_column(name, columns, source)
             for other in (other for other in roles if roles[other] == column):
                 raise InputError(f"{source}: column {column!r} is given as both {other} and {role}. Keep one.")
             roles[role] = column
     unclaimed = {column: usual_role(column) for column in columns if column not in roles.values()}
+    if "choice" not in unclaimed.values() and any(squeezed(column) == "choice2" for column in columns):
+        unclaimed |= {column: "choice" for column in unclaimed if squeezed(column) == "choice1"}
     for role in USUAL_NAMES:
         rivals = ("forced", "free") if role in ("forced", "free") else (role,)
         if any(given.get(rival) is not None or rival in roles for rival in rivals):

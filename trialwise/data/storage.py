@@ -18,6 +18,7 @@ from trialwise.errors import InputError
 FORMAT_VERSION = 1
 _ARRAYS = ("choice", "reward", "forced", "subject", "session", "context", "time")
 _VALUES = ("roles", "source", "block", "unknown_session_order")
+_LATER_VALUES = ("inputs", "accuracy_coded")  # which earlier files lack
 _TUPLES = ("arms", "subjects", "notes")
 
 
@@ -33,7 +34,7 @@ def save(trials: TrialTable, path: str | os.PathLike[str]) -> None:
     arrays = {name: getattr(trials, name) for name in _ARRAYS}
     for name, values in (arrays | {"part": trials.origin.part, "number": trials.origin.number}).items():
         table = table.append_column(prefix + name, pa.array(values))
-    facts = {name: getattr(trials, name) for name in _VALUES + _TUPLES}
+    facts = {name: getattr(trials, name) for name in _VALUES + _LATER_VALUES + _TUPLES}
     facts |= {"format_version": FORMAT_VERSION, "prefix": prefix, "places": trials.origin.prefixes}
     facts["index"] = index_levels
     facts["categories"] = {name: [each.categories.tolist(), each.ordered] for name, each in categorical.items()}
@@ -64,6 +65,7 @@ def load(path: str | os.PathLike[str]) -> TrialTable:
             origin=Origin(tuple(facts["places"]), arrays.pop("part"), arrays.pop("number")),
             **arrays,
             **{name: facts[name] for name in _VALUES},
+            **{name: facts[name] for name in _LATER_VALUES if name in facts},
             **{name: tuple(facts[name]) for name in _TUPLES},  # type: ignore[arg-type]
         )
     except InputError:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from trialwise.data import times
 from trialwise.data.cells import Labels, identity, listed, parse_numbers
 from trialwise.data.origin import Origin
 from trialwise.data.roles import find_column, how_to_keep, how_to_map, match_column, schedule_columns
@@ -36,6 +37,8 @@ class TrialTable:
     unknown_session_order: str | None = None  # why the sessions cannot be put in order, if they cannot
     notes: tuple[str, ...] = ()  # what reading decided
     index: pd.Index | None = None  # each row's label in the user's own table; None for 0, 1, 2, ...
+    inputs: dict[str, str] = field(default_factory=dict)  # a name that models may declare -> column; "" for none
+    accuracy_coded: bool = False  # the choices say whether they were correct, so an arm is no place
     _sequences: dict[bool, Sequences] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -60,10 +63,13 @@ class TrialTable:
         return self._sequences[carry_over]
 
     def column(self, name: str) -> pd.Series:
-        """A column, by its role or its name."""
-        return self.table[self.roles.get(name) or find_column(name, self.table.columns, self.source)]
+        """A column, by its role, by the input that it holds, or by its name."""
+        mapped = self.roles.get(name) or self.inputs.get(name)
+        return self.table[mapped or find_column(name, self.table.columns, self.source)]
 
     def has(self, name: str) -> bool:
+        if name in self.inputs:
+            return bool(self.inputs[name])
         return name in self.roles or match_column(name, self.table.columns) is not None
 
     def numbers(self, name: str) -> np.ndarray:
@@ -73,6 +79,25 @@ class TrialTable:
         if wrong.any():
             raise self.origin.bad_cell(int(np.argmax(wrong)), column, "is no number. Correct it, or leave it empty.")
         return values.copy()
+
+    def unit(self, name: str, column: str) -> float:
+        """The factor from a column's numbers to what a model sees as the input `name`. Times are seen in seconds.
+
+        The table keeps the user's own units, for formulas and for models that take any column as it is.
+        """
+        if name != "rt" or not self.has(column):
+            return 1.0
+        values = self.numbers(column)
+        if self.arms:
+            values[self.choice < 0] = np.nan
+        times.refuse_negative_times(values, self.column(column), self.origin)
+        times.refuse_mixed_units(values, self.session, self.column(column), self.origin)
+        return times.seconds_per_unit(values)
+
+    @property
+    def rt(self) -> np.ndarray:
+        """Reaction times in seconds."""
+        return self.numbers("rt") * self.unit("rt", "rt")
 
     def require(self, *roles: str, by: str) -> None:
         for role in roles:

@@ -88,9 +88,9 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
             seen = spellings(map(label, column.dtype.categories))
         scheduled = _scheduled_arms(raw.frame.columns, seen)
         if len(scheduled) > 1 and seen.keys() <= scheduled.keys():
-            codes = _in_arm_order(spellings((scheduled | seen).values()).values())
+            codes = in_arm_order(spellings((scheduled | seen).values()).values())
         else:
-            codes = _in_arm_order(seen.values())
+            codes = in_arm_order(seen.values())
             if len(codes) > limits.MAX_ARMS:
                 raise _too_many(raw, name, len(codes))
             if missed is None:
@@ -141,14 +141,14 @@ def _misses_scored_as_errors(raw: RawTable, name: str, scores: Labels, notes: li
     return misses
 
 
-def _in_arm_order(names: Iterable[str]) -> list[str]:
+def in_arm_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name)) or name))
 
 
 def _declared_arms(raw: RawTable, arms: object, misses: set[str]) -> tuple[list[str], list[str]]:
     if isinstance(arms, Mapping):
         code_of = {label(name): label(code) for code, name in arms.items()}
-        names = _in_arm_order(code_of)
+        names = in_arm_order(code_of)
         codes = [code_of[name] for name in names]
     else:
         names = codes = [label(arm) for arm in several(arms)]

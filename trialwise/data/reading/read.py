@@ -1,6 +1,8 @@
 """`read_trials`: from files or a DataFrame to Trials."""
 
+import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,12 @@ import pandas as pd
 from trialwise.data.cells import listed, several, typed
 from trialwise.data.origin import RawTable
 from trialwise.data.reading import rewards
+from trialwise.data.reading.accuracy import is_accuracy_coded
 from trialwise.data.reading.choices import Choices, miss_or_arm, read_choices
 from trialwise.data.reading.covariates import add_covariates
+from trialwise.data.reading.inputs import named_columns, refuse_misspelt, with_inputs
 from trialwise.data.reading.logs import Log
+from trialwise.data.reading.offered import offered_columns, read_offered_choices
 from trialwise.data.reading.ordering import find_order, refuse_hidden_subjects
 from trialwise.data.reading.sources import gather, pattern_roles
 from trialwise.data.roles import USUAL_NAMES, Request, find_roles, how_to_map
@@ -32,6 +37,13 @@ def read_trials(
     forced: Column = None,
     free: Column = None,
     context: Column = None,
+    rt: Column = None,
+    state: Column = None,
+    choice2: Column = None,
+    stimulus: Column = None,
+    report: Column = None,
+    offered: Mapping[Any, str | int] | bool | None = None,
+    accuracy_coded: bool | None = None,
     arms: Any = None,
     missed: Any = None,
     rewarded: Any = None,
@@ -44,6 +56,7 @@ def read_trials(
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    **inputs: Column | Mapping[Any, str | float],
 ) -> Trials:
     """Read a table with one row a trial, or a log with several.
 
@@ -56,6 +69,13 @@ def read_trials(
         count from 1. `reward` may be `{arm: column}`.
     free
         In place of `forced`: a column that marks the free trials.
+    rt, state, choice2, stimulus, report
+        Likewise, for the models that read them: the reaction time in seconds or milliseconds, the state that the
+        choice led to and the choice made there, what was shown, and a continuous response.
+    offered
+        `{arm: column}`: the option that stands at each arm, where the columns are not called `offered_<arm>`.
+    accuracy_coded
+        Whether the choices say "correct" or "chose the better one". By default their names tell.
     arms
         The choices that are arms, in order, or `{code: name}`. Any other choice is a miss.
     missed
@@ -82,6 +102,9 @@ def read_trials(
         "." or ",": the decimal mark, for a table that does not show whether 1,234 is above or below two.
     encoding
         Of text files, such as "cp932". UTF-8, UTF-16 and Windows-1252 need none.
+    **inputs
+        Any other input that a model declares, as `NAME=column` or `NAME={arm: column}`. A number in place of an
+        arm's column is its value on every trial.
 
     Returns
     -------
@@ -96,9 +119,12 @@ def read_trials(
     """
     given = {"subject": subject, "session": session, "trial": trial, "choice": choice, "reward": reward}
     given |= {"forced": forced, "free": free, "context": context}
+    refuse_misspelt(inputs, _KEYWORDS)
+    inputs |= {"rt": rt, "state": state, "choice2": choice2, "stimulus": stimulus, "report": report}
+    inputs["offered"] = offered
     if isinstance(source, Trials):
         keywords = (arms, missed, rewarded, unknown_reward, keep, later, reward_event, pattern, covariates, sheet)
-        if any(value is not None for value in (*given.values(), *keywords)):
+        if any(value is not None for value in (*given.values(), *inputs.values(), *keywords, accuracy_coded)):
             raise InputError("These trials are already read. Give the keywords with the file, or with trials.table.")
         return source
     if forced and free:
@@ -116,21 +142,34 @@ def read_trials(
     if log.reward_event and (reward is not None or rewarded is not None):
         raise InputError("reward_event= gives the reward, so leave out reward= and rewarded=.")
     given |= {role: field for role, field in pattern_roles(pattern).items() if given[role] is None}
-    request = Request(
-        given | {"reward": False} if log.reward_event else given, sheet, decimal, encoding, bool(log.keep)
-    )
+    named = given | named_columns(inputs) | ({"reward": False} if log.reward_event else {})
+    request = Request(named, sheet, decimal, encoding, bool(log.keep))
     raw = gather(source, request, log, pattern, leave_out=covariates)
     if log.reward_event:
         given["reward"] = "reward"
-    trials = _understand(raw, given, arms, missed, rewards.Coding(rewarded, unknown_reward))
-    return trials if covariates is None else add_covariates(trials, covariates, request)
+    trials, choices = _understand(raw, given | inputs, arms, missed, rewards.Coding(rewarded, unknown_reward))
+    if covariates is not None:
+        trials = add_covariates(trials, covariates, request)
+    return _with_coding(with_inputs(trials, inputs, choices), accuracy_coded)
+
+
+_KEYWORDS = [name for name in inspect.signature(read_trials).parameters if name not in ("source", "inputs")]
+
+
+def _with_coding(trials: Trials, accuracy_coded: bool | None) -> Trials:
+    if not (is_accuracy_coded(trials) if accuracy_coded is None else accuracy_coded):
+        return trials
+    note = "The choices are accuracy-coded, so an arm is no place. If it is one: accuracy_coded=False (--place-coded)."
+    return replace(trials, accuracy_coded=True, notes=(*trials.notes, note))
 
 
 def _understand(
     raw: RawTable, given: Mapping[str, object], arms: object, missed: object, coding: rewards.Coding
-) -> Trials:
+) -> tuple[Trials, Choices]:
     roles = find_roles(raw.frame, given, raw.source)
-    if "choice" in roles:
+    if "choice" in roles and (offered := offered_columns(raw, given["offered"])):
+        choices = read_offered_choices(raw, roles["choice"], offered, arms, missed)
+    elif "choice" in roles:
         choices = read_choices(raw, roles["choice"], arms, missed)
     elif arms is not None or missed is not None or isinstance(given["reward"], Mapping):
         raise _no_column(raw, "choice")
@@ -175,7 +214,7 @@ def _understand(
         set_column("forced", forced := rewards.read_forced(raw, roles.pop("free"), "free", played))
 
     table = {name: columns.pop(name) if name in columns else typed(column) for name, column in raw.frame.items()}
-    return Trials(
+    trials = Trials(
         table=pd.DataFrame(table | columns, copy=False),
         roles={role: roles[role] for role in USUAL_NAMES if role in roles},
         source=raw.source,
@@ -194,6 +233,7 @@ def _understand(
         notes=tuple(notes),
         index=raw.index,
     )
+    return trials, choices
 
 
 def _derived_reward(

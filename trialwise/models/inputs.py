@@ -10,6 +10,7 @@ import pandas as pd
 from trialwise.compiler import expression as ex
 from trialwise.data import Trials
 from trialwise.data.cells import Labels, listed
+from trialwise.data.limits import MAX_ARMS
 from trialwise.errors import InputError
 
 LAST_TRIAL = "last trial"  # for `after`: the input follows from what was done on earlier trials
@@ -25,6 +26,10 @@ class Input:
     may_be_empty: bool = False
     name: str = ""
     source: str | Mapping[str, str] | None = None  # the user's column, or one an arm, where it has another name
+    on_every_row: bool = False  # whether it is read on rows with no choice too
+
+    def _needed(self, trials: Trials) -> np.ndarray:
+        return (trials.choice >= 0) | self.on_every_row
 
     def columns(self, trials: Trials) -> dict[str, str]:
         """The table's column for each of this input's names in `Played`."""
@@ -46,7 +51,7 @@ class Input:
         found = {}
         for key, column in self.columns(trials).items():
             found[key] = self._read(trials, column) if trials.has(column) else self._absent(trials, column, by)
-            empty = self._is_empty(found[key]) & (trials.choice >= 0)
+            empty = self._is_empty(found[key]) & self._needed(trials)
             if empty.any() and not self.may_be_empty:
                 raise InputError(
                     f"{trials.where(int(empty.argmax()))}, column {column!r}: empty, but {by} needs it "
@@ -72,10 +77,13 @@ class Input:
 
     def written(self, played: Played, trials: Trials) -> dict[str, Any]:
         """Simulated values under the table's own column names."""
-        return {
-            str(trials.column(column).name) if trials.has(column) else column: self._column(played[key])
-            for key, column in self.columns(trials).items()
-        }
+        written = {}
+        for key, column in self.columns(trials).items():
+            if trials.has(column):
+                written[str(trials.column(column).name)] = self._column(played[key] / trials.unit(self.name, column))
+            else:
+                written[column] = self._column(played[key])
+        return written
 
     def _read(self, trials: Trials, column: str) -> np.ndarray:
         return trials.numbers(column)
@@ -130,8 +138,8 @@ class Number(Input):
         return np.full(len(trials), float(self.default))
 
     def _read(self, trials: Trials, column: str) -> np.ndarray:
-        values = super()._read(trials, column)
-        outside = ((values < self.lower) | (values > self.upper)) & (trials.choice >= 0)
+        values = super()._read(trials, column) * trials.unit(self.name, column)
+        outside = ((values < self.lower) | (values > self.upper)) & self._needed(trials)
         if outside.any():
             problem = f"is outside {self.lower:g} to {self.upper:g} ({self.meaning}). Correct it."
             raise trials.origin.bad_cell(int(outside.argmax()), trials.column(column), problem)
@@ -165,16 +173,18 @@ class Label(Input):
             return [str(number + 1) for number in range(self.levels)]
         return Labels.of(pd.Series(list(self.levels))).texts
 
+    def found_in(self, trials: Trials) -> tuple[str, ...]:
+        """The table's own labels: numbers by size, then words."""
+        columns = [trials.column(column)[self._needed(trials)] for column in self.columns(trials).values()]
+        texts = sorted({text for column in columns for text in Labels.of(column).texts} - {""})
+        return tuple(pd.to_numeric(pd.Series(texts, texts), errors="coerce").sort_values(kind="stable").index)
+
     def settled(self, trials: Trials) -> "Label":
         if not (isinstance(self.levels, int) and self.is_in(trials)):
             return self
-        columns = list(self.columns(trials).values())
-        made = trials.choice >= 0
-        texts = {text for column in columns for text in Labels.of(trials.column(column)[made]).texts} - {""}
-        if texts <= {*self.labels}:
+        columns, found = list(self.columns(trials).values()), self.found_in(trials)
+        if {*found} <= {*self.labels}:
             return replace(self, levels=tuple(self.labels))
-        numbers = pd.to_numeric(pd.Series(sorted(texts), sorted(texts)), errors="coerce")
-        found = tuple(numbers.sort_values(kind="stable").index)
         if len(found) != self.levels:
             raise InputError(
                 f"{trials.source}, column {columns[0]!r} ({self.meaning}): {self.levels} labels are expected, and "
@@ -185,7 +195,7 @@ class Label(Input):
     def _read(self, trials: Trials, column: str) -> np.ndarray:
         own, place = Labels.of(trials.column(column)), {label: index for index, label in enumerate(self.labels)}
         codes = own.spread([place.get(text, -2 if text else -1) for text in own.texts], np.int64)
-        if (stray := (codes == -2) & (trials.choice >= 0)).any():
+        if (stray := (codes == -2) & self._needed(trials)).any():
             problem = f"is none of {listed(self.labels)} ({self.meaning}). Correct it, or leave it empty."
             raise trials.origin.bad_cell(int(stray.argmax()), trials.column(column), problem)
         return np.maximum(codes, -1)
@@ -202,3 +212,26 @@ class Label(Input):
     def from_drawn(self, value: np.ndarray) -> np.ndarray:
         rows = [[ex.equal(index, level) for level in range(len(self.labels))] for index in value.flat]
         return np.array(rows).reshape(*value.shape, -1)
+
+
+@dataclass(frozen=True)
+class Stimulus(Label):
+    """What was shown, where it takes the place of the choice. A table with no such column has one stimulus."""
+
+    levels: int | Sequence[Any] = 1
+
+    def _absent(self, trials: Trials, column: str, by: str) -> np.ndarray:
+        if self.source or len(self.labels) > 1:
+            return super()._absent(trials, column, by)
+        return np.zeros(len(trials), np.int64)
+
+    def settled(self, trials: Trials) -> "Stimulus":
+        if not (isinstance(self.levels, int) and self.is_in(trials)):
+            return self
+        found = self.found_in(trials)
+        if len(found) > MAX_ARMS:
+            raise InputError(
+                f"{trials.source}, column {self.source or self.name!r} has {len(found):,} stimuli, past the limit of "
+                f"{MAX_ARMS}. Name it as the context (context=), so that each stimulus is learned on its own."
+            )
+        return replace(self, levels=found or self.levels)

@@ -14,7 +14,7 @@ from trialwise.errors import InputError, unknown
 from trialwise.models import tasks
 from trialwise.models.base import Model, as_list
 from trialwise.models.drift.walks import Walk
-from trialwise.models.inputs import LAST_TRIAL, Input, Label, Played
+from trialwise.models.inputs import LAST_TRIAL, Input, Label, Played, Stimulus
 from trialwise.models.registry import suited
 from trialwise.models.responses import response_class
 from trialwise.models.responses.base import CHOICE_RULE, Response
@@ -22,8 +22,15 @@ from trialwise.models.rewards import as_binary, reward_levels, reward_scale
 from trialwise.models.stage import Stage
 from trialwise.models.state import State, Values, attributes_of
 from trialwise.models.statistics import Statistic
+from trialwise.models.tasks.base import Replay
 from trialwise.parameters.declarations import Parameter, Positive, Rate, family_of
 from trialwise.parameters.priors import Prior
+
+STIMULUS = "stimulus"
+# The response has a scale of its own, so the prediction is the value itself; and what is not shown does not fade.
+HELD_WITH_A_STIMULUS = {"beta": 1.0, "forgetting": 0.0}
+# Where the choice says "correct", an arm is no place, and a pull toward one would hand the agent the answer.
+HELD_BY_ACCURACY = {"bias": 0.0, "start_point": 0.5}
 
 
 class Learner(Model):
@@ -44,6 +51,7 @@ class Learner(Model):
     for_points: str = ""  # the model that does such an agent's job where rewards have any size
     two_arms: bool = False
     needs_rewards: bool = True
+    learns_when_missed: bool = False  # `learn` runs on a missed trial too, with `chosen` all 0
     drifts: tuple[str, ...] = ()  # parameters that drift whatever the options
     drift_names: dict[str, str] = {}  # where a step's sd is not called drift_<parameter>
 
@@ -52,6 +60,14 @@ class Learner(Model):
         response = kind(**{name: settings.pop(name) for name in kind.defaults if name in settings})
         super().__init__(**settings)
         self.options |= response.options
+        first, *later = self.stages
+        self.takes_stimulus = False  # in the place of the choice
+        if first.choice and not (first.response or response).has_choice:
+            self.takes_stimulus = type(self).prediction is Learner.prediction
+            method = first.preference if self.takes_stimulus else "prediction"
+            self.stages = replace(first, choice=None, preference=method), *later
+        self.has_choice = self.stages[0].choice is not None
+        self.observed_name = "choice" if self.has_choice else "observed"  # type: ignore[misc]
         softmax = response_class("softmax")()
         self.responses: list[Response] = [
             stage.response or (softmax if number else response) for number, stage in enumerate(self.stages)
@@ -73,8 +89,10 @@ class Learner(Model):
 
     def _check_stages(self) -> None:
         inputs, (first, *later) = self.inputs(), self.stages
-        if first.choice != "choice":
+        if first.choice not in ("choice", None) or (not first.choice and any(stage.choice for stage in later)):
             raise InputError(f"{self.name}: the first stage must be the table's choice, Stage('choice').")
+        if not first.choice and not self.responses[0].measures():
+            raise InputError(f"{self.name} makes no choice, so it needs a response such as response='normal'.")
         for stage in later:
             if stage.choice and not isinstance(inputs.get(stage.choice), Label):
                 raise InputError(f"{self.name}: declare the choice {stage.choice!r} as {stage.choice} = tw.Label(...).")
@@ -99,6 +117,9 @@ class Learner(Model):
     def preference(self, state: State, p: Values) -> Any:
         """One value an arm. A mixture gives one such row for each of its components."""
 
+    def prediction(self, state: State, p: Values) -> Any:
+        """For a response that has no choice. Without it, that is the preference for the table's `stimulus`."""
+
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         """`chosen` is 1 for the chosen arm and 0 for the others, or all 0 where the reward is empty."""
         return State()
@@ -122,14 +143,25 @@ class Learner(Model):
         """
         return {}
 
+    def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
+        """Values for options that the user left at None. A fit keeps them, and the step sees each as `p.NAME`."""
+        return {}
+
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         """The class attributes. Elements named `weight[1]`, `weight[2]`, ... reach the step as one vector."""
         own: dict[str, Parameter] = {}
         for number, response in reversed(list(enumerate(self.responses))):
             theirs = response.own_parameters(trials)
             # Stickiness and bias bear on the first choice alone.
-            own |= {name: each for name, each in theirs.items() if not (number and name in ("stickiness", "bias"))}
+            unused = ("stickiness", "bias") if number or not self.has_choice else ()
+            own |= {name: each for name, each in theirs.items() if name not in unused}
         declared = attributes_of(self, Parameter)
+        for name in HELD_WITH_A_STIMULUS.keys() & declared.keys() if self.takes_stimulus else ():
+            declared[name] = replace(declared[name], fixed=HELD_WITH_A_STIMULUS[name], follows=None)
+        if trials is not None and trials.accuracy_coded:
+            for name, value in HELD_BY_ACCURACY.items():
+                for part in (own, declared):
+                    part |= {name: replace(part[name], fixed=value)} if name in part else {}
         return {
             name: each for name, each in (declared | own | declared).items() if name in own or name not in CHOICE_RULE
         }
@@ -138,8 +170,23 @@ class Learner(Model):
         """The class attributes."""
         return attributes_of(self, Input)
 
+    def happened(self, trials: Trials) -> np.ndarray:
+        """The rows that the agent lives through. The others leave no trace."""
+        return (trials.choice >= 0) | self.runs_without_choice()
+
+    def runs_without_choice(self) -> bool:
+        return not self.has_choice or self.learns_when_missed or self.responses[0].censors()
+
+    def arms(self, trials: Trials) -> tuple[str, ...]:
+        """The labels of what `p.arms` counts."""
+        stimulus = self.inputs(trials)[STIMULUS] if self.takes_stimulus else None
+        return tuple(stimulus.labels) if isinstance(stimulus, Label) else trials.arms if self.has_choice else ()
+
     def task_of(self, trials: Trials) -> tasks.Task:
         """The task that a table itself describes."""
+        unpaid = not self.needs_rewards and not ("reward" in trials.roles and self.learns())
+        if unpaid or not self.has_choice:
+            return Replay(trials, pays=not self.has_choice and "reward" in trials.roles)
         return tasks.from_trials(trials)
 
     def statistics(self, trials: Trials, played: Played) -> Iterator[Statistic]:
@@ -167,11 +214,15 @@ class Learner(Model):
     def inputs(self, trials: Trials | None = None) -> dict[str, Input]:
         """Every declared input under the user's settings, and with a table's own labels if one is given."""
         declared = self.own_inputs() | {name: each for own in self.responses for name, each in own.measures().items()}
+        if self.takes_stimulus:
+            declared[STIMULUS] = Stimulus("what was shown")
         sources, labels = self._by_input("inputs", declared), self._by_input("labels", declared)
         inputs = {}
         for name, each in declared.items():
             each = replace(each, name=name, source=sources.get(name, each.source))
-            each = replace(each, may_be_empty=True) if name in self.responded() else each
+            each = replace(each, on_every_row=True) if self.runs_without_choice() and not each.after else each
+            if name in self.responded():
+                each = replace(each, may_be_empty=True, on_every_row=not self.has_choice)
             each = replace(each, levels=tuple(labels[name])) if name in labels and isinstance(each, Label) else each
             inputs[name] = each if trials is None else each.settled(trials)
         return inputs
@@ -243,7 +294,15 @@ class Learner(Model):
         if self.binary_rewards:
             settled = {"reward_levels": self.options["reward_levels"] or reward_levels(trials)}
         labels = {name: each.labels for name, each in self.inputs(trials).items() if isinstance(each, Label)}
-        return self.settled(**settled, labels=labels or None)
+        return self.settled(**settled, **self.table_constants(trials), labels=labels or None)
+
+    def table_constants(self, trials: Trials) -> dict[str, float]:
+        """What the learner and its responses take from the table, unless an option already says."""
+        inputs, constants = self.inputs(trials), {}
+        for part in (self, *self.responses):
+            for name, value in part.from_table(trials, inputs).items():
+                constants[name] = float(value) if self.options.get(name) is None else self.options[name]
+        return constants
 
     def settled(self, **settings: Any) -> Any:
         """With settings that come from the data, and so leave the code and its traced steps as they are."""
@@ -252,7 +311,7 @@ class Learner(Model):
         return model
 
     def _require_rewards(self, trials: Trials) -> None:
-        if self.needs_rewards:
+        if self.needs_rewards and self.has_choice:
             trials.require_rewards(by=self.name)
 
     def rewards(self, trials: Trials) -> np.ndarray:
@@ -262,24 +321,44 @@ class Learner(Model):
         return trials.reward / (self.options["reward_scale"] or reward_scale(trials))
 
     def scored(self, trials: Trials) -> np.ndarray:
-        trials.require("choice", *["reward"] * self.needs_rewards, by=self.name)
+        trials.require(*["choice"] * self.has_choice, *["reward"] * self.needs_rewards, by=self.name)
+        if not self.has_choice:
+            return self._measured(trials)
         if len(trials.arms) < 2:
             raise InputError(f"{trials.source} shows fewer than two arms. Name them all with arms= (--arms).")
-        if (self.two_arms or self.responses[0].two_arms) and len(trials.arms) > 2:
+        if self.two_arms and len(trials.arms) > 2:
             raise InputError(
                 f"{self.name} is for two arms, and {trials.source} has {len(trials.arms)}. {suited(trials)}"
             )
-        return (trials.choice >= 0) & ~trials.forced
+        if self.responses[0].two_arms and len(trials.arms) > 2:
+            raise InputError(
+                f"{self.name}'s response is for two arms, and {trials.source} has {len(trials.arms)}. "
+                + self.responses[0].for_more_arms
+            )
+        return ((trials.choice >= 0) | self.responses[0].censors()) & ~trials.forced
+
+    def _measured(self, trials: Trials) -> np.ndarray:
+        """The rows that have some measure; all of them in a task's table, which has none yet."""
+        inputs, count = self.inputs(trials), len(self.arms(trials))
+        if self.takes_stimulus and self.two_arms and count != 2:
+            raise InputError(f"{self.name} is for two stimuli, and {trials.source} has {count}. Try q-learning.")
+        measures = [inputs[name] for name in self.responded() if inputs[name].is_in(trials)]
+        values = [column for each in measures for column in each.recorded(trials, self.name).values()]
+        return ~np.isnan(values).all(axis=0) if values else np.ones(len(trials), bool)
+
+    def observed_names(self) -> list[str]:
+        """What is predicted, by its names in `recorded`."""
+        return [*["choice"] * self.has_choice, *self.responded()]
 
     def observed(self, trials: Trials) -> np.ndarray:
-        if not (names := self.responded()):
+        if not self.responded():
             return trials.choice.astype(np.int64)
         recorded = self.recorded(trials)
-        return np.column_stack([recorded[name] for name in ("choice", *names)]).astype(float)
+        return np.column_stack([recorded[name] for name in self.observed_names()]).astype(float)
 
     def observed_columns(self) -> list[str]:
         inputs = self.inputs()
-        return ["choice", *(str(inputs[name].source or name) for name in self.responded())]
+        return [*["choice"] * self.has_choice, *(str(inputs[name].source or name) for name in self.responded())]
 
     def sequences(self, trials: Trials) -> Sequences:
         return trials.sequences(bool(self.options["carry_over"]))

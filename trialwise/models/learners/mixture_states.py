@@ -21,7 +21,7 @@ from trialwise.parameters.declarations import Draws, family_of
 def with_states(chunks: Iterator[Latents], player: Player, draws: Draws, states: range) -> Iterator[Latents]:
     """Add each state's probability, given the whole sequence and given the trials up to and including this one."""
     everything = player.agent.sequences(player.trials)
-    made = player.trials.choice >= 0
+    made = player.happened
     sequence = everything.by_row(everything.numbers)
     place = np.full(len(made), -1)  # of each row, in the last pass
     covered = np.zeros(len(everything), bool)  # the sequences of that pass

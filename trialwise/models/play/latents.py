@@ -23,11 +23,10 @@ Paths = dict[str, np.ndarray]
 def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
     """A missed trial shows what the agent held at that moment: the values of the next trial, or the final ones."""
     everything = player.agent.sequences(player.trials)
-    made = player.trials.choice >= 0
-    computed = made.copy()
+    computed = player.happened.copy()
     computed[everything.rows[everything.starts[1:] - 1]] = True
     ends = np.flatnonzero(computed[everything.rows]) + 1
-    end, served = np.zeros((2, len(made)), dtype=int)
+    end, served = np.zeros((2, len(computed)), dtype=int)
     end[everything.rows[ends - 1]], served[everything.rows[ends - 1]] = ends, np.diff(ends, prepend=0)
 
     forward = player.forward("latents", player.every_walk("values"))

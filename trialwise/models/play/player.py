@@ -17,7 +17,7 @@ from trialwise.models.learner import Learner
 from trialwise.models.play.batch import CHUNK, Batch
 from trialwise.models.trial.outputs import step_with
 from trialwise.models.trial.scope import by_symbol
-from trialwise.models.trial.wiring import CHOICE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
+from trialwise.models.trial.wiring import CHOICE, MADE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
 from trialwise.parameters.declarations import Draws, Parameter
 
 MOST_LANES = 2**24  # of one sequence; it spaces the rows' random numbers
@@ -57,16 +57,29 @@ class Player:
         supplied = (
             {*agent.responded(), *(name for name, each in self.inputs.items() if each.after)} if simulated else ()
         )
-        columns = self.computed | {
-            name: each.blank(trials) if name in supplied else each.seen(each.recorded(trials, agent.name), trials)
-            for name, each in self.inputs.items()
-        }
-        gaps = _fill_gaps(columns, agent.responded(), trials.choice >= 0)
+        self.arms, self.happened = agent.arms(trials), agent.happened(trials)
+        constants = {name: np.asarray(value, dtype=float) for name, value in agent.table_constants(trials).items()}
+        columns = (
+            self.computed
+            | constants
+            | {
+                name: each.blank(trials) if name in supplied else each.seen(each.recorded(trials, agent.name), trials)
+                for name, each in self.inputs.items()
+            }
+        )
+        made = trials.choice >= 0 if agent.has_choice else self.happened
+        gaps = _fill_gaps(columns, agent.responded(), made)
+        scored = agent.scored(trials)
+        if simulated and not agent.has_choice and not scored.all():
+            gaps = dict.fromkeys(agent.responded(), scored)
+        # A simulation under a deadline has misses of its own, and may answer where the subject did not.
+        answered_anew = ~made & (simulated and agent.responses[0].censors())
         self.data: dict[str, Any] = {
             CHOICE: np.maximum(trials.choice, 0),
             REWARD: np.nan_to_num(agent.rewards(trials)),
-            SCORED: agent.scored(trials),
-            TAUGHT: (trials.choice >= 0) & ~(np.isnan(trials.reward) & agent.needs_rewards),
+            SCORED: scored,
+            MADE: made,
+            TAUGHT: (made & ~(np.isnan(trials.reward) & agent.needs_rewards)) | answered_anew,
             **{name: each.fixed for name, each in self.parameters.items() if each.fixed is not None},
             **{is_measured(name): measured for name, measured in gaps.items()},
         }
@@ -76,7 +89,7 @@ class Player:
             self.data |= by_symbol(f"column {name}", array)
         self.walks = agent.walks(self.parameters)
         self.shape = Shape(
-            arms=len(trials.arms),
+            arms=len(self.arms),
             sources=tuple(
                 (name, float(each.fixed) if each.fixed == 0 else each.follows or name)
                 for name, each in self.parameters.items()
@@ -89,7 +102,7 @@ class Player:
 
     @functools.cached_property
     def sequences(self) -> Sequences:
-        return self.agent.sequences(self.trials).where(self.trials.choice >= 0)
+        return self.agent.sequences(self.trials).where(self.happened)
 
     @functools.cached_property
     def starts_sequence(self) -> np.ndarray:
@@ -133,7 +146,7 @@ class Player:
 
     def forward(self, outputs: str, modes: Mapping[str, Mode]) -> Forward:
         """The compiled loop for one of `OUTPUTS`."""
-        labels = self.trials.arms
+        labels = self.arms
         return self.built((outputs, labels), modes, lambda trial: Forward(step_with(trial, outputs, labels)))
 
     def batches(
@@ -144,8 +157,8 @@ class Player:
         lengths, lanes = sequences.lengths, draws.count * copies
         check_lanes(lanes)
         numbers = np.zeros(len(self.trials))
-        numbers[sequences.rows] = (np.cumsum(self.trials.choice[sequences.rows] >= 0) - 1) * float(MOST_LANES)
-        numbers[self.trials.choice < 0] += MOST_LANES * 1.5
+        numbers[sequences.rows] = (np.cumsum(self.happened[sequences.rows]) - 1) * float(MOST_LANES)
+        numbers[~self.happened] += MOST_LANES * 1.5
         data = self.data | {"row number": numbers, "random seed": float(seed)}
         order = np.argsort(-lengths, kind="stable")
         descending, first = -lengths[order], 0

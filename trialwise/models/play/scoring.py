@@ -48,7 +48,7 @@ def one_step_draws(player: Player, draws: Draws, rng: np.random.Generator) -> np
         raise InputError(
             f"{agent.name}: with a drifting parameter, only choices are drawn one step ahead. Use simulate."
         )
-    names = ["choice", *agent.responded()]
+    names = agent.observed_names()
     result = np.full((len(player.trials), draws.count, len(names)), np.nan)
     for batch in player.batches(draws, int(rng.integers(2**52))):
         for window, outputs in batch.run(player.forward("draws", {})):

@@ -17,7 +17,7 @@ from trialwise.models.rewards import largest_reward
 from trialwise.models.tasks import Task
 from trialwise.models.trial.live import HIGH_REWARD, OUTCOMES, REWARD_SCALE, live_step
 from trialwise.models.trial.scope import by_symbol
-from trialwise.models.trial.wiring import TAUGHT, Trial
+from trialwise.models.trial.wiring import MADE, SCORED, TAUGHT, Trial
 from trialwise.parameters.declarations import Draws
 
 MOST_REPLAYS = 8
@@ -33,7 +33,7 @@ def play(
     _refuse_replays(player)
     shapes = tuple((name, value.shape[1:]) for name, value in task.values.items())
     forward = player.built(
-        ("simulation", task.code_identity(), shapes, player.trials.arms, latents),
+        ("simulation", task.code_identity(), shapes, player.arms, latents),
         player.every_walk("random"),
         lambda trial: Forward(live_step(trial, task, player.inputs, latents)),
     )
@@ -52,7 +52,8 @@ def play(
             break
         player.data[REWARD_SCALE] = scale
         result = _run(player, forward, draws, seed)
-    if task.levels and agent.needs_rewards and not np.isin(result["reward"], task.levels)[player.data[TAUGHT]].all():
+    paid = result["reward"][~np.isnan(result["reward"])]
+    if task.levels and agent.needs_rewards and not np.isin(paid, task.levels).all():
         raise InputError(
             f"{type(task).__name__} pays other rewards than its levels, {task.levels}. Set the class attribute "
             "levels to the two that it pays, or to None for rewards of any size."
@@ -77,15 +78,21 @@ def _run(player: Player, forward: Forward, draws: Draws, seed: int) -> dict[str,
             rows = batch.table_rows(window)
             for name, values in outputs.items():
                 result[name][rows] = batch.by_row(values, window)
-    result["reward"][np.isnan(design.reward)] = np.nan
+    result["reward"][np.isnan(design.reward) & (player.data[MADE] | ~player.data[TAUGHT])] = np.nan
+    if player.agent.has_choice and player.agent.runs_without_choice():
+        for name in ("reward", *player.agent.responded()):
+            result[name][result["choice"] < 0] = np.nan
+    if not player.agent.has_choice:
+        for name in player.agent.responded():
+            result[name][~player.data[SCORED]] = np.nan
     return result
 
 
 def _columns(agent: Learner, design: Trials, played: dict[str, np.ndarray]) -> dict[str, Any]:
     """What was played, under the table's own names and labels."""
     rest = dict(played)
-    columns = {design.roles["choice"]: pd.Categorical.from_codes(rest.pop("choice"), design.arms)}
-    reward = rest.pop("reward")
+    choice, reward = rest.pop("choice"), rest.pop("reward")
+    columns = {design.roles["choice"]: pd.Categorical.from_codes(choice, design.arms)} if agent.has_choice else {}
     if "reward" in design.roles:
         columns[design.roles["reward"]] = reward
     for each in agent.inputs(design).values():
@@ -99,7 +106,7 @@ def as_table(agent: Learner, design: Trials, played: dict[str, np.ndarray]) -> p
     copies = played["choice"].shape[1]
     table = design.table.iloc[np.tile(np.arange(len(design)), copies)].reset_index(drop=True)
     table = pd.DataFrame({**table, **_columns(agent, design, {name: each.T.ravel() for name, each in played.items()})})
-    renamed = {column: role for role, column in design.roles.items() if column != role}
+    renamed = {column: role for role, column in (design.inputs | design.roles).items() if column != role}
     table = table.drop(columns=[role for role in renamed.values() if role in table and role not in renamed])
     table, copy = table.rename(columns=renamed), np.repeat(np.arange(copies) + 1, len(design))
     if "subject" not in table:

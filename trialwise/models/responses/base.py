@@ -1,6 +1,6 @@
 """What every response offers: its parameters, log density, sampler and checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,6 +37,8 @@ class Response:
 
     defaults: ClassVar[dict[str, Any]] = {}  # its options, which are given to the model
     two_arms: ClassVar[bool] = False
+    for_more_arms: ClassVar[str] = "Use response='softmax'."  # the way out, where `two_arms` refuses a table
+    has_choice: ClassVar[bool] = True  # if not, `logits` is the learner's prediction, and only measures are scored
     integrates_walks: ClassVar[bool] = False  # whether it is the softmax, under which a linear walk is integrated out
 
     stickiness = Real("pull toward the last choice")
@@ -50,6 +52,18 @@ class Response:
 
     def measures(self) -> dict[str, Input]:
         return attributes_of(self, Input)
+
+    def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
+        """Values for options that the user left at None. A fit keeps them, and the step sees each as `p.NAME`."""
+        return {}
+
+    def censors(self) -> bool:
+        """Whether a trial with no choice is scored, by `log_missed`. Then `sample` may give a choice of -1."""
+        return False
+
+    def log_missed(self, logits: Any, p: Values) -> Any:
+        """The log probability that no choice is made."""
+        raise InputError(f"{type(self).__name__} censors, so it must define log_missed(self, logits, p).")
 
     def logits(self, preference: Any, p: Values) -> Any:
         repeats = pt.eq(p.last_choice, np.arange(p.arms))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from trialwise.data import Sequences, Trials, read_trials
 from trialwise.errors import InputError, whole_number
+from trialwise.models.rewards import reward_levels
 from trialwise.models.state import Noise, State, Values
 
 
@@ -23,8 +24,9 @@ class Task(ABC):
         In each session. The state starts afresh whenever the learner's does.
     sessions : int
     **columns
-        A number, or one value for each of a session's trials. Each becomes a column of the simulated table, which the
-        learner may read, and the task's own functions see it as `p.NAME`.
+        A number, or one value for each of a session's trials or of all rows. Each becomes a column of the simulated
+        table, which the learner may read, and the task's own functions see it as `p.NAME`. An array of shape
+        (trials, arms) becomes the columns `NAME_<arm>`, and one named `context` marks interleaved problems.
 
     Examples
     --------
@@ -38,18 +40,25 @@ class Task(ABC):
     >>> table = tw.model("q-learning").simulate(Depleting(trials=500), alpha=0.3, beta=4, forgetting=0.1)
     """
 
-    arms: Sequence[str] = ("left", "right")
+    arms: Sequence[str] = ("left", "right")  # none where nothing is chosen
+    pays: bool = True  # if not, its tables have no reward column
     levels: tuple[float, float] | None = (0.0, 1.0)  # what no reward and a reward pay; None for rewards of any size
 
     def __init__(self, trials: int = 1000, sessions: int = 1, **columns: Any) -> None:
         whole_number("trials", trials, 1)
         whole_number("sessions", sessions, 1)
-        try:
-            by_row = {name: np.tile(np.broadcast_to(each, trials), sessions) for name, each in columns.items()}
-        except ValueError:
-            raise InputError(f"each of {', '.join(columns)} must be a number, or {trials} of them.") from None
-        self.design = design_table(self.arms, trials, sessions, by_row)
+        by_row = {name: self._by_row(name, np.asarray(each), trials, sessions) for name, each in columns.items()}
+        self.design = design_table(self.arms, trials, sessions, by_row, self.pays)
         self.values: dict[str, np.ndarray] = {name: each for name, each in by_row.items() if each.dtype.kind in "biuf"}
+
+    def _by_row(self, name: str, values: np.ndarray, trials: int, sessions: int) -> np.ndarray:
+        values = np.atleast_1d(values)
+        if len(values) not in (1, trials, trials * sessions) or values.shape[1:] not in ((), (len(self.arms),)):
+            raise InputError(
+                f"{name} must be a number, or {trials} of them, or have shape ({trials}, {len(self.arms)}) for one "
+                f"an arm. Its shape is {values.shape}."
+            )
+        return values[np.arange(trials * sessions) % len(values)]
 
     def __len__(self) -> int:
         return len(self.design)
@@ -96,9 +105,37 @@ class Task(ABC):
         return laid
 
 
-def design_table(arms: Sequence[str], trials: int, sessions: int, columns: Mapping[str, Any]) -> Trials:
-    """Rows to be played, whose choices and rewards only hold their places."""
+class Replay(Task):
+    """A table's own rows, in which nothing depends on the response. If it `pays`, the table's outcomes come again."""
+
+    def __init__(self, design: Trials, pays: bool = False) -> None:
+        self.design, self.arms, self.pays = design, design.arms, pays
+        self.values = {"outcome": np.nan_to_num(design.reward)} if pays else {}
+        if pays:
+            low, high = reward_levels(design)
+            self.levels = (low, high) if (np.isin(design.reward, (low, high)) | np.isnan(design.reward)).all() else None
+
+    def answer(self, state: State, p: Values, chosen: Any, noise: Noise) -> State:
+        return State(reward=p.outcome) if self.pays else State()
+
+    def reward_range(self) -> tuple[float, float]:
+        return self.levels or (float(self.values["outcome"].min()), float(self.values["outcome"].max()))
+
+    def code_identity(self) -> object:
+        return type(self), self.pays
+
+
+def design_table(
+    arms: Sequence[str], trials: int, sessions: int, columns: Mapping[str, Any], pays: bool = True
+) -> Trials:
+    """Rows to be played, whose choices and rewards only hold their places. A column may have one value an arm."""
     sequences = Sequences.of_lengths(np.full(sessions, trials))
-    keys = {"session": sequences.numbers + 1, "trial": sequences.steps + 1}
-    choice = pd.Categorical.from_codes(np.zeros(sessions * trials, int), list(arms))
-    return read_trials(pd.DataFrame({**keys, "choice": choice, "reward": 0.0, **columns}))
+    table: dict[str, Any] = {"session": sequences.numbers + 1, "trial": sequences.steps + 1}
+    if arms:
+        table["choice"] = pd.Categorical.from_codes(np.zeros(sessions * trials, int), list(arms))
+    if pays:
+        table["reward"] = 0.0
+    for name, values in columns.items():
+        per_arm = np.ndim(values) == 2
+        table |= {f"{name}_{arm}": values[:, index] for index, arm in enumerate(arms)} if per_arm else {name: values}
+    return read_trials(pd.DataFrame(table), **({} if pays else {"reward": False}))

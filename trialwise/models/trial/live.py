@@ -13,6 +13,7 @@ from trialwise.compiler.tracing.arrays import each
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.inputs import Input
+from trialwise.models.learner import STIMULUS
 from trialwise.models.responses import choice_rule
 from trialwise.models.stage import Stage
 from trialwise.models.tasks.base import Task
@@ -29,7 +30,7 @@ def live_step(trial: Trial, task: Task, inputs: Mapping[str, Input], latents: bo
     source = _Live(trial, task, inputs)
     passage = trial.through(source)
     source.refuse_replays()
-    outputs = source.outputs | (trial.latents(task.design.arms, passage) if latents else {})
+    outputs = source.outputs | (trial.latents(trial.agent.arms(task.design), passage) if latents else {})
     step = trial.step(outputs, passage)
     start = {**step.start, **flattened(source.places, source.start)}
     following = {**step.following, **flattened(source.places, source.state)}
@@ -56,18 +57,24 @@ class _Live(Recorded):
 
     def act(self, stage: Stage, prediction: Prediction, is_first: bool) -> Action:
         drawn = prediction.sample(self.noise)
-        if stage.choice is None:
+        if stage.choice is None and not is_first:
             return Action(ZERO, ONE, ZERO, self._reveal(drawn))
-        chosen = drawn.pop("choice").item()
-        if is_first:
-            self.outputs["choice"] = chosen = ex.select(flag(SCORED), chosen, symbol(CHOICE))  # unless it is forced
+        chosen, made = drawn.pop("choice", np.array(ZERO)).item(), ONE
+        if stage.choice is None:
+            one_hot = prediction.scope.values[STIMULUS] if self.trial.agent.takes_stimulus else np.empty(0, object)
         else:
-            drawn[stage.choice] = np.array(chosen)
+            if is_first:
+                # A forced or missed trial stays so.
+                chosen = ex.select(flag(SCORED), chosen, ex.select(prediction.made, symbol(CHOICE), -1))
+                made = ONE if prediction.made is ONE else ex.less(-1, chosen)
+                self.outputs["choice"] = chosen
+            else:
+                drawn[stage.choice] = np.array(chosen)
+            one_hot = np.array(choice_rule.one_hot(chosen, prediction.logits.shape[1])) * made
         scope = replace(self.scope, constants={"arms": self.trial.arms, "stage": stage.choice})
-        one_hot = choice_rule.one_hot(chosen, prediction.logits.shape[1])
         answer = scope.call(lambda s, p, taken: self.task.answer(s, p, taken, self.noise), self.state, taken=one_hot)
         revealed = self._reveal(drawn) | self._take(answer)
-        return Action(chosen, ONE, flag(TAUGHT) * self._as_seen(self.outputs.get("reward", ZERO)), revealed)
+        return Action(chosen, made, made * flag(TAUGHT) * self._as_seen(self.outputs.get("reward", ZERO)), revealed)
 
     def _as_seen(self, paid: Any) -> Expr:
         if self.trial.agent.binary_rewards:

@@ -25,6 +25,7 @@ class Prediction:
     weights: np.ndarray | None = None
     has_choice: bool = True
     measured: Expr = ex.ONE  # 0 on a trial whose measures are empty, which is then scored by its choice alone
+    made: Expr = ex.ONE  # 0 on a trial that is lived through with no choice
 
     def _of_choice(self, method: str, logits: np.ndarray, chosen: Expr) -> Expr:
         one_hot = choice_rule.one_hot(chosen, len(logits) * self.has_choice)
@@ -41,18 +42,26 @@ class Prediction:
         alone = self._probabilities(logits) @ choice_rule.one_hot(chosen, len(logits)) if self.has_choice else ex.ONE
         return ex.select(self.measured, joint, ex.log(alone) if in_logs else alone)
 
+    def _unless_censored(self, joint: Expr, logits: np.ndarray, in_logs: bool) -> Expr:
+        if not self.response.censors():
+            return joint
+        missed = self.scope.call(lambda _, p, logits: self.response.log_missed(logits, p), logits=logits)[""].item()
+        return ex.select(self.made, joint, missed if in_logs else ex.exp(missed))
+
+    def _of_trial(self, logits: np.ndarray, chosen: Expr, in_logs: bool) -> Expr:
+        joint = self._of_choice("log_density" if in_logs else "density", logits, chosen)
+        return self._unless_censored(self._unless_unmeasured(joint, logits, chosen, in_logs), logits, in_logs)
+
     def densities(self, chosen: Expr) -> np.ndarray:
         """Of what was observed under each component, times that component's weight."""
-        own = [
-            self._unless_unmeasured(self._of_choice("density", row, chosen), row, chosen, False) for row in self.logits
-        ]
+        own = [self._of_trial(row, chosen, in_logs=False) for row in self.logits]
         return np.array(own) * (1 if self.weights is None else self.weights)
 
     def log_density(self, chosen: Expr) -> Expr:
         if self.weights is not None:
             return ex.log(self.densities(chosen).sum())
         (row,) = self.logits
-        return self._unless_unmeasured(self._of_choice("log_density", row, chosen), row, chosen, True)
+        return self._of_trial(row, chosen, in_logs=True)
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         value = self.scope.call(lambda _, p, logits: self.response.probabilities(logits, p), logits=logits)[""]

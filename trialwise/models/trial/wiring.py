@@ -1,5 +1,6 @@
 """One trial as a `Step`: the learner's stages, each stage's response, and the walks, put together."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +10,11 @@ from trialwise.compiler import expression as ex
 from trialwise.compiler.derivatives import push_forward
 from trialwise.compiler.expression import ONE, ZERO, Expr, symbol
 from trialwise.compiler.step import Step
+from trialwise.compiler.tracing.arrays import each as elementwise
 from trialwise.errors import InputError
 from trialwise.models.drift import walks
 from trialwise.models.drift.walks import Mode, Walk
-from trialwise.models.learner import Learner
+from trialwise.models.learner import STIMULUS, Learner
 from trialwise.models.responses import choice_rule
 from trialwise.models.stage import Stage
 from trialwise.models.state import State
@@ -21,6 +23,7 @@ from trialwise.models.trial.scope import Arrays, Scope, by_family, flag, symbols
 from trialwise.parameters.priors import Link
 
 CHOICE, REWARD, SCORED, TAUGHT, LAST_CHOICE = "the choice", "the reward", "is scored", "is taught", "last choice"
+MADE = "a choice is made"
 LOG_LIKELIHOOD = "log likelihood"
 type Named = dict[str, Expr]
 
@@ -45,7 +48,7 @@ class Action:
     """What happened at one stage."""
 
     chosen: Expr  # the option's index
-    made: Expr  # 0 where a later stage's choice was missed
+    made: Expr  # 0 where the choice was missed
     reward: Expr
     revealed: Arrays  # the inputs that became known, where they are not the table's
 
@@ -57,10 +60,10 @@ class Recorded:
         return {}
 
     def act(self, stage: Stage, prediction: Prediction, is_first: bool) -> Action:
-        if is_first:
-            return Action(symbol(CHOICE), ONE, symbol(REWARD), {})
         if stage.choice is None:
-            return Action(ZERO, ONE, ZERO, {})
+            return Action(ZERO, ONE, symbol(REWARD), {})
+        if is_first:
+            return Action(symbol(CHOICE), prediction.made, symbol(REWARD), {})
         one_hot = prediction.scope.values[stage.choice]
         return Action(np.arange(len(one_hot)) @ one_hot, ex.less(0, one_hot.sum()), symbol(REWARD), {})
 
@@ -84,7 +87,10 @@ class Trial:
         self.integrated = [walk for walk in self.walks if modes[walk.parameter] == "integrated"]
         self.values = _parameter_values(shape, drifted=True)
         columns = {name: symbols(f"column {name}", size) for name, size in shape.columns}
-        self.scope = Scope(by_family(self.values) | columns, {"arms": self.arms})
+        measured = {
+            f"{name}_measured": flag(is_measured(name)) if name in shape.gaps else ONE for name in agent.responded()
+        }
+        self.scope = Scope(by_family(self.values) | columns | measured, {"arms": self.arms})
         at_start = self.scope.with_values(by_family(_parameter_values(shape, drifted=False)))
         self.start = _as_state(at_start.call(lambda _, p: agent.start(p) or State()), agent, "start")
         if self.start and not agent.learns():
@@ -114,7 +120,7 @@ class Trial:
     def _options(self, number: int) -> int:
         """How many there are to choose among at this stage."""
         name = self.agent.stages[number].choice
-        return 0 if name is None else len(self.scope.values[name]) if number else self.arms
+        return self.arms if not number else 0 if name is None else len(self.scope.values[name])
 
     def _with_first_choice(self, scope: Scope, chosen: np.ndarray) -> Scope:
         """Later stages see it as `p.choice`."""
@@ -133,7 +139,7 @@ class Trial:
     def through(self, source: Recorded) -> Passage:
         """Predict, respond and learn, stage by stage."""
         agent, state, scope = self.agent, self.state, self.scope.with_values(source.shown())
-        rewarded = [stage for stage in agent.stages if stage.choice][-1]
+        rewarded = max(number for number, stage in enumerate(agent.stages) if stage.choice or not number)
         predictions, actions = [], []
         for number, stage in enumerate(agent.stages):
             prediction = self._predict(number, scope, state)
@@ -141,16 +147,19 @@ class Trial:
             chosen = np.array(
                 [action.made * each for each in choice_rule.one_hot(action.chosen, self._options(number))]
             )
+            chosen = scope.values[STIMULUS] if agent.takes_stimulus and not number else chosen
             scope = (scope if number else self._with_first_choice(scope, chosen)).with_values(action.revealed)
             prediction = replace(prediction, scope=prediction.scope.with_values(action.revealed))
             if prediction.weights is not None:
                 state = state | self._reweigh(prediction, action, state)
-            if stage is rewarded:
+            if number == rewarded:
                 state = self._learn(number, scope, state, chosen * flag(TAUGHT), action.reward)
             else:
                 state = self._learn(number, scope, state, chosen, ZERO)
             predictions.append(prediction)
             actions.append(action)
+        if not agent.learns_when_missed:
+            state = _where(actions[0].made, state, self.state)
         return Passage(predictions, actions, state, scope)
 
     def _predict(self, number: int, scope: Scope, state: Arrays) -> Prediction:
@@ -161,6 +170,8 @@ class Trial:
         gaps = [flag(is_measured(name)) for name in response.measures() if name in self._gaps]
         measured = np.prod([ONE, *gaps])
         if stage.choice is None:
+            if agent.takes_stimulus and not number:
+                preference = self._of_stimulus(preference, scope)
             return Prediction(response, scope, preference.reshape(1, -1), has_choice=False, measured=measured)
         options = self._options(number)
         if preference.ndim > (1 if number else 2) or preference.shape[-1:] != (options,):
@@ -176,7 +187,16 @@ class Trial:
             with_last.call(lambda _, p, row: response.logits(row, p), row=row)[""] for row in np.atleast_2d(preference)
         ]
         weights = before.call(agent.mixture, state)[""] if preference.ndim == 2 else None
-        return Prediction(response, with_last, np.array(logits), weights, measured=measured)
+        made = flag(MADE) if agent.runs_without_choice() else ONE
+        return Prediction(response, with_last, np.array(logits), weights, measured=measured, made=made)
+
+    def _of_stimulus(self, preference: np.ndarray, scope: Scope) -> np.ndarray:
+        if preference.shape != (self.arms,):
+            raise InputError(
+                f"{self.agent.name} has no one value for each stimulus, so it cannot predict a response with no "
+                "choice. Take a value learner such as q-learning, or define prediction(self, state, p)."
+            )
+        return np.array([(scope.values[STIMULUS] * preference).sum()])
 
     def _reweigh(self, prediction: Prediction, action: Action, state: Arrays) -> Arrays:
         joint, weights = prediction.densities(action.chosen), prediction.weights
@@ -239,7 +259,11 @@ class Trial:
     def step(self, outputs: Named, passage: Passage | None = None) -> Step:
         """The recursion that these outputs need."""
         passage = passage or self.recorded
-        start, following = {LAST_CHOICE: -ONE}, {LAST_CHOICE: passage.actions[0].chosen}
+        action = passage.actions[0]
+        start, following = (
+            {LAST_CHOICE: -ONE},
+            {LAST_CHOICE: ex.select(action.made, action.chosen, symbol(LAST_CHOICE))},
+        )
         start |= flattened(self.state, self.start)
         following |= flattened(self.state, passage.learned)
         if self.integrated:
@@ -262,6 +286,9 @@ class Trial:
             names = [f"{name}_{part}" for part in parts] if value.ndim else [name]
             named |= dict(zip(names, value.flat, strict=True))
         named |= {walk.parameter: self.values[walk.parameter] for walk in self.walks}
+        if not self.agent.has_choice:
+            predicted = passage.predictions[0].logits
+            return named | ({"prediction": predicted.item()} if predicted.size == 1 else {})
         # Of two arms' probabilities, the second says it all.
         for label, chance in list(zip(labels, passage.predictions[0].probabilities(), strict=True))[self.arms == 2 :]:
             named[f"choice_probability_{label}"] = chance
@@ -275,6 +302,11 @@ def flattened(places: Arrays, values: Arrays) -> Named:
         for name in places
         for place, value in zip(places[name].flat, values[name].flat, strict=True)
     }
+
+
+def _where(condition: Expr, state: Arrays, otherwise: Arrays) -> Arrays:
+    pick = functools.partial(ex.select, condition)
+    return {name: elementwise(pick, [value, otherwise[name]]) for name, value in state.items()}
 
 
 def _as_state(returned: Arrays, agent: Learner, method: str) -> Arrays:

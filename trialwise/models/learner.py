@@ -299,8 +299,8 @@ class Learner(Model):
     def table_constants(self, trials: Trials) -> dict[str, float]:
         """What the learner and its responses take from the table, unless an option already says."""
         inputs, constants = self.inputs(trials), {}
-        for part in (self, *self.responses):
-            for name, value in part.from_table(trials, inputs).items():
+        for from_table in (self.from_table, *(response.from_table for response in self.responses)):
+            for name, value in from_table(trials, inputs).items():
                 constants[name] = float(value) if self.options.get(name) is None else self.options[name]
         return constants
 

@@ -138,4 +138,4 @@ def design_table(
     for name, values in columns.items():
         per_arm = np.ndim(values) == 2
         table |= {f"{name}_{arm}": values[:, index] for index, arm in enumerate(arms)} if per_arm else {name: values}
-    return read_trials(pd.DataFrame(table), **({} if pays else {"reward": False}))
+    return read_trials(pd.DataFrame(table), reward=None if pays else False)

@@ -107,7 +107,10 @@ def free_running(
 
     def curves(played: dict[str, np.ndarray]) -> list[Curve]:
         own = (Curve(each.name, FREE_RUNNING, *each[1:]) for each in agent.statistics(trials, played))
-        return [*play.curves(played["choice"], played["reward"], around), *own]
+        general = (
+            play.curves(played["choice"], played["reward"], around) if getattr(agent, "bandit_checks", True) else ()
+        )
+        return [*general, *own]
 
     recorded = {name: each[:, None].copy() for name, each in agent.recorded(trials).items()}
     parts = [curves(recorded)]
@@ -135,7 +138,6 @@ def one_step(agent: Agent, design: Design, effects: np.ndarray, runs: int, rng: 
     (predicted, *hits), stayed = ratio(binned.T[1:], binned[:, 0]), ratio(stays.T[1:], stays[:, 0])
     x_title = f"predicted P({trials.arms[1] if play.arms == 2 else 'arm'})"
     outcomes = ["a win", "a loss", "no outcome"]
-    return [
-        Curve("calibration", ONE_STEP, x_title, "share chosen", list(predicted), np.array(hits)),
-        Curve("staying", ONE_STEP, "after", "P(same choice)", outcomes, stayed),
-    ]
+    calibration = Curve("calibration", ONE_STEP, x_title, "share chosen", list(predicted), np.array(hits))
+    staying = Curve("staying", ONE_STEP, "after", "P(same choice)", outcomes, stayed)
+    return [calibration, staying] if getattr(agent, "bandit_checks", True) else [calibration]

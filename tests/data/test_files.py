@@ -311,7 +311,7 @@ def test_inspect(write):
     for extra, arms in ((["--missed", "0"], "1 (1), 2 (1)"), (["--arms", "2=left,1=right"], "left (1), right (1)")):
         output = CliRunner().invoke(inspect, [str(path), *arguments, *extra], catch_exceptions=False).output
         assert f"{arms}; 1 missed" in output and "5 (1), 7 (1)" in output
-    assert "unknown role 'chose'" in str(CliRunner().invoke(inspect, [str(path), "--column", "chose=side"]).exception)
+    assert "Did you mean 'choice'" in str(CliRunner().invoke(inspect, [str(path), "--column", "chose=side"]).exception)
 
 
 def written(frame, path):

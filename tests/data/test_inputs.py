@@ -100,3 +100,8 @@ def test_hddms_and_hssms_tables(subject, lower):
     assert trials.reward.tolist() == [1, 0, 0, 1]
     assert (trials.subjects, len(trials.sequences())) == (("7",), 2)
     np.testing.assert_array_equal(trials.rt, SECONDS)
+
+
+@pytest.mark.parametrize("withheld", ["nogo", "No-Go", "no_go"])
+def test_go_is_the_second_arm(withheld):
+    assert read_trials({"choice": ["go", withheld]}).arms == (withheld, "go")

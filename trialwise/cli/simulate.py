@@ -11,7 +11,7 @@ import click
 from trialwise.cli import options
 from trialwise.errors import InputError, unknown, whole_number
 
-TASKS = ("blocks", "constant", "cosine", "wandering", "points")
+BANDITS = ("blocks", "constant", "cosine", "wandering", "points")
 USUAL_OPTIONS = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
 
 
@@ -22,12 +22,11 @@ USUAL_OPTIONS = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": 
 @options.assignments("--fix", "values", "A parameter's value. One that is not given stands at its prior's median.")
 @click.option(
     "--task",
-    default="blocks",
-    show_default=True,
-    help=f"{', '.join(TASKS)}, a table with a schedule, or FILE.py:Class.",
+    help=f"One of trialwise.tasks, such as {', '.join(BANDITS)}; a table whose task to play; or FILE.py:Class.  "
+    "[default: the model's own]",
 )
 @options.assignments("--task-option", "task_options", "Such as probabilities=[0.8,0.2], sessions=5 or baited=true.")
-@click.option("--trials", type=click.IntRange(1), help="Trials a session.  [default: 1000]")
+@click.option("--trials", type=click.IntRange(1), help="Trials a session.  [default: the task's own]")
 @click.option("--subjects", type=click.IntRange(1), default=1, show_default=True)
 @options.assignments("--option", "settings", "An option of the model.")
 @options.seed
@@ -37,7 +36,7 @@ def command(
     response: dict[str, Any],
     out: Path,
     values: dict[str, Any],
-    task: str,
+    task: str | None,
     task_options: dict[str, Any],
     trials: int | None,
     subjects: int,
@@ -55,7 +54,9 @@ def command(
     options.new_file(out, overwrite)
     model = registry.model(model_name, **settings | response)
     if isinstance(model, PlaysTask):
-        played = _task(task, task_options | ({"trials": trials} if trials else {}))
+        played = _task(
+            model, task or getattr(model, "usual_task", "blocks"), task_options | ({"trials": trials} if trials else {})
+        )
         limits.check_shape("the task × --subjects", len(played) * subjects, 1)
         for name, each in model.free_parameters(played.design).items():
             if setting_for(name, values) is None:
@@ -69,26 +70,33 @@ def command(
     click.echo(f"Wrote {len(table):,} trials to {out}.")
 
 
-def _builder(name: str, settings: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _builder(model: Any, name: str, settings: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
     """What makes the task, and the arguments that it needs unless the user gives them."""
     from trialwise.models import tasks
     from trialwise.models.own import OwnFile, names_file
+    from trialwise.models.registry import TASKS
 
-    if name in TASKS:
-        return getattr(tasks, name), USUAL_OPTIONS.get(name, {})
+    if name in (*BANDITS, *TASKS):
+        build = getattr(tasks, name)
+        # An option of the model that the task has too, such as the covariates, says the same of both.
+        shared = inspect.signature(build).parameters.keys() & model.options.keys()
+        given = {key: model.options[key] for key in shared if model.options[key] is not None}
+        return build, USUAL_OPTIONS.get(name, {}) | given
     if names_file(name):
         return OwnFile(name).pick(tasks.Task), {}
     if not Path(name).exists():
-        raise unknown("task or file", name, TASKS)
+        raise unknown("task or file", name, [*BANDITS, *TASKS])
     if "trials" in settings:
         raise InputError(f"{name} has its own trials. Drop --trials.")
-    return tasks.from_trials, {"trials": name}
+    if settings:  # These say how a bandit's table pays.
+        return tasks.from_trials, {"trials": name}
+    return lambda: model.as_task(name), {}
 
 
-def _task(name: str, settings: dict[str, Any]) -> Any:
+def _task(model: Any, name: str, settings: dict[str, Any]) -> Any:
     from trialwise.data import limits
 
-    build, usual_options = _builder(name, settings)
+    build, usual_options = _builder(model, name, settings)
     accepted = inspect.signature(build).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
         for key in settings.keys() - accepted.keys():

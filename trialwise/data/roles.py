@@ -36,7 +36,7 @@ PLATFORM_NAMES = (
 _LAST_RESORT = {
     "subject": ("id", "pid", *PLATFORM_NAMES),
     "trial": ("trials", "trialsthisn"),
-    "choice": ("chosebetter", "choselater", "gambled"),
+    "choice": ("chosebetter", "choselater", "gambled", "deck", "go"),
     "reward": ("feedback",),
     "context": ("splitby",),
 }
@@ -50,7 +50,9 @@ INPUT_NAMES: dict[str, tuple[str, ...]] = {
     "choice2": ("choice2", "secondchoice", "stage2choice", "action2", "response2"),
     "stimulus": ("stimulus", "stim", "stimulusid", "stimid"),
     "report": ("prediction", "rating", "expectancy"),
-    **dict.fromkeys(("offered", "amount", "chance", "otherwise", "delay", "gain", "loss", "set_size", "outcome"), ()),
+    **dict.fromkeys(
+        ("offered", "amount", "chance", "otherwise", "delay", "gain", "loss", "set_size", "outcome", "input"), ()
+    ),
 }
 _RESPONSES = ("rt", "choice2", "report")  # A column that is given as one of these takes no other role.
 # These are the session only where the trial number restarts in each.

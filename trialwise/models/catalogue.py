@@ -57,7 +57,8 @@ def response_names(model: Model) -> list[str]:
 def reward_note(model: Model) -> str:
     """What was done to the rewards, if anything."""
     if (scale := model.options.get("reward_scale")) not in (None, 1):
-        return f"The agent sees rewards divided by {scale:g}."
+        seen = "amounts" if isinstance(model, Agent) and "amount" in model.inputs() else "rewards"
+        return f"The agent sees {seen} divided by {scale:g}."
     if (levels := model.options.get("reward_levels")) and tuple(levels) != (0, 1):
         return f"The agent sees a reward of {levels[1]:g} as 1, and {levels[0]:g} as 0."
     return ""

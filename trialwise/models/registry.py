@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown
@@ -152,18 +153,27 @@ def _with_own_response(record: dict[str, Any], code: Any) -> Model:
     return restored
 
 
+def agents_for(trials: Trials) -> list[str]:
+    """The agents whose columns this table has, under their default settings. Their cells are not checked."""
+    rewards = pd.unique(trials.reward[~np.isnan(trials.reward)])
+    return [name for name in AGENTS if _takes(built_in(name)(), trials, len(rewards))]
+
+
 def suited(trials: Trials) -> str:
     """A sentence that names the agents that can take this table."""
-    names = [name for name in AGENTS if _takes(built_in(name)(), trials)]
-    return f"Models that fit this table: {', '.join(names)}."
+    return f"Models that fit this table: {', '.join(agents_for(trials))}."
 
 
-def _takes(agent: Any, trials: Trials) -> bool:
-    if agent.needs_rewards and "reward" not in trials.roles:
+def _takes(agent: Any, trials: Trials, reward_levels: int) -> bool:
+    if agent.has_choice and not trials.arms:
         return False
-    if agent.binary_rewards and len(np.unique(trials.reward[~np.isnan(trials.reward)])) > 2:
+    if agent.needs_rewards and not reward_levels:
         return False
-    if (agent.two_arms or agent.responses[0].two_arms) and len(trials.arms) != 2:
+    if agent.binary_rewards and reward_levels > 2:
+        return False
+    if agent.has_choice and (agent.two_arms or agent.responses[0].two_arms) and len(trials.arms) != 2:
+        return False
+    if hasattr(agent, "suits") and not agent.suits(trials):
         return False
     return all(each.is_in(trials) or has_default(each) for each in agent.inputs().values())
 

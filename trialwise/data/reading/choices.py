@@ -142,7 +142,9 @@ def _misses_scored_as_errors(raw: RawTable, name: str, scores: Labels, notes: li
 
 
 def in_arm_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name)) or name))
+    ordered = sorted(names, key=lambda name: natural({"l": "left", "r": "right"}.get(identity(name)) or name))
+    # Like 1 after 0, go follows no-go, so that a bias is a go bias.
+    return ordered[::-1] if [squeezed(name) for name in ordered] == ["go", "nogo"] else ordered
 
 
 def _declared_arms(raw: RawTable, arms: object, misses: set[str]) -> tuple[list[str], list[str]]:

@@ -18,7 +18,7 @@ def refuse_misspelt(inputs: Mapping[str, object], keywords: Iterable[str]) -> No
     for name, value in inputs.items():
         if name in INPUT_NAMES:
             continue
-        meant = get_close_matches(name.casefold(), known, n=1, cutoff=0.75)
+        meant = get_close_matches(name.casefold(), known, n=1, cutoff=0.7)
         if usual_role(name) in ("subject", "session", "trial", "choice"):
             meant = [str(usual_role(name))]
         if meant:

@@ -15,6 +15,7 @@ from trialwise.data.reading.accuracy import is_accuracy_coded
 from trialwise.data.reading.choices import Choices, miss_or_arm, read_choices
 from trialwise.data.reading.covariates import add_covariates
 from trialwise.data.reading.inputs import named_columns, refuse_misspelt, with_inputs
+from trialwise.data.reading.layouts import with_layout
 from trialwise.data.reading.logs import Log
 from trialwise.data.reading.offered import offered_columns, read_offered_choices
 from trialwise.data.reading.ordering import find_order, refuse_hidden_subjects
@@ -147,7 +148,11 @@ def read_trials(
     raw = gather(source, request, log, pattern, leave_out=covariates)
     if log.reward_event:
         given["reward"] = "reward"
-    trials, choices = _understand(raw, given | inputs, arms, missed, rewards.Coding(rewarded, unknown_reward))
+    raw, said = with_layout(raw, given | inputs | {"arms": arms, "accuracy_coded": accuracy_coded})
+    arms = said.pop("arms")
+    accuracy_coded = said.pop("accuracy_coded")
+    inputs = {name: value for name, value in said.items() if name not in given}
+    trials, choices = _understand(raw, said, arms, missed, rewards.Coding(rewarded, unknown_reward))
     if covariates is not None:
         trials = add_covariates(trials, covariates, request)
     return _with_coding(with_inputs(trials, inputs, choices), accuracy_coded)

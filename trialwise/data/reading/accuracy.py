@@ -35,6 +35,6 @@ def _is_hddms(trials: Trials) -> bool:
 def _repeats_a_score(trials: Trials) -> bool:
     made = trials.choice >= 0
     scores = [name for name in trials.table.columns if squeezed(name) in ("correct", "acc", "accuracy", "iscorrect")]
-    return made.sum() >= 20 and any(
+    return bool(made.sum() >= 20) and any(
         np.array_equal(parse_numbers(trials.table[name])[0][made], trials.choice[made]) for name in scores
     )

@@ -18,6 +18,7 @@ from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models import registry
 from trialwise.parameters.design import Design
 from trialwise.progress import watched
+from trialwise.results.fit import ConvergenceWarning as ConvergenceWarning
 from trialwise.results.fit import Fit
 
 
@@ -52,10 +53,6 @@ RANGES = {
     "seed": (0, math.inf),
 }
 SHARES = ("target_accept",)  # options that lie between 0 and 1
-
-
-class ConvergenceWarning(UserWarning):
-    """The fit keeps its draws, but they should not be trusted."""
 
 
 def method_options(method: str) -> list[str]:

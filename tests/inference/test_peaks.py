@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import trialwise as tw
 from trialwise.inference.density.laplace import Laplace
-from trialwise.inference.density.peaks import find_peaks
+from trialwise.inference.density.peaks import find_peaks, lost
 from trialwise.inference.fitting import ConvergenceWarning
 from trialwise.inference.nuts import nutpie_run, sampling
 from trialwise.inference.objective import Objective
@@ -138,3 +138,10 @@ def test_relabelling_carries_the_correlations_along():
     for draw, old in enumerate(old_label):
         for pair in ([0, 1], [0, 2], [1, 2]):
             assert correlation(after, draw, pair) == pytest.approx(correlation(before, draw, old[pair]))
+
+
+def test_far_draws_of_the_same_mode_are_not_lost_and_another_mode_is():
+    rng = np.random.default_rng(0)
+    earlier = rng.normal(size=(32, 80))
+    earlier[5, 7] = 7
+    assert lost(rng.normal(size=(4, 500, 80)), earlier) == [5]

@@ -49,8 +49,8 @@ def command(fits, tmp_path, monkeypatch):
     """Runs `trialwise fit --out out` with `meanwhile` in place of the sampling. Figures and the page are blank."""
     monkeypatch.chdir(tmp_path)
     Path("in.csv").write_text("choice,reward\nleft,1\nright,0\n")
-    for name in ("plot_session", "plot_forest", "png"):
-        monkeypatch.setattr(f"trialwise.report.outputs.{name}", lambda _: b"")
+    for name in ("figures.latents.plot_session", "outputs.plot_forest", "outputs.png"):
+        monkeypatch.setattr(f"trialwise.report.{name}", lambda _: b"")
     monkeypatch.setattr("trialwise.report.outputs.write_report", lambda _, path, **__: path.write_text("page"))
 
     def run(*arguments, meanwhile=lambda: None):
@@ -81,7 +81,7 @@ STAGES = [
     "trialwise.Fit.add_log_likelihood",
     "trialwise.Fit.latents",
     "trialwise.results.storage.saving.write_csv",
-    "trialwise.report.outputs.plot_session",
+    "trialwise.report.figures.latents.plot_session",
     "trialwise.report.outputs.plot_forest",
     "trialwise.report.outputs.write_report",
 ]

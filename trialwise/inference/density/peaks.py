@@ -17,6 +17,8 @@ TYPICAL_DRAWS = 200
 STRETCHES, DRAWS_A_STRETCH = 8, 24
 SAME_PEAK = 1.5  # sds, in every effect of the population
 TAIL = 0.001  # of some draws; a point further out than this share of them is in another mode
+# A slow chain's stretch is as good as one draw, and of many such draws some lie in the far tail of some effect.
+STRETCH_LEEWAY = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +81,12 @@ def _without_copies(design: Design, peaks: list[Peak]) -> list[Peak]:
     return [peaks[index] for index in distinct(np.arange(len(peaks)), near | equivalent)]
 
 
-def covers(draws: np.ndarray, point: np.ndarray) -> bool:
-    """Whether a point is among some draws, (..., effects), in every effect."""
+def covers(draws: np.ndarray, point: np.ndarray, leeway: float = 0.0) -> bool:
+    """Whether a point is among some draws, (..., effects), in every effect, give or take a share of their range."""
     draws = draws.reshape(-1, len(point))
     low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
     # A few draws need not reach as far as their mode does.
-    margin = (high - low) * 10 / len(draws)
+    margin = (high - low) * max(10 / len(draws), leeway)
     return bool(((low - margin <= point) & (point <= high + margin)).all())
 
 
@@ -127,4 +129,4 @@ def stretches(effects: np.ndarray) -> list[np.ndarray]:
 
 def lost(draws: np.ndarray, medians: np.ndarray) -> list[int]:
     """Which earlier stretches, given by their medians, the draws no longer reach."""
-    return [index for index, median in enumerate(medians) if not covers(draws, median)]
+    return [index for index, median in enumerate(medians) if not covers(draws, median, STRETCH_LEEWAY)]

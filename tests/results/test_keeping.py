@@ -131,7 +131,7 @@ def test_a_folder_that_another_run_took_keeps_both_fits(command, fits, capsys, a
 
 def test_a_folder_taken_after_the_draws_were_saved_keeps_both_fits(command, fits, monkeypatch):
     intrusions = [lambda: fits[1].save("out", overwrite=True), lambda: None]
-    monkeypatch.setattr("trialwise.report.outputs.plot_session", lambda _: intrusions.pop(0)())
+    monkeypatch.setattr("trialwise.report.figures.latents.plot_session", lambda _: intrusions.pop(0)())
     assert command() == 1
     assert holds("out", fits[1])
     assert not Path("out/report.html").exists()

@@ -288,6 +288,10 @@ class Model(ABC):
         """The table's columns, or roles, that the model explains."""
         return list(self.options.get("observed") or ["choice"])
 
+    def happened(self, trials: Trials) -> np.ndarray:
+        """The rows that bear on what follows, scored or not."""
+        return trials.choice >= 0
+
     def sequences(self, trials: Trials) -> Sequences:
         return trials.sequences()
 

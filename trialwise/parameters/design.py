@@ -46,7 +46,7 @@ class Design[M: Declared](Hierarchy):
             formulas.add_all()
             self.shown = formulas.shown
             self.added_terms = formulas.added_terms
-            self._add_paths(self._sequences.where(trials.choice >= 0))
+            self._add_paths(self._sequences.where(model.happened(trials)))
         else:
             self._add_units(per)
         for predictor in self.predictors.values():

@@ -60,7 +60,7 @@ class FormulaBlocks:
 
     def _layouts(self) -> dict[str, Layout]:
         model = self.model
-        needed = self.scored | (self.trials.choice >= 0)
+        needed = self.scored | self.model.happened(self.trials)
         layouts: dict[str, Layout] = {}
         made: dict[Any, Layout] = {}
         for name, formula in model.formulas_for(self.trials).items():

@@ -39,7 +39,7 @@ class PathAverages:
         self.design, self.effects = design, effects
         model, trials = design.model, design.trials
         self._parameters = model.parameters(trials)
-        self._made = trials.choice >= 0
+        self._made = model.happened(trials)
         self._regression = _Regression(design, self._made)
         sessions, drifting = trials.session.max() + 1, [walk.parameter for walk in model.walks(self._parameters)]
         self._totals = {name: np.zeros((sessions, len(effects))) for name in design.drifting_quantities}

@@ -110,6 +110,7 @@ class Paths:
     def __init__(self, design: Design[Any], moments: xr.Dataset, effects: np.ndarray, seed: int) -> None:
         self.design = design
         self.player = design.model.player(design.trials)
+        self.happened = design.model.happened(design.trials)
         self.seed = seed
         self.regression = moments["regression"].to_numpy()
         self.covariance = moments["covariance"].to_numpy()
@@ -120,7 +121,7 @@ class Paths:
         walks = self.player.walks
         count = len(self.statics)
         # A missed last trial has no moments of its own.
-        ends_in_miss = len(rows) > 1 and self.design.trials.choice[rows[-1]] < 0
+        ends_in_miss = len(rows) > 1 and not self.happened[rows[-1]]
         recorded = np.append(rows[:-1], rows[-2]) if ends_in_miss else rows
         subject = self.design.unit[rows[0]]
         terms = np.vstack([np.ones(count), self.statics[:, :, subject].T])

@@ -144,6 +144,7 @@ class Agent(Learner):
     def _given(self, trials: Trials, given: Mapping[str, Any]) -> tuple[dict[str, Parameter], dict[str, np.ndarray]]:
         """The parameters when these values override the settings, and the values of those left free."""
         parameters, values = self.parameters(trials), {}
+        usual = dict.fromkeys(CHOICE_RULE, 0.0) | dict(self.responses[0].unless_given)
         for name in given.keys() - {*parameters, *map(family_of, parameters)}:
             raise unknown("parameter", name, parameters, self.name)
         for name, each in parameters.items():
@@ -151,8 +152,8 @@ class Agent(Learner):
             siblings = [other for other in parameters if family_of(other) == family_of(name)]
             if name not in given and "[" in name and np.shape(value) == (len(siblings),):
                 value = value[siblings.index(name)]
-            if value is None and each.fixed is None and not each.follows and family_of(name) in CHOICE_RULE:
-                value = 0.0
+            if value is None and each.fixed is None and not each.follows:
+                value = usual.get(family_of(name))
             if value is not None:
                 values[name] = checked(each, value)
                 absent = name.startswith(("drift", "lapse")) and not values[name].any()

@@ -52,6 +52,8 @@ class Learner(Model):
     two_arms: bool = False
     needs_rewards: bool = True
     learns_when_missed: bool = False  # `learn` runs on a missed trial too, with `chosen` all 0
+    bandit_checks: bool = True  # False where staying, runs and past wins say nothing, and `statistics` is the check
+    usual_task: str = "blocks"  # the name in `tw.tasks` of what `trialwise simulate` plays
     drifts: tuple[str, ...] = ()  # parameters that drift whatever the options
     drift_names: dict[str, str] = {}  # where a step's sd is not called drift_<parameter>
 
@@ -161,7 +163,9 @@ class Learner(Model):
         if trials is not None and trials.accuracy_coded:
             for name, value in HELD_BY_ACCURACY.items():
                 for part in (own, declared):
-                    part |= {name: replace(part[name], fixed=value)} if name in part else {}
+                    part |= (
+                        {name: replace(part[name], fixed=value)} if name in part and part[name].fixed is None else {}
+                    )
         return {
             name: each for name, each in (declared | own | declared).items() if name in own or name not in CHOICE_RULE
         }
@@ -191,8 +195,12 @@ class Learner(Model):
 
     def statistics(self, trials: Trials, played: Played) -> Iterator[Statistic]:
         """For predictive checks, beside those of every agent. Each of `played` is (rows, players)."""
+        terms = [term for formula in self.formulas_for(trials).values() for term in formula.common]
+        named = {name for term in terms for component in term for name in component.covariates}
+        columns = sorted(filter(trials.has, named))
         for response in self.responses:
             yield from response.statistics(trials, played)
+            yield from response.statistics_by(trials, played, columns)
 
     # Stages and inputs.
 

@@ -10,7 +10,6 @@ import numpy as np
 from trialwise.compiler import expression as ex
 from trialwise.compiler.expression import ZERO, Expr
 from trialwise.compiler.step import Step
-from trialwise.models.responses import choice_rule
 
 if TYPE_CHECKING:
     from trialwise.compiler.loops.forward import Forward
@@ -66,25 +65,26 @@ def _named(walks: Sequence[Walk], mean: np.ndarray, covariance: np.ndarray) -> d
     }
 
 
-def condition(
-    walks: Sequence[Walk], lead: list[Expr], slopes: np.ndarray, lapse: Expr, scored: Expr
-) -> tuple[Expr, dict[str, Expr]]:
-    """A choice's log probability with the walks integrated out, and their moments once it is known.
+def spread_of(walks: Sequence[Walk], derivatives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each logit and each walk move with one standard Normal z, from the logits' derivatives, (walks, arms).
 
-    `lead` is at the walks' means, and `slopes` has its derivatives, (walks, other arms). Either there is one walk or
-    one other arm, so the choice depends on the walks through one standard Normal.
+    Either there is one walk or there are two arms, so the response depends on the walks through z alone.
     """
-    mean, covariance = _moments(walks)
+    covariance = _moments(walks)[1]
     if len(walks) == 1:
-        loading = np.array([ex.sqrt(covariance[0, 0] + JITTER)])
-        spread = list(slopes[0] * loading[0])
-    else:
-        shared = covariance @ slopes[:, 0]
-        spread = [ex.sqrt(slopes[:, 0] @ shared + JITTER)]
-        loading = shared / spread[0]
-    log_probability, shift, variance = choice_rule.averaged(lead, spread, lapse)
+        sd = ex.sqrt(covariance[0, 0] + JITTER)
+        return np.array([ZERO, *(derivatives[0, 1:] - derivatives[0, 0])]) * sd, np.array([sd])
+    of_lead = derivatives[:, 1] - derivatives[:, 0]
+    shared = covariance @ of_lead
+    sd = ex.sqrt(of_lead @ shared + JITTER)
+    return np.array([ZERO, sd]), shared / sd
+
+
+def condition(walks: Sequence[Walk], loading: np.ndarray, shift: Expr, variance: Expr, scored: Expr) -> dict[str, Expr]:
+    """The walks' moments, once the response has given z this mean and variance."""
+    mean, covariance = _moments(walks)
     shrinkage = np.outer(loading, loading) * (scored * (1 - variance))
-    return log_probability, _named(walks, mean + loading * (scored * shift), covariance - shrinkage)
+    return _named(walks, mean + loading * (scored * shift), covariance - shrinkage)
 
 
 def diffuse(walks: Sequence[Walk], moments: dict[str, Expr], keep: list[Expr], sd: list[Expr]) -> dict[str, Expr]:

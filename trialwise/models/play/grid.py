@@ -22,6 +22,7 @@ def applies(player: Player, draws: Draws) -> bool:
     return (
         len(player.walks) == len(player.integrated) == 1
         and len(player.agent.stages) == 1
+        and player.agent.responses[0].has_grid
         and not player.walks[0].reversion
         and player.walks[0].sd not in draws.per_trial
     )

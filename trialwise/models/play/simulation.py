@@ -140,4 +140,5 @@ def simulate(
                 f"{name} has shape {value.shape}. Give a number, one value for each of {rows} trials, "
                 f"or one a subject with shape ({subjects}, 1)."
             )
-    return as_table(player.agent, task.design, play(player, task, Draws.of(arrays, subjects), rng, latents=True))
+    table = as_table(player.agent, task.design, play(player, task, Draws.of(arrays, subjects), rng, latents=True))
+    return table.drop(columns="reward") if "reward" in task.design.roles and not task.pays else table

@@ -1,6 +1,6 @@
 """What every response offers: its parameters, log density, sampler and checks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,7 +39,9 @@ class Response:
     two_arms: ClassVar[bool] = False
     for_more_arms: ClassVar[str] = "Use response='softmax'."  # the way out, where `two_arms` refuses a table
     has_choice: ClassVar[bool] = True  # if not, `logits` is the learner's prediction, and only measures are scored
-    integrates_walks: ClassVar[bool] = False  # whether it is the softmax, under which a linear walk is integrated out
+    integrates_walks: ClassVar[bool] = False  # whether it has `averaged`, by which a linear walk is integrated out
+    has_grid: ClassVar[bool] = False  # whether it is the softmax, under which one such walk is filtered exactly
+    unless_given: ClassVar[Mapping[str, float]] = {}  # for free parameters that a caller who gives values leaves out
 
     stickiness = Real("pull toward the last choice")
     bias = Real("pull toward an arm, against the first")
@@ -87,6 +89,17 @@ class Response:
         self._refuse_measures("sample(self, logits, p, noise)")
         return State(choice=noise.category(self.probabilities(logits, p)))
 
+    def averaged(self, logits: Any, spread: Any, p: Values, chosen: Any) -> State:
+        """With logits + spread × z, for standard Normal z: the `log_density`, and z's `mean` and `variance` given it.
+
+        It also covers a trial with an empty measure, and a censored one, where `chosen` is all 0.
+        """
+        raise InputError(f"{type(self).__name__} integrates walks, so it must define averaged.")
+
+    def averaged_probabilities(self, logits: Any, spread: Any, p: Values) -> Any:
+        """Of each arm, over the same z."""
+        raise InputError(f"{type(self).__name__} integrates walks, so it must define averaged_probabilities.")
+
     def _refuse_measures(self, method: str) -> None:
         if measures := self.measures():
             raise InputError(f"{type(self).__name__} measures {', '.join(measures)}, so it must define {method}.")
@@ -98,6 +111,10 @@ class Response:
             for index, arm in enumerate(trials.arms):
                 own = np.where(counted & (played["choice"] == index), played[name], np.nan)
                 yield Statistic(f"{name} when choosing {arm}", "quantile", name, QUANTILES, quantiles(own))
+
+    def statistics_by(self, trials: Trials, played: Played, columns: Sequence[str]) -> Iterator[Statistic]:
+        """Further checks, by the table's columns that the model's formulas name."""
+        return iter(())
 
 
 def quantiles(values: np.ndarray) -> np.ndarray:

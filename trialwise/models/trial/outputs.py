@@ -19,9 +19,8 @@ def step_with(trial: Trial, outputs: str, labels: Sequence[str] = ()) -> Step:
 
 
 def _arms(trial: Trial, labels: Sequence[str]) -> Named:
-    if trial.integrated:
-        return {f"arm {arm}": ex.exp(trial.averaged(ex.wrap(arm))[0]) for arm in range(trial.arms)}
-    return {f"arm {arm}": each for arm, each in enumerate(trial.first.probabilities())}
+    chances = trial.first.averaged_probabilities(trial.spread()[0]) if trial.integrated else trial.first.probabilities()
+    return {f"arm {arm}": each for arm, each in enumerate(chances)}
 
 
 def _draws(trial: Trial, labels: Sequence[str]) -> Named:

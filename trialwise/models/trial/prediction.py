@@ -74,6 +74,24 @@ class Prediction:
         own = np.array([self._probabilities(row) for row in self.logits])
         return own[0] if self.weights is None else self.weights @ own
 
+    def averaged(self, spread: np.ndarray, chosen: Expr) -> tuple[Expr, Expr, Expr]:
+        """With logits + spread × z, for standard Normal z: the log density, and z's mean and variance given it."""
+        one_hot = np.array(choice_rule.one_hot(chosen, len(spread))) * self.made
+        found = self.scope.with_values({"chosen_arm": chosen}).call(
+            lambda _, p, logits, spread, chosen: self.response.averaged(logits, spread, p, chosen),
+            logits=self.logits[0],
+            spread=spread,
+            chosen=one_hot,
+        )
+        return found["log_density"].item(), found["mean"].item(), found["variance"].item()
+
+    def averaged_probabilities(self, spread: np.ndarray) -> np.ndarray:
+        return self.scope.call(
+            lambda _, p, logits, spread: self.response.averaged_probabilities(logits, spread, p),
+            logits=self.logits[0],
+            spread=spread,
+        )[""]
+
     def sample(self, noise: Noise) -> Arrays:
         """The `choice`, if the stage has one, and each measure."""
         logits: Any = self.logits[0]

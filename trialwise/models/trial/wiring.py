@@ -20,6 +20,7 @@ from trialwise.models.stage import Stage
 from trialwise.models.state import State
 from trialwise.models.trial.prediction import Prediction
 from trialwise.models.trial.scope import Arrays, Scope, by_family, flag, symbols
+from trialwise.parameters.declarations import family_of
 from trialwise.parameters.priors import Link
 
 CHOICE, REWARD, SCORED, TAUGHT, LAST_CHOICE = "the choice", "the reward", "is scored", "is taught", "last choice"
@@ -208,7 +209,9 @@ class Trial:
         if not self.first.response.integrates_walks or self.first.weights is not None:
             return []
         learned = [each for value in self.recorded.learned.values() for each in value.flat]
-        elsewhere = ex.symbols_in([*learned, self._later_stages(self.recorded), self.values["lapse"]])
+        of_response = self.first.response.own_parameters(None).keys() - {"stickiness", "bias"}
+        beside_logits = [value for name, value in self.values.items() if family_of(name) in of_response]
+        elsewhere = ex.symbols_in([*learned, self._later_stages(self.recorded), *beside_logits])
         chosen: list[Walk] = []
         for walk in self.walks:
             derivatives = push_forward(list(self.first.logits[0]), symbol(walk.value))
@@ -228,12 +231,17 @@ class Trial:
         by_walk = [push_forward(list(self.first.logits[0]), symbol(walk.value)) for walk in self.integrated]
         return np.array([choice_rule.leads(each, chosen) for each in by_walk])
 
-    def averaged(self, chosen: Expr) -> tuple[Expr, Named]:
-        """The log probability of a first choice with the integrated walks summed out, and their moments after it."""
-        leads = choice_rule.leads(self.first.logits[0], chosen)
-        return walks.condition(
-            self.integrated, leads, self.lead_derivatives(chosen), self.values["lapse"], flag(SCORED)
-        )
+    def spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the logits and of the integrated walks."""
+        by_walk = [push_forward(list(self.first.logits[0]), symbol(walk.value)) for walk in self.integrated]
+        return walks.spread_of(self.integrated, np.array(by_walk))
+
+    @functools.cached_property
+    def averaged(self) -> tuple[Expr, Named]:
+        """The first response's log density with the integrated walks summed out, and their moments after it."""
+        spread, loading = self.spread()
+        log_density, shift, variance = self.first.averaged(spread, symbol(CHOICE))
+        return log_density, walks.condition(self.integrated, loading, shift, variance, flag(SCORED))
 
     def _later_stages(self, passage: Passage) -> Expr:
         later = zip(passage.predictions[1:], passage.actions[1:], strict=True)
@@ -241,7 +249,7 @@ class Trial:
 
     def log_likelihood(self) -> Expr:
         chosen = symbol(CHOICE)
-        first = self.averaged(chosen)[0] if self.integrated else self.first.log_density(chosen)
+        first = self.averaged[0] if self.integrated else self.first.log_density(chosen)
         return flag(SCORED) * (first + self._later_stages(self.recorded))
 
     def weight(self) -> Expr:
@@ -251,7 +259,7 @@ class Trial:
 
     def moments(self) -> Named:
         """Of the integrated walks, once the choice is known."""
-        return self.averaged(symbol(CHOICE))[1] if self.integrated else {}
+        return self.averaged[1] if self.integrated else {}
 
     def keep(self, walk: Walk) -> Expr:
         return 1 - self.values[walk.reversion] if walk.reversion else ONE

@@ -22,6 +22,7 @@ CASES = {
     "mice_recu": ("recu", "mice.csv.gz", {}, 1),
     "mice_sessions": ("q-learning", "mice.csv.gz", {"formulas": SESSIONS}, 1),
     "drug": ("recu", "mice_drug.csv.gz", {"effects": "phase * group"}, 1),
+    "placebo": ("q-learning", "people_placebo.csv", {"effects": "condition", "fixed": {"bias": 0}}, 1),
     "four_arms": ("q-learning", "people_four_arms.csv.gz", {}, 1),
     "short_blocks": ("q-learning", "people_two_arms.csv", {}, 1),
     "mice_q_tenfold": ("q-learning", "mice.csv.gz", {}, 10),
@@ -31,6 +32,8 @@ CASES = {
 def run(name, folder):
     model, file, settings, copies = CASES[name]
     table = DATA / file
+    if name == "placebo":
+        table = tw.read_trials(table, session="condition", context="pair", choice="ACC", missed=-1)
     if copies > 1:
         table = pd.concat(
             [pd.read_csv(table).assign(subject=lambda own, n=n: own["subject"] + f"-{n}") for n in range(copies)]
@@ -44,7 +47,7 @@ def run(name, folder):
         f"\n{name}: converged {fit.converged}; fit {fit.info['seconds']:.0f} s ({fitted - began:.0f} CPU s), latents "
         f"{time.process_time() - fitted:.0f} CPU s; peak {peak:.2f} GB"
     )
-    print(fit.info["attempts"], fit.info.get("grid_check", ""), fit, sep="\n", flush=True)
+    print(fit.info["attempts"], fit.info.get("grid_check", ""), fit, fit.contrasts().to_string(), sep="\n", flush=True)
     if folder and copies == 1:
         fit.save(folder / name, overwrite=True)
 

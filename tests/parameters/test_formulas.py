@@ -158,6 +158,13 @@ def test_the_design_decides_the_grouping(terms, table, added):
     assert "|" not in design_of(terms, table, grouping="as-written").added_terms.get("bias", "")
 
 
+def test_the_reference_is_first_in_sorted_order_in_a_column_that_is_also_the_session():
+    table = cohort(sessions=3).assign(session=lambda own: own["day"].map({0: "N", 1: "B", 2: "A"}))
+    trials = tw.read_trials(table.rename(columns={"session": "condition"}).drop(columns="day"), session="condition")
+    design = Design(tw.model("biased-coin", effects="condition"), trials)
+    assert design.shown["bias"].names == ["bias:condition[B]", "bias:condition[N]"]
+
+
 def test_effects_reach_every_free_parameter_but_walks_sds_and_those_that_are_shared():
     design = Design(tw.model("recu", effects="phase", formulas=["beta ~ laser"]), tw.read_trials(TABLE))
     assert {*design.shown} == {"alpha", "volatility", "beta", "info_weight", "stickiness", "bias"}

@@ -51,10 +51,10 @@ def _column(trials: Trials, name: str, formula: Formula) -> pd.Series:
     raise unknown("column", name, dict.fromkeys([*trials.roles, *trials.table.columns]), f"formula {formula.text!r}")
 
 
-def level_codes(trials: Trials, column: pd.Series) -> np.ndarray:
-    """Each row's place among the column's values: sorted, but subjects and sessions in the table's own order."""
+def level_codes(trials: Trials, name: str, column: pd.Series) -> np.ndarray:
+    """Each row's place among the column's values: sorted, but subjects and `session` in the table's own order."""
     for role in ("subject", "session"):
-        if column.name == trials.roles.get(role):
+        if column.name == trials.roles.get(role) and role in ("subject", name):
             order = np.argsort(getattr(trials, role), kind="stable")
             codes = np.empty(len(order), np.int64)
             codes[order] = pd.factorize(column.iloc[order])[0]
@@ -87,7 +87,7 @@ def covariate_frame(formula: Formula, trials: Trials, needed: np.ndarray) -> tup
     columns, codes = {}, []
     for name in formula.covariates:
         column = complete_column(trials, name, needed, formula, only_needed_values=True)
-        codes.append(level_codes(trials, column))
+        codes.append(level_codes(trials, name, column))
         if not codes[-1].any():
             raise InputError(f"formula {formula.text!r}: {name!r} is the same on every trial. Drop the term.")
         columns[name] = as_covariate(column, codes[-1])

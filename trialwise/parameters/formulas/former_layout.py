@@ -20,7 +20,7 @@ from trialwise.parameters.formulas.parsing import NUMPY_FUNCTIONS, Formula, Term
 def lay_out_as_formerly(formula: Formula, trials: Trials, needed: np.ndarray) -> Layout:
     factors = {group.factors: Factor.of(group.factors, trials, needed, formula) for group in formula.groups}
     columns = {name: complete_column(trials, name, needed, formula) for name in formula.covariates}
-    codes = {name: level_codes(trials, column) for name, column in columns.items()}
+    codes = {name: level_codes(trials, name, column) for name, column in columns.items()}
     cell, example = combined([*(factor.codes for factor in factors.values()), *codes.values()], len(trials))
     weights = np.bincount(cell, needed)
     frame = pd.DataFrame({name: as_covariate(columns[name], codes[name]) for name in columns}, range(len(trials)))

@@ -79,7 +79,8 @@ class Factor:
     @classmethod
     def of(cls, names: tuple[str, ...], trials: Trials, needed: np.ndarray, formula: Formula) -> "Factor":
         columns = [complete_column(trials, name, needed, formula) for name in names]
-        codes, example = combined([level_codes(trials, column) for column in columns], len(trials))
+        parts = [level_codes(trials, name, column) for name, column in zip(names, columns, strict=True)]
+        codes, example = combined(parts, len(trials))
         name = ":".join(names)
         if len(example) < 2:
             raise InputError(f"formula {formula.text!r}: {trials.source} has a single {name}. Drop (...|{name}).")

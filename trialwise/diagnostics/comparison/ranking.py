@@ -10,7 +10,7 @@ import pandas as pd
 
 from trialwise.data import Trials
 from trialwise.data.cells import Labels
-from trialwise.diagnostics.comparison import scores
+from trialwise.diagnostics.comparison import choices_alone, scores
 from trialwise.diagnostics.comparison.group_selection import select_models
 from trialwise.diagnostics.comparison.held_out import folds_of, held_out
 from trialwise.diagnostics.comparison.scores import Score, scored_rows
@@ -46,6 +46,7 @@ def compare(fits: Fits, method: str = "loo", **options: Any) -> pd.DataFrame:
         "bic".
     **options
         `draws` for loo and waic. `folds`, `seed`, `executor` and `progress` for the methods that refit.
+        `choices_only=True`, with loo, scores the choices alone, so that models with and without times can meet.
 
     Returns
     -------
@@ -59,6 +60,7 @@ def compare(fits: Fits, method: str = "loo", **options: Any) -> pd.DataFrame:
     """
     fits = named(fits)
     table = ranked(fits, score_fits(fits, method, **options), method)
+    table.attrs["choices_only"] = bool(options.get("choices_only"))
     if len(unranked := table.index[~table["converged"]]):
         warnings.warn(f"Not ranked, having not converged: {', '.join(map(str, unranked))}.", ConvergenceWarning, 2)
     return table
@@ -105,26 +107,31 @@ def observed_columns(fit: Fit) -> list[str]:
     return fit.model.observed_columns()
 
 
-def _observations(fit: Fit) -> set[Any]:
+def _observations(fit: Fit, choices_only: bool) -> set[Any]:
     """What a fit explains besides choices, whatever the columns are called."""
-    columns = map(fit.trials.column, observed_columns(fit))
+    left_out = choices_alone.measure_columns(fit) if choices_only else []
+    columns = [each for each in map(fit.trials.column, observed_columns(fit)) if each.name not in left_out]
     labels = [None if each.name == fit.trials.roles.get("choice") else Labels.of(each) for each in columns]
     return {each and (tuple(each.texts), each.codes.astype(np.int64).tobytes()) for each in labels}
 
 
-def require_comparable(fits: Mapping[str, Fit]) -> None:
+def require_comparable(fits: Mapping[str, Fit], choices_only: bool = False) -> None:
+    counted = choices_alone.chosen_rows if choices_only else scored_rows
     (name, first), *others = fits.items()
     for other, fit in others:
         pair = f"{name!r} and {other!r}"
         if fit.trials.fingerprint() != first.trials.fingerprint():
             tables = " and ".join(f"{each.trials.source}, {len(each.trials):,} rows" for each in (first, fit))
             raise InputError(f"{pair} are fits of different data ({tables}). Fit both to one table, read the same way.")
-        if _observations(fit) != _observations(first):
+        if _observations(fit, choices_only) != _observations(first, choices_only):
             columns = " and ".join("+".join(observed_columns(each)) for each in (first, fit))
-            raise InputError(f"{pair} are fits of different data (columns {columns}). Fit both to the same values.")
-        if len(apart := np.setxor1d(scored_rows(first), scored_rows(fit))):
+            way_out = "Fit both to the same values."
+            if _observations(fit, True) == _observations(first, True) != set():
+                way_out = "Rank them by their choices alone, with choices_only=True (trialwise compare --choices-only)."
+            raise InputError(f"{pair} are fits of different data (columns {columns}). {way_out}")
+        if len(apart := np.setxor1d(counted(first), counted(fit))):
             raise InputError(
-                f"{pair} score different trials ({len(scored_rows(first)):,} and {len(scored_rows(fit)):,}; first at "
+                f"{pair} score different trials ({len(counted(first)):,} and {len(counted(fit)):,}; first at "
                 f"{first.trials.where(int(apart[0]))}). Give both the settings that decide which trials count."
             )
 
@@ -134,6 +141,7 @@ def score_fits(
     method: str,
     *,
     draws: int | None = None,
+    choices_only: bool = False,
     folds: int = 5,
     seed: int = 0,
     executor: Executor | None = None,
@@ -144,7 +152,9 @@ def score_fits(
     whole_number("folds", folds, 1 if method == "future" else 2)
     whole_number("draws", scores.FEWEST_DRAWS if draws is None else draws, scores.FEWEST_DRAWS)
     whole_number("seed", seed, 0)
-    require_comparable(fits)
+    if choices_only and method != "loo":
+        raise InputError(f"the choices alone are scored by 'loo', not {method!r}. Use that, on fits by 'nuts'.")
+    require_comparable(fits, choices_only)
     for name, fit in fits.items():
         if fit.method == "mle" and method not in ("aic", "bic"):
             raise InputError(
@@ -155,6 +165,8 @@ def score_fits(
     split = folds_of(first.trials, scored_rows(first), method, folds, seed) if method in REFITTING else []
 
     def score(fit: Fit) -> Score:
+        if choices_only:
+            return choices_alone.loo(fit, draws)
         if method in REFITTING:
             return held_out(fit, split, seed=seed, executor=executor, progress=progress)
         if method in ("loo", "waic"):

@@ -56,14 +56,24 @@ def _chunks(fit: Fit, draws: int | None) -> Iterator[tuple[np.ndarray, np.ndarra
             yield rows[first : first + size], values[first : first + size].copy()  # threads outlive the source's buffer
 
 
-def loo(fit: Fit, draws: int | None = None) -> Score:
+def loo(fit: Fit, draws: int | None = None, part: Fit | None = None) -> Score:
+    """`part` is the same fit on a table with some measures emptied: what remains of each trial is then scored."""
     values, shapes, within = np.full((3, len(fit.trials)), np.nan)
 
     def score(rows: np.ndarray, chunk: np.ndarray) -> int:
         (values[rows], shapes[rows]), within[rows] = smoothed_loo(chunk), log_mean_exp(chunk)
         return chunk.shape[1]
 
-    limit = min(1 - 1 / np.log10(max(in_threads(score, _chunks(fit, draws)))), 0.7)
+    def score_part(rows: np.ndarray, chunk: np.ndarray, own: np.ndarray) -> int:
+        (values[rows], shapes[rows]), within[rows] = smoothed_loo_of_part(chunk, own), log_mean_exp(own)
+        return chunk.shape[1]
+
+    if part is None:
+        counts = in_threads(score, _chunks(fit, draws))
+    else:
+        pairs = zip(_chunks(fit, draws), _chunks(part, draws), strict=True)
+        counts = in_threads(score_part, ((rows, chunk, own) for (rows, chunk), (_, own) in pairs))
+    limit = min(1 - 1 / np.log10(max(counts)), 0.7)
     high = int((shapes > limit).sum())
     columns = {"p": np.nansum(within) - np.nansum(values), "pareto_k": np.fmax.reduce(shapes), "high_k": high}
     doubt = f"Pareto k is over {limit:.2g} on {high:,} trial(s), so LOO may flatter it; 'sessions' or 'future' refit."
@@ -87,16 +97,13 @@ def smoothed_loo(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     k is NaN where the largest weights are tied, as on a first trial that no parameter bears on.
     """
     count = values.shape[1]
-    size = int(min(3 * count**0.5, count / 5))
+    size = _tail_size(count)
     with np.errstate(all="ignore"):
         lowest = values.min(axis=1)
         logs = lowest[:, None] - values  # of the weights, the largest being 1
         logs.partition(count - size - 1, axis=1)
         body, tail = np.exp(logs[:, :-size]), np.sort(logs[:, -size:], axis=1)
-        cutoff, raw = body[:, -1:], np.exp(tail)
-        shape, scale = _pareto_fit(raw - cutoff)
-        expected = cutoff + scale * np.expm1(-shape * np.log1p(-np.arange(0.5, size) / size)) / shape
-        weights = np.where(np.isfinite(expected), np.minimum(expected, 1), raw)
+        weights, shape = _smoothed_tail(np.exp(tail), body[:, -1:])
         # A raw weight times its likelihood is the same for every draw.
         products = count - size + np.where(weights > 0, np.exp(np.log(weights) - tail), 1).sum(axis=1)
         total = body.sum(axis=1) + weights.sum(axis=1)
@@ -104,6 +111,28 @@ def smoothed_loo(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     impossible = ~np.isfinite(scores)
     collapsed = impossible | (np.isnan(shape[:, 0]) & (total < size))
     return np.where(impossible, lowest, scores), np.where(collapsed, np.inf, shape[:, 0])
+
+
+def smoothed_loo_of_part(values: np.ndarray, part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `smoothed_loo`, with the weights from the whole trial's log-likelihoods and the score from those of a part."""
+    size, order = _tail_size(values.shape[1]), np.argsort(-values, axis=1)
+    values, part = (np.take_along_axis(each, order, axis=1) for each in (values, part))
+    with np.errstate(all="ignore"):
+        weights = np.exp(values[:, -1:] - values)
+        weights[:, -size:], shape = _smoothed_tail(weights[:, -size:], weights[:, [-size - 1]])
+        return log_mean_exp(np.log(weights) + part) - np.log(weights.mean(axis=1)), shape[:, 0]
+
+
+def _tail_size(count: int) -> int:
+    return int(min(3 * count**0.5, count / 5))
+
+
+def _smoothed_tail(raw: np.ndarray, cutoff: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The largest weights, sorted, as a Pareto distribution expects them; and its shape."""
+    size = raw.shape[1]
+    shape, scale = _pareto_fit(raw - cutoff)
+    expected = cutoff + scale * np.expm1(-shape * np.log1p(-np.arange(0.5, size) / size)) / shape
+    return np.where(np.isfinite(expected), np.minimum(expected, 1), raw), shape
 
 
 def _pareto_fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,30 @@
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trialwise.models.agent import Agent
+from trialwise.models.responses.base import Response
+from trialwise.models.state import State, Values
+from trialwise.parameters.declarations import Real
+
+
+class PlainDiffusion(Agent):
+    """The drift-diffusion model of choices and their times, with no learning."""
+
+    name = "ddm"
+    equations = """
+        evidence starts at start_point·boundary, and moves at drift_rate with unit noise
+        it ends at 0 (the first arm) or at boundary (the second); rt = that time + non_decision
+    """
+    source = "Ratcliff (1978), Psychological Review 85:59; Ratcliff & Tuerlinckx (2002), Psychon. Bull. Rev. 9:438"
+    conventions = "Rewards are not read. boundary is the whole separation. Conditions enter by formulas."
+    defaults = {"response": "ddm"}
+    needs_rewards = False
+
+    drift_rate = Real("evidence a second toward the second arm", "Normal(0, 2)")
+    stickiness = replace(Response.stickiness, fixed=0.0)
+    bias = replace(Response.bias, fixed=0.0)
+
+    def preference(self, state: State, p: Values) -> Any:
+        return p.drift_rate * (np.arange(p.arms) == 1)

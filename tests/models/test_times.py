@@ -100,7 +100,9 @@ def test_the_density_sums_to_one_and_is_what_the_sampler_draws(case):
     name, options, values, arms = CASES[case]
     model, end = tw.model(name, longest_time=2.0, **options), options.get("deadline", 1e6)
     grid = np.unique(np.r_[np.linspace(0, 3, 6001), 2 + 1e-9, np.geomspace(3, 1e6, 3000)].clip(max=end))
-    densities = np.exp(model.log_likelihood(table(np.arange(arms).repeat(len(grid)), np.tile(grid, arms), arms), **values))
+    densities = np.exp(
+        model.log_likelihood(table(np.arange(arms).repeat(len(grid)), np.tile(grid, arms), arms), **values)
+    )
     reached = integrate.cumulative_trapezoid(densities.reshape(arms, -1), grid, initial=0)
     untimed = table([*range(arms), np.nan, 0], [*[np.nan] * arms, np.nan, 1.0], arms)
     alone = np.exp(model.log_likelihood(untimed, **values))

@@ -31,6 +31,8 @@ def loo(fit: Fit, draws: int | None = None) -> Score:
     """Each trial is left out whole, so that its own time cannot tell on its choice; then only the choice is scored."""
     if "choice" not in fit.model.observed_columns():
         raise InputError("it explains no choices. Compare it without choices_only.")
+    if not isinstance(fit.model, Agent) and fit.model.observed_columns() != ["choice"]:
+        raise InputError("its saved scores are of more than choices. Open it with its model, as load_fit(model=).")
     if not (columns := measure_columns(fit)):
         return scores.loo(fit, draws)
     unmeasured = copy.copy(fit)

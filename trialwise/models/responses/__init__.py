@@ -8,7 +8,12 @@ from trialwise.errors import InputError, unknown
 from trialwise.models.responses.base import Response
 
 # Name -> module and class, so that only the response in use is imported.
-RESPONSES = {"softmax": "softmax:Softmax", "ddm": "ddm:DriftDiffusion", "race": "races:Race", "lba": "races:LinearBallistic"}
+RESPONSES = {
+    "softmax": "softmax:Softmax",
+    "ddm": "ddm:DriftDiffusion",
+    "race": "races:Race",
+    "lba": "races:LinearBallistic",
+}
 
 
 def response_class(which: Any) -> type[Response]:

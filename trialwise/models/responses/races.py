@@ -9,7 +9,7 @@ from trialwise.models.responses.timed import TimedResponse
 from trialwise.models.state import Values
 from trialwise.parameters.declarations import Positive, Rate
 
-# A set of ballistic rates is all negative with probability under 2**-arms, so this many rates fail under 1e-6 of trials.
+# A set of ballistic rates is all negative with probability under 2**-arms, so this many fail under 1e-6 of trials.
 RATES_DRAWN = 20
 
 

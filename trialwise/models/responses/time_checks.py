@@ -20,7 +20,9 @@ def distributions(trials: Trials, choice: np.ndarray, times: np.ndarray) -> Iter
     """For each arm, the share of all timed responses that chose it in each bin of time."""
     timed = np.maximum((~np.isnan(times)).sum(axis=0), 1)
     for index, arm in enumerate(trials.arms):
-        counts = np.array([np.histogram(own[made == index], EDGES)[0] for own, made in zip(times.T, choice.T, strict=True)])
+        counts = np.array(
+            [np.histogram(own[made == index], EDGES)[0] for own, made in zip(times.T, choice.T, strict=True)]
+        )
         yield Statistic(f"distribution of rt for {arm}", "seconds up to", "share", BINS, counts / timed[:, None])
 
 

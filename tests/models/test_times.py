@@ -162,3 +162,50 @@ def test_the_monkey(shared):
 def test_bad_input(trials, options, message):
     with pytest.raises(tw.InputError, match=message):
         tw.fit("ddm", pd.DataFrame(trials), **options)
+
+
+def test_a_drifting_drift_rate_is_integrated_out():
+    trials = table([1, 0, 1], [0.7, 1.5, 0.6])
+    found = tw.model("ddm", drifting=["drift_rate"]).log_likelihood(trials, **DDM, drift_drift_rate=0.7)
+    z, weights = np.polynomial.hermite_e.hermegauss(40)
+    weights /= weights.sum()
+    second = np.exp(long_series(0, np.full(40, 1.5), **DDM | {"drift_rate": 0.8 + 0.7 * z})) * weights
+    rates = (0.8 + 0.7 * z[:, None] + 0.7 * z).ravel()
+    third = np.exp(long_series(1, np.full(1600, 0.6), **DDM | {"drift_rate": rates})).reshape(40, 40)
+    np.testing.assert_allclose(np.exp(found[1:]), [second.sum(), second @ third @ weights / second.sum()], rtol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def fits():
+    values = {"alpha": 0.4, "beta": 2.5, "forgetting": 0.1, "non_decision": 0.3}
+    hard = np.arange(1200) % 2
+    played = tw.model("q-learning", response="ddm").simulate(
+        tw.tasks.blocks(trials=1200), seed=1, boundary=1.2 + 0.6 * hard, lapse=0.05, **values
+    )
+    trials = played[["choice", "reward", "rt", "p_left", "p_right"]].assign(hard=hard, odd=np.arange(1200) // 2 % 2)
+    short = {"seed": 1, "draws": 500, "chains": 2, "cores": 1}
+    return {
+        "right": tw.fit("q-learning", trials, response="ddm", formulas=["boundary ~ hard"], **short),
+        "wrong": tw.fit("q-learning", trials, response="ddm", formulas=["bias ~ hard"], **short),
+        "plain": tw.fit("q-learning", trials, **short),
+    }
+
+
+def test_checks_by_condition_find_a_missing_effect(fits):
+    right, wrong = (tw.predictive_checks(fits[name], runs=100).summary()["missed"] for name in ("right", "wrong"))
+    assert wrong["rt for left by hard"]
+    assert not right.any()
+
+
+def test_times_meet_choices_only_on_the_choices(fits):
+    pair = {name: fits[name] for name in ("right", "plain")}
+    with pytest.raises(tw.InputError, match="choices_only=True"):
+        tw.compare(pair)
+    found = tw.compare(pair, choices_only=True)["elpd"]
+    assert found["plain"] == pytest.approx(tw.compare([fits["plain"]])["elpd"].item())
+    fit, total = fits["right"], 0.0
+    chances = fit.model.choice_probabilities(fit.trials, fit.draws())
+    for (rows, joint), (_, by_arm) in zip(fit.pointwise(), chances, strict=True):
+        own = by_arm[np.arange(len(rows)), :, fit.trials.choice[rows]]
+        total += np.log(np.average(own, axis=1, weights=np.exp(-joint))).sum()
+    assert found["right"] == pytest.approx(total, abs=0.05)

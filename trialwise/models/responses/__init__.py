@@ -13,6 +13,8 @@ RESPONSES = {
     "ddm": "ddm:DriftDiffusion",
     "race": "races:Race",
     "lba": "races:LinearBallistic",
+    "normal": "normal:Normal",
+    "update": "update:Update",
 }
 
 

@@ -17,6 +17,7 @@ class DriftDiffusion(TimedResponse):
     """Evidence with unit noise drifts between 0 and `boundary`, at the second arm's logit less the first's."""
 
     two_arms = True
+    integrates_walks = True
     for_more_arms = "Use response='race' or 'lba', which take any number."
     unless_given: ClassVar[dict[str, float]] = TimedResponse.unless_given | {"start_point": 0.5}
 

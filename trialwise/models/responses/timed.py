@@ -86,6 +86,7 @@ class TimedResponse(Response, ABC):
 
     defaults: ClassVar[dict[str, Any]] = {"deadline": None, "longest_time": None}
     unless_given: ClassVar[dict[str, float]] = {"lapse_missed": 0.0}
+    reads_available = True
 
     rt = Number("reaction time", lower=0)
     boundary = Positive("evidence needed for a response", "LogNormal(0.4, 0.6)")

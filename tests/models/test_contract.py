@@ -200,4 +200,5 @@ def test_a_fit_is_saved_and_loaded(label, tmp_path):
     assert type(loaded.model) is type(model)
     pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
     pd.testing.assert_frame_equal(loaded.latents(), fit.latents(), rtol=1e-5)
+    model = model.with_settings(**model.table_constants(fit.trials))  # a fit keeps what it took from its own table
     np.testing.assert_array_equal(loaded.model.log_likelihood(table, **truth), model.log_likelihood(table, **truth))

@@ -1,0 +1,61 @@
+"""A report that is moved from where it last stood, as a bucket or a slider is."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from trialwise.data import Trials
+from trialwise.errors import InputError
+from trialwise.models.inputs import Input
+from trialwise.models.responses.normal import Normal, known_values
+from trialwise.models.state import Noise, State, Values
+from trialwise.parameters.declarations import Parameter, Positive, Rate
+
+
+class Update(Normal):
+    """The report stays where it was, or else moves with noise that grows with the step that the learner intends.
+
+    P(stay) = perseveration·exp(−|step|/reach), and a move's scale is report_sd + noise_growth·|step|. The learner
+    gives two numbers: its prediction, and the last report.
+    """
+
+    defaults = Normal.defaults | {"noise": "student-t", "report_resolution": None}
+
+    noise_growth = Positive("added to report_sd for each unit of intended step", "LogNormal(-1.5, 1)")
+    perseveration = Rate("chance of not moving when no step is intended", "LogitNormal(0, 1.5)")
+
+    def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
+        gaps = np.diff(np.unique(known_values(inputs["report"], trials)))
+        return {**super().from_table(trials, inputs), "report_resolution": gaps.min() if len(gaps) else 1.0}
+
+    def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
+        prior = f"LogNormal({math.log((self.options['report_spread'] or 1.0) / 4)}, 1.2)"
+        reach = Positive("intended step at which staying is e times rarer", prior)
+        return super().own_parameters(trials) | {"reach": reach}
+
+    def step(self, logits: Any) -> Any:
+        """The size of the intended step."""
+        if logits.type.shape == (1,):
+            raise InputError("response='update' is for a learner that steps from its last report. Use 'normal'.")
+        return abs(logits[0] - logits[1])
+
+    def scale(self, logits: Any, p: Values) -> Any:
+        return p.report_sd + p.noise_growth * self.step(logits)
+
+    def log_staying(self, logits: Any, p: Values) -> Any:
+        # The floor keeps the gradient finite where perseveration is fixed at 0.
+        return pt.log(pt.maximum(p.perseveration, 1e-300)) - self.step(logits) / p.reach
+
+    def log_density(self, logits: Any, p: Values, chosen: Any) -> Any:
+        staying = self.log_staying(logits, p)
+        moved = pt.log(1 - pt.exp(staying)) + super().log_density(logits, p, chosen)
+        # A chance over the reports' resolution is a density, which other responses can be compared with.
+        stayed = staying - pt.log(p.report_resolution)
+        return pt.switch(pt.eq(p.report, logits[1]) & (p.perseveration > 0), stayed, moved)
+
+    def sample(self, logits: Any, p: Values, noise: Noise) -> State:
+        stays = noise.uniform() < pt.exp(self.log_staying(logits, p))
+        return State(report=pt.switch(stays, logits[1], super().sample(logits, p, noise).report))

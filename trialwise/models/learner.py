@@ -15,6 +15,7 @@ from trialwise.models import tasks
 from trialwise.models.base import Model, as_list
 from trialwise.models.drift.walks import Walk
 from trialwise.models.inputs import LAST_TRIAL, Input, Label, Played, Stimulus
+from trialwise.models.offers import OFFERED, offered_options
 from trialwise.models.registry import suited
 from trialwise.models.responses import response_class
 from trialwise.models.responses.base import CHOICE_RULE, Response
@@ -54,6 +55,8 @@ class Learner(Model):
     learns_when_missed: bool = False  # `learn` runs on a missed trial too, with `chosen` all 0
     bandit_checks: bool = True  # False where staying, runs and past wins say nothing, and `statistics` is the check
     usual_task: str = "blocks"  # the name in `tw.tasks` of what `trialwise simulate` plays
+    # With options on offer, a state with an axis as long as the arms is kept by option. This names another, or None.
+    option_axes: Mapping[str, int | None] = {}
     drifts: tuple[str, ...] = ()  # parameters that drift whatever the options
     drift_names: dict[str, str] = {}  # where a step's sd is not called drift_<parameter>
 
@@ -343,7 +346,41 @@ class Learner(Model):
                 f"{self.name}'s response is for two arms, and {trials.source} has {len(trials.arms)}. "
                 + self.responses[0].for_more_arms
             )
-        return ((trials.choice >= 0) | self.responses[0].censors()) & ~trials.forced
+        self._refuse_choices_with_no_first(trials)
+        scored = ((trials.choice >= 0) | self.responses[0].censors()) & ~trials.forced
+        options = self.offered(trials)
+        # A lone option leaves nothing to choose, as on a forced trial.
+        return scored if options is None else scored & ((options >= 0).sum(axis=1) > 1)
+
+    def _refuse_choices_with_no_first(self, trials: Trials) -> None:
+        for name in (stage.choice for stage in self.stages[1:] if stage.choice):
+            later = self.inputs(trials)[name]
+            if not later.is_in(trials):
+                continue
+            stray = (later.recorded(trials, self.name)[name] >= 0) & (trials.choice < 0)
+            if stray.any():
+                first = trials.roles["choice"]
+                problem = f"is a second choice with no first. Fill in column {first!r}, or leave both empty."
+                raise trials.origin.bad_cell(int(stray.argmax()), trials.column(later.columns(trials)[name]), problem)
+
+    def offered(self, trials: Trials) -> np.ndarray | None:
+        """A number for the option at each arm, (rows, arms), and -1 for none; or None, where arms are the options."""
+        options = offered_options(trials) if self.has_choice and OFFERED not in self.own_inputs() else None
+        if options is None:
+            return None
+        if any(stage.choice for stage in self.stages[1:]):
+            raise InputError(
+                f"{self.name} makes several choices a trial, and cannot keep its state by the options on offer in "
+                f"{trials.source}. Let the choice column name the option, and give offered=False."
+            )
+        available = (options >= 0).sum(axis=1)
+        partial = (available > 1) & (available < len(trials.arms))
+        if partial.any() and not self.responses[0].reads_available:
+            raise InputError(
+                f"{trials.where(int(partial.argmax()))}: an arm is not available, and the response "
+                f"{type(self.responses[0]).__name__} would give it some probability. Use response='softmax'."
+            )
+        return options
 
     def _measured(self, trials: Trials) -> np.ndarray:
         """The rows that have some measure; all of them in a task's table, which has none yet."""

@@ -24,6 +24,8 @@ class State(SimpleNamespace):
 class Values(SimpleNamespace):
     """This trial's parameters and inputs by name, and the number of `arms`."""
 
+    has_offers = False  # if options are on offer, `available` is 1 for each arm that has one
+
     def each_arm(self, value: Any) -> Any:
         """A vector with this value for every arm."""
         import pytensor.tensor as pt

@@ -13,7 +13,7 @@ from typing import Literal
 from trialwise.compiler import expression as ex
 from trialwise.compiler.derivatives import depending_on, pull_back, push_along, push_forward, stated_derivatives
 from trialwise.compiler.expression import ONE, ZERO, Expr
-from trialwise.compiler.step import Step
+from trialwise.compiler.step import Memory, Step
 
 EXPENSIVE = ("exp", "log", "reciprocal", "sqrt", "library", "block")
 MOST_TANGENTS = 2  # for each state; beyond this, adjoints were measured to be quicker
@@ -33,6 +33,12 @@ class Loop:
     following: Mapping[Expr, Expr] = field(default_factory=dict)
     reads: list[Expr] = field(default_factory=list)
     writes: list[Expr] = field(default_factory=list)
+
+    def banks(self, memory: Memory) -> list[list[Expr]]:
+        """The part of its state that lives in memory. An adjoint has the same slot as its state."""
+        banks = [list(map(ex.symbol, bank)) for bank in memory.banks]
+        banks += [list(map(_adjoint_of, bank)) for bank in banks]
+        return [bank for bank in banks if bank[0] in self.following]
 
 
 @dataclass(frozen=True)
@@ -69,11 +75,12 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
     forward = Loop("forwards", start, following)
 
     sources = [ex.symbol(name) for name in parameters]
-    active = _active(start, following, sources)
-    moved = {source: _active(start, following, [source]) for source in sources}
+    active = _active(start, following, sources, step.memory)
+    moved = {source: _active(start, following, [source], step.memory) for source in sources}
     parameters_are_steady = set(parameters).isdisjoint(changing)
     tangents_are_few = sum(map(len, moved.values())) <= MOST_TANGENTS * len(active)
-    if parameters_are_steady and tangents_are_few:
+    # Memory is slow to reach, so it holds one adjoint for each state, never several tangents.
+    if parameters_are_steady and tangents_are_few and not step.memory.banks:
         derivatives = _by_tangents(score, forward, moved)
         if not split:
             return Plan([derivatives.forward], plain, factor, derivatives)
@@ -81,7 +88,8 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
         derivatives = _by_adjoints(score, forward, sources, active)
 
     sums = [plain, factor, *derivatives.of_step.values()]
-    loops = _schedule(derivatives.forward, derivatives.backward, sums, changing, split)
+    # A bank's states must stay in one loop.
+    loops = _schedule(derivatives.forward, derivatives.backward, sums, changing, split and not step.memory.banks)
     return Plan(loops, plain, factor, derivatives)
 
 
@@ -101,9 +109,13 @@ def _by_tangents(score: Expr, forward: Loop, moved: Mapping[Expr, list[Expr]]) -
     return Derivatives(Loop("forwards", start, following), Loop("backwards"), of_step, dict.fromkeys(moved, ZERO))
 
 
+def _adjoint_of(state: Expr) -> Expr:
+    return ex.symbol(f"adjoint of {state.detail}")
+
+
 def _by_adjoints(score: Expr, forward: Loop, sources: list[Expr], active: list[Expr]) -> Derivatives:
     """Reverse mode: a backward loop carries the derivative of all later scores by each `active` state."""
-    adjoint = {each: ex.symbol(f"adjoint of {each.detail}") for each in active}
+    adjoint = {each: _adjoint_of(each) for each in active}
     later = [(forward.following[each], adjoint[each]) for each in active]
     derivative = pull_back([(score, ONE), *later], [*sources, *active])
     through_start = pull_back([(forward.start[each], adjoint[each]) for each in active], sources)
@@ -162,12 +174,15 @@ def _next_loop(number: int, forwards: bool) -> int:
     return number if _runs_forwards(number) == forwards else number + 1
 
 
-def _active(start: Mapping[Expr, Expr], following: Mapping[Expr, Expr], sources: list[Expr]) -> list[Expr]:
+def _active(
+    start: Mapping[Expr, Expr], following: Mapping[Expr, Expr], sources: list[Expr], memory: Memory
+) -> list[Expr]:
     """The state that moves with a parameter."""
     active: list[Expr] = []
     while True:
         moving = depending_on([*start.values(), *following.values()], [*sources, *active])
-        found = [each for each in start if start[each] in moving or following[each] in moving]
+        names = memory.with_banks(each.detail for each in start if start[each] in moving or following[each] in moving)
+        found = [each for each in start if each.detail in names]
         if found == active:
             return active
         active = found

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.compiler import expression as ex
+from trialwise.compiler.loops.memory import Banks
 from trialwise.compiler.machine.lanes import INDEX, Lanes
 from trialwise.compiler.machine.linking import function_address
 from trialwise.compiler.machine.native import Arguments, aligned
@@ -39,7 +40,7 @@ class Forward:
         state: np.ndarray | None = None,
         family: np.ndarray = _NO_FAMILIES,
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The outputs, each (steps, lanes), and the last state, (names, lanes).
+        """The outputs, each (steps, lanes), and the last state, (names and then slots of memory, lanes).
 
         Each input broadcasts to (steps, lanes); what follows from those with no axis of steps is computed once.
         A given `state` is carried on from, and may be overwritten.
@@ -50,7 +51,7 @@ class Forward:
         def pad(array: np.ndarray) -> np.ndarray:
             return array if lanes == padded else array[..., np.minimum(np.arange(padded), lanes - 1)]
 
-        state_shape = len(self.step.start), lanes
+        state_shape = len(self.step.start) + self.step.memory.length, lanes
         if state is not None and (state.shape != state_shape or state.dtype != np.float64):
             raise ValueError(f"the state must be floats of shape {state_shape}")
 
@@ -79,7 +80,7 @@ class Forward:
 
         resume = state is not None
         sizes = np.array([steps, padded, resume, families, *strides], dtype=np.int64)
-        saved = aligned((len(self.step.start), padded)) if state is None else np.ascontiguousarray(pad(state))
+        saved = aligned((state_shape[0], padded)) if state is None else np.ascontiguousarray(pad(state))
         results = aligned((len(self.step.outputs), steps, padded))
         arguments = Arguments(sizes, saved, results, family, *arrays)
         self._function(tuple(arrivals), width)(arguments.address)
@@ -121,20 +122,29 @@ class Forward:
                 }
 
             steady = loaded(0, changing=False)
-            places = [code.index((row, lanes), lane) for row in range(len(step.start))]
-            state = [code.variable(code.load(saved, place)) for place in places]
+            cells = [list(map(ex.symbol, bank)) for bank in step.memory.banks]
+            banks = Banks(code, step.memory, cells, saved, code.index((len(step.start), lanes), lane), stride=lanes)
+            places = {
+                ex.symbol(name): code.index((row, lanes), lane)
+                for row, name in enumerate(step.start)
+                if ex.symbol(name) not in banks.cells
+            }
+            state = {node: code.variable(code.load(saved, place)) for node, place in places.items()}
             with builder.if_then(builder.icmp_signed("==", resume, INDEX(0))):
-                first = code.evaluate(step.start.values(), steady | loaded(0, changing=True))
-                for value, variable in zip(first, state, strict=True):
+                first = code.evaluate((step.start[node.detail] for node in state), steady | loaded(0, changing=True))
+                for value, variable in zip(first, state.values(), strict=True):
                     builder.store(value, variable)
+                banks.clear()
             with code.loop(steps) as time:
                 known = steady | loaded(time, changing=True)
-                known |= {ex.symbol(name): builder.load(each) for name, each in zip(step.start, state, strict=True)}
+                slots = banks.places(known)
+                known |= {node: builder.load(variable) for node, variable in state.items()} | banks.load(slots)
                 for row, value in enumerate(code.evaluate(step.outputs.values(), known)):
                     code.store(value, results, code.index((row, steps, lanes), (time, lanes), lane))
-                following = code.evaluate((step.following[name] for name in step.start), known)
-                for value, variable in zip(following, state, strict=True):
-                    builder.store(value, variable)
-            for place, variable in zip(places, state, strict=True):
-                code.store(builder.load(variable), saved, place)
+                following = {ex.symbol(name): code.evaluate([step.following[name]], known)[0] for name in step.start}
+                for node, variable in state.items():
+                    builder.store(following[node], variable)
+                banks.store(following, slots)
+            for node, variable in state.items():
+                code.store(builder.load(variable), saved, places[node])
         return code.finish()

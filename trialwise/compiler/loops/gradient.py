@@ -16,11 +16,12 @@ from trialwise.compiler import expression as ex
 from trialwise.compiler.expression import Expr
 from trialwise.compiler.likelihood import SIGNATURE, Likelihood, slots_for
 from trialwise.compiler.loops.differentiation import PRESENT, Loop, Plan, plan_gradient
+from trialwise.compiler.loops.memory import Banks
 from trialwise.compiler.loops.packing import Packing
 from trialwise.compiler.machine.lanes import INDEX, Lanes
 from trialwise.compiler.machine.linking import function_address
 from trialwise.compiler.machine.native import Arguments, aligned
-from trialwise.compiler.step import Step
+from trialwise.compiler.step import Memory, Step
 from trialwise.data import Sequences
 
 TILE = 16
@@ -76,7 +77,9 @@ class Gradient:
             changing = *inputs.by_trial, *inputs.codes, *inputs.floats
             plan = plan_gradient(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, split=width == 1)
             identity = "gradient", self.step.identity(), inputs, width
-            function = function_address(identity, lambda name: _Emitter(name, plan, inputs, width).emit())
+            function = function_address(
+                identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width).emit()
+            )
             self._compiled[inputs, width] = function, len(plan.tape)
         return self._compiled[inputs, width]
 
@@ -123,7 +126,7 @@ class Gradient:
             parts(1)[0],
             {name: slots[name] for name in free},
             total_rows=packing.first_rows.ravel(),
-            scratch=int(tile_counts.max()) * tape_length * TILE,
+            scratch=(self.step.memory.length + int(tile_counts.max()) * tape_length) * TILE,
             parts=parts,
         )
 
@@ -134,11 +137,14 @@ Known = dict[Expr, Any]
 class _Emitter:
     """A position is a tile and an offset in it. `group`, `tiles` and `first` describe the group being emitted."""
 
-    def __init__(self, name: str, plan: Plan, inputs: _Inputs, width: int) -> None:
+    def __init__(self, name: str, plan: Plan, inputs: _Inputs, memory: Memory, width: int) -> None:
         self.plan = plan
+        self.memory = memory
         self.inputs = inputs
         self.code = code = Lanes(name, len(SIGNATURE.args), width)
-        self.values, self.gradient, self.totals, self.arguments, self.tape = code.function.args
+        self.values, self.gradient, self.totals, self.arguments, self.scratch = code.function.args
+        # The tape follows the memory, which each loop in turn uses for its own banks.
+        self.tape = code.builder.gep(self.scratch, [INDEX(8 * memory.length * TILE)])
         self.codes = code.array(self.arguments, CODES)
         self.floats = code.array(self.arguments, FLOATS)
         self.constants = code.array(self.arguments, CONSTANTS)
@@ -204,8 +210,11 @@ class _Emitter:
         builder = code.builder
         steady = self._steady(code)
         per_tile = INDEX(TILE // code.width)
-        starts = code.evaluate(loop.start.values(), self._inputs(code, INDEX(0), 0, steady))
-        state = dict(zip(loop.start, map(code.variable, starts), strict=True))
+        banks = Banks(code, self.memory, loop.banks(self.memory), self.scratch, offset=0, stride=code.width)
+        banks.clear()
+        start = {node: value for node, value in loop.start.items() if node not in banks.cells}
+        starts = code.evaluate(start.values(), self._inputs(code, INDEX(0), 0, steady))
+        state = dict(zip(start, map(code.variable, starts), strict=True))
         sums = _Sums(code, self.plan, self.inputs) if loop is self.plan.loops[-1] else None
         count = builder.mul(self.tiles, per_tile)
         with code.loop(count) as time:
@@ -215,11 +224,15 @@ class _Emitter:
             offset = code.index((builder.urem(time, per_tile), code.width))
             taped = dict(self._places(self.plan.tape, tile, offset))
             known = self._inputs(code, tile, offset, steady) | self._loaded(state)
+            slots = banks.places(known)
+            known |= banks.load(slots)
             known |= {node: code.load(self.tape, taped[node]) for node in loop.reads}
             for node in loop.writes:
                 code.store(code.evaluate([node], known)[0], self.tape, taped[node])
-            for value, each in zip(code.evaluate(loop.following.values(), known), loop.following, strict=True):
-                builder.store(value, state[each])
+            following = dict(zip(loop.following, code.evaluate(loop.following.values(), known), strict=True))
+            for node, variable in state.items():
+                builder.store(following[node], variable)
+            banks.store(following, slots)
             if sums:
                 for node, place in self._trial_places(tile, offset):
                     code.store(code.evaluate([self.plan.derivatives.of_step[node]], known)[0], self.gradient, place)

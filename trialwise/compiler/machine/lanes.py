@@ -89,6 +89,22 @@ class Lanes:
         """One number, in every lane."""
         return self.tiled(self.load(base, offset, ir.VectorType(FLOAT, 1)))
 
+    def whole_numbers(self, vector: Any) -> list[Any]:
+        """Each lane's value, as an index."""
+        lanes = (self.builder.extract_element(vector, INDEX(lane)) for lane in range(self.width))
+        return [self.builder.fptosi(each, INDEX) for each in lanes]
+
+    def gather(self, base: Any, offsets: Sequence[Any]) -> Any:
+        """Each lane from an offset of its own."""
+        vector = self.constant(0.0)
+        for lane, offset in enumerate(offsets):
+            vector = self.builder.insert_element(vector, self.load(base, offset, FLOAT), INDEX(lane))
+        return vector
+
+    def scatter(self, vector: Any, base: Any, offsets: Sequence[Any]) -> None:
+        for lane, offset in enumerate(offsets):
+            self.store(self.builder.extract_element(vector, INDEX(lane)), base, offset)
+
     def gatherer(self, indices: Any, offset: Any, size: Any) -> Callable[[Any, Any], Any]:
         """Loads the entries at `indices[offset:]` from a row of `size`. Indices rise by 0 or 1 a lane, so eight lanes
         take one load and a shuffle, where a true gather would take a load each."""

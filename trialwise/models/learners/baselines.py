@@ -53,8 +53,9 @@ class WinStayLoseShift(Agent):
         return State(won=p.each_arm(0.0), lost=p.each_arm(0.0))
 
     def preference(self, state: State, p: Values) -> Any:
-        odds = p.arms * (1 - p.noise) / pt.maximum(p.noise, 1e-100)
-        return state.won * pt.log(1 + odds) - state.lost * pt.log(1 + odds / (p.arms - 1))
+        arms = pt.maximum(p.available.sum(), 2) if p.has_offers else p.arms
+        odds = arms * (1 - p.noise) / pt.maximum(p.noise, 1e-100)
+        return state.won * pt.log(1 + odds) - state.lost * pt.log(1 + odds / (arms - 1))
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         return State(won=chosen * reward, lost=chosen * (1 - reward))
@@ -71,10 +72,12 @@ class LaggedRegression(Agent):
     source = "Lau & Glimcher (2005), Journal of the Experimental Analysis of Behavior 84:555"
     conventions = (
         "Trials before the first, and those with an empty reward, add nothing. Rewards are divided by the table's "
-        "largest absolute reward. choice_weight[1] takes the place of stickiness."
+        "largest absolute reward. choice_weight[1] takes the place of stickiness. With options on offer, lags count "
+        "the trials on which the option was offered."
     )
     defaults = {"lags": 5}
     held_in_mixture = {"reward_weight[1]": 1.0}
+    option_axes = {"arms": 1, "rewards": 1}
 
     stickiness = replace(Softmax.stickiness, fixed=0.0)
 
@@ -87,15 +90,19 @@ class LaggedRegression(Agent):
         }
 
     def start(self, p: Values) -> State:
-        # Latest first. Arms count from 1, and 0 is no choice.
-        return State(arms=np.zeros(self.options["lags"]), rewards=np.zeros(self.options["lags"]))
+        # Latest first. Arms count from 1, and 0 is no choice. An option on offer has a past of its own, of 1s and 0s.
+        shape = (self.options["lags"], p.arms) if p.has_offers else self.options["lags"]
+        return State(arms=np.zeros(shape), rewards=np.zeros(shape))
 
     def preference(self, state: State, p: Values) -> Any:
+        if p.has_offers:
+            return p.choice_weight @ state.arms + p.reward_weight @ state.rewards
         pull = p.choice_weight + p.reward_weight * state.rewards
         return (pt.eq(np.arange(1, p.arms + 1)[:, None], state.arms) * pull).sum(axis=1)
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        arm = (chosen * np.arange(1, p.arms + 1)).sum()
+        arm = chosen if p.has_offers else (chosen * np.arange(1, p.arms + 1)).sum()
+        reward = chosen * reward if p.has_offers else reward
         return State(
             arms=pt.concatenate([[arm], state.arms[:-1]]), rewards=pt.concatenate([[reward], state.rewards[:-1]])
         )

@@ -54,6 +54,9 @@ class AgentMixture(SeesOutcomes):
             for label, part in self.parts.items()
             for name, sd in part.drift_names.items()
         }
+        self.option_axes = {"hidden": None} | {
+            f"{label}_{name}": axis for label, part in self.parts.items() for name, axis in part.option_axes.items()
+        }
         super().__init__(**settings)
 
     @property

@@ -23,6 +23,7 @@ def applies(player: Player, draws: Draws) -> bool:
         len(player.walks) == len(player.integrated) == 1
         and len(player.agent.stages) == 1
         and player.agent.responses[0].has_grid
+        and not (player.shape.offering and player.shape.offering.has_gaps and player.shape.arms > 2)
         and not player.walks[0].reversion
         and player.walks[0].sd not in draws.per_trial
     )

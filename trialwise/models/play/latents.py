@@ -21,7 +21,10 @@ Paths = dict[str, np.ndarray]
 
 
 def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
-    """A missed trial shows what the agent held at that moment: the values of the next trial, or the final ones."""
+    """A missed trial shows what the agent held at that moment: the values of the next trial, or the final ones.
+
+    Where options are on offer those are other options' values, so it shows none.
+    """
     everything = player.agent.sequences(player.trials)
     computed = player.happened.copy()
     computed[everything.rows[everything.starts[1:] - 1]] = True
@@ -47,6 +50,9 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
                 source = np.repeat(np.arange(len(rows)), served[rows])
                 rows = everything.rows[end[rows][source] - (np.cumsum(served[rows])[source] - np.arange(len(source)))]
                 parts = [{name: each[source] for name, each in part.items()} for part in parts]
+            if player.shape.offering:
+                happened = player.happened[rows, None]
+                parts = [{name: np.where(happened, each, np.nan) for name, each in part.items()} for part in parts]
             yield Latents(rows, *parts)
 
 

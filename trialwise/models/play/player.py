@@ -14,7 +14,9 @@ from trialwise.data import Sequences, Trials
 from trialwise.errors import InputError
 from trialwise.models.drift.walks import Mode, Walk
 from trialwise.models.learner import Learner
+from trialwise.models.offers import Slots
 from trialwise.models.play.batch import CHUNK, Batch
+from trialwise.models.trial.offering import Offering, offering_data
 from trialwise.models.trial.outputs import step_with
 from trialwise.models.trial.scope import by_symbol
 from trialwise.models.trial.wiring import CHOICE, MADE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
@@ -87,6 +89,11 @@ class Player:
             if array.ndim and len(array) != len(trials):
                 raise InputError(f"{agent.name}: column {name!r} has {len(array)} values for {len(trials)} rows.")
             self.data |= by_symbol(f"column {name}", array)
+        offering, options = None, agent.offered(trials)
+        if options is not None:
+            slots = Slots.of(trials, options, self.sequences)
+            offering = Offering(len(self.arms), slots.size, has_gaps=bool((options < 0).any()))
+            self.data |= offering_data(slots, available=options >= 0)
         self.walks = agent.walks(self.parameters)
         self.shape = Shape(
             arms=len(self.arms),
@@ -98,6 +105,7 @@ class Player:
             walks=tuple((walk, self.parameters[walk.parameter].domain) for walk in self.walks),
             columns=tuple((name, array.shape[1:]) for name, array in columns.items()),
             gaps=frozenset(gaps),
+            offering=offering,
         )
 
     @functools.cached_property

@@ -39,6 +39,7 @@ class Response:
     two_arms: ClassVar[bool] = False
     for_more_arms: ClassVar[str] = "Use response='softmax'."  # the way out, where `two_arms` refuses a table
     has_choice: ClassVar[bool] = True  # if not, `logits` is the learner's prediction, and only measures are scored
+    reads_available: ClassVar[bool] = False  # whether it gives an arm that is not available no probability at all
     integrates_walks: ClassVar[bool] = False  # whether it has `averaged`, by which a linear walk is integrated out
     has_grid: ClassVar[bool] = False  # whether it is the softmax, under which one such walk is filtered exactly
     unless_given: ClassVar[Mapping[str, float]] = {}  # for free parameters that a caller who gives values leaves out

@@ -50,25 +50,30 @@ def _shifted(lead: Sequence[Expr]) -> tuple[Expr, Expr, list[Expr]]:
     return top, ex.exp(-top), [ex.exp(each - top) for each in lead]
 
 
-def probability(lead: Sequence[Expr], lapse: Expr) -> Expr:
+def _guess(lead: Sequence[Expr], lapse: Expr, arms: Expr | None) -> Expr:
+    return lapse / (len(lead) + 1 if arms is None else arms)
+
+
+def probability(lead: Sequence[Expr], lapse: Expr, arms: Expr | None = None) -> Expr:
+    """A lapse is shared among so many `arms`; by default all."""
     if len(lead) == 1:
         attentive = ex.sigmoid(-lead[0])
     else:
         _, own, others = _shifted(lead)
         attentive = own / sum(others, own)
-    return lapse / (len(lead) + 1) + (1 - lapse) * attentive
+    return _guess(lead, lapse, arms) + (1 - lapse) * attentive
 
 
-def all_probabilities(values: Sequence[Expr], lapse: Expr) -> list[Expr]:
+def all_probabilities(values: Sequence[Expr], lapse: Expr, arms: Expr | None = None) -> list[Expr]:
     """Of each arm, from one exponential an arm."""
     _, first, others = _shifted(leads(values, ZERO))
     share = (1 - lapse) / sum(others, first)
-    return [lapse / len(values) + each * share for each in (first, *others)]
+    return [_guess(others, lapse, arms) + each * share for each in (first, *others)]
 
 
-def log_probability(lead: Sequence[Expr], lapse: Expr) -> Expr:
+def log_probability(lead: Sequence[Expr], lapse: Expr, arms: Expr | None = None) -> Expr:
     if lapse is not ZERO:
-        return ex.log(probability(lead, lapse))
+        return ex.log(probability(lead, lapse, arms))
     if len(lead) == 1:
         return -ex.softplus(lead[0])
     top, own, others = _shifted(lead)
@@ -107,7 +112,9 @@ def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr
     return top, own, sums
 
 
-def averaged(lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr) -> tuple[Expr, Expr, Expr]:
+def averaged(
+    lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr, arms: Expr | None = None
+) -> tuple[Expr, Expr, Expr]:
     """With leads of lead + spread × z, for standard Normal z: the choice's log probability, and z's mean and
     variance given that choice."""
     # A logistic too steep for the nodes would make the likelihood a staircase. It is replaced by a gentler one with
@@ -118,7 +125,7 @@ def averaged(lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr) -> tuple
     gentler = list(map(operator.mul, lead, shrinkage)), list(map(operator.truediv, spread, excess))
     top, own, (total, first, second) = _node_sums(*gentler)
     if lapse is not ZERO:
-        attentive, floor, top = (1 - lapse) * own, lapse / (len(lead) + 1), ZERO
+        attentive, floor, top = (1 - lapse) * own, _guess(lead, lapse, arms), ZERO
         total, first, second = floor + attentive * total, attentive * first, floor + attentive * second
     mean = first / total
     return ex.log(total) - top, gain * mean, ex.maximum(1 + gain * gain * (second / total - mean * mean - 1), 1e-3)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pytensor.tensor as pt
+
 from trialwise.compiler import expression as ex
 from trialwise.compiler.tracing.lowering import on_expressions
 from trialwise.models.responses import choice_rule
@@ -19,30 +21,40 @@ class Softmax(Response):
 
     integrates_walks = True
     has_grid = True
+    reads_available = True
 
     lapse = Rate("share of choices made at random", "LogitNormal(-3, 1.2)", fixed=0.0)
 
     def probabilities(self, logits: Any, p: Values) -> Any:
-        return on_expressions(choice_rule.all_probabilities, logits, p.lapse, shape=(p.arms,))
+        return _if_available(on_expressions(choice_rule.all_probabilities, logits, *_lapse(p), shape=(p.arms,)), p)
 
     def log_density(self, logits: Any, p: Values, chosen: Any) -> Any:
         leads = on_expressions(choice_rule.leads, logits, p.chosen_arm, shape=(p.arms - 1,))
-        return on_expressions(choice_rule.log_probability, leads, p.lapse)
+        return on_expressions(choice_rule.log_probability, leads, *_lapse(p))
 
     def density(self, logits: Any, p: Values, chosen: Any) -> Any:
         leads = on_expressions(choice_rule.leads, logits, p.chosen_arm, shape=(p.arms - 1,))
-        return on_expressions(choice_rule.probability, leads, p.lapse)
+        return on_expressions(choice_rule.probability, leads, *_lapse(p))
 
     def averaged(self, logits: Any, spread: Any, p: Values, chosen: Any) -> State:
-        found = on_expressions(_averaged, logits, spread, p.chosen_arm, p.lapse, shape=(3,))
+        found = on_expressions(_averaged, logits, spread, p.chosen_arm, *_lapse(p), shape=(3,))
         return State(log_density=found[0], mean=found[1], variance=found[2])
 
     def averaged_probabilities(self, logits: Any, spread: Any, p: Values) -> Any:
-        def of_each_arm(logits: Any, spread: Any, lapse: Any) -> list[ex.Expr]:
-            return [ex.exp(_averaged(logits, spread, ex.wrap(arm), lapse)[0]) for arm in range(p.arms)]
+        def of_each_arm(logits: Any, spread: Any, *lapse: Any) -> list[ex.Expr]:
+            return [ex.exp(_averaged(logits, spread, ex.wrap(arm), *lapse)[0]) for arm in range(p.arms)]
 
-        return on_expressions(of_each_arm, logits, spread, p.lapse, shape=(p.arms,))
+        return _if_available(on_expressions(of_each_arm, logits, spread, *_lapse(p), shape=(p.arms,)), p)
 
 
-def _averaged(logits: Any, spread: Any, chosen: Any, lapse: Any) -> list[ex.Expr]:
-    return list(choice_rule.averaged(choice_rule.leads(logits, chosen), choice_rule.leads(spread, chosen), lapse))
+def _lapse(p: Values) -> tuple[Any, ...]:
+    """The lapse, and where options are on offer the number of arms that share it."""
+    return (p.lapse, pt.maximum(p.available.sum(), 1)) if p.has_offers else (p.lapse,)
+
+
+def _if_available(probabilities: Any, p: Values) -> Any:
+    return pt.switch(p.available, probabilities, 0) if p.has_offers else probabilities
+
+
+def _averaged(logits: Any, spread: Any, chosen: Any, *lapse: Any) -> list[ex.Expr]:
+    return list(choice_rule.averaged(choice_rule.leads(logits, chosen), choice_rule.leads(spread, chosen), *lapse))

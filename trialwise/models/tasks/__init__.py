@@ -4,10 +4,10 @@ import importlib
 from typing import Any
 
 from trialwise.models.registry import TASKS
-from trialwise.models.tasks.bandits import Bandit, blocks, constant, cosine, from_trials, points, wandering
+from trialwise.models.tasks.bandits import Bandit, blocks, constant, cosine, from_trials, pairs, points, wandering
 from trialwise.models.tasks.base import Task
 
-__all__ = ["Bandit", "Task", "blocks", "constant", "cosine", "from_trials", "points", "wandering", *TASKS]
+__all__ = ["Bandit", "Task", "blocks", "constant", "cosine", "from_trials", "pairs", "points", "wandering", *TASKS]
 
 
 def __getattr__(name: str) -> Any:

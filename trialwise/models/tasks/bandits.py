@@ -1,13 +1,15 @@
 """Bandits: tasks in which what each arm offers on each trial is fixed beforehand."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from trialwise.data import Trials, read_trials
-from trialwise.errors import InputError
+from trialwise.errors import InputError, unknown, whole_number
+from trialwise.models.offers import OFFERED, offered_options
 from trialwise.models.state import Noise, State, Values
 from trialwise.models.tasks.base import Task, design_table
 
@@ -241,6 +243,66 @@ def points(means: Any, noise: float = 1.0, trials: int = 1000, sessions: int = 1
     return _build(np.tile(means, (trials, 1)) if np.ndim(means) == 1 else means, sessions, noise=noise)
 
 
+def pairs(
+    probabilities: Mapping[str, float] | None = None,
+    paired: Sequence[Sequence[str]] | None = None,
+    trials: int = 240,
+    transfer: int = 0,
+    sessions: int = 1,
+    seed: Any = 0,
+) -> Bandit:
+    """Options that are offered two at a time, on random sides. By default, Frank's probabilistic selection.
+
+    Parameters
+    ----------
+    probabilities : dict, optional
+        Each option's chance of a reward.
+    paired : list of pairs, optional
+        The pairs that are learned. By default the first option with the second, the third with the fourth, and so on.
+    trials : int
+        Of learning, in each session.
+    transfer : int
+        Further trials, on which any two options meet and there is no feedback.
+    sessions : int
+    seed : int
+        Of the order and the sides.
+
+    Returns
+    -------
+    Bandit
+
+    Examples
+    --------
+    >>> task = tw.tasks.pairs({"A": 0.8, "B": 0.2, "C": 0.7, "D": 0.3}, trials=120, transfer=60)
+    """
+    chances = dict(probabilities or {"A": 0.8, "B": 0.2, "C": 0.7, "D": 0.3, "E": 0.6, "F": 0.4})
+    learned = list(itertools.batched(chances, 2) if paired is None else paired)
+    if not learned or any(len({*pair}) != 2 or len(pair) != 2 for pair in learned):
+        raise InputError(
+            "every pair needs two different options. Give an even number of them, or list them in paired=."
+        )
+    for option in {option for pair in learned for option in pair} - chances.keys():
+        raise unknown("option", option, chances, "paired")
+    if not all(0 <= chance <= 1 for chance in chances.values()):
+        raise InputError("reward probabilities must lie between 0 and 1.")
+    length = whole_number("trials", trials, 1) + whole_number("transfer", transfer, 0)
+    rng, every_pair = np.random.default_rng(seed), list(itertools.combinations(chances, 2))
+
+    def shuffled(among: Sequence[Sequence[str]], count: int) -> np.ndarray:
+        evenly = rng.permutation(np.resize(rng.permutation(len(among)), count))
+        return rng.permuted(np.array(among)[evenly], axis=1)
+
+    whole_number("sessions", sessions, 1)
+    offered = np.vstack(
+        [np.vstack([shuffled(learned, trials), shuffled(every_pair, transfer)]) for _ in range(sessions)]
+    )
+    offers = np.vectorize({str(option): float(chance) for option, chance in chances.items()}.get)(offered.astype(str))
+    is_transfer = np.tile(np.arange(length) >= trials, sessions)
+    columns = {OFFERED: offered, "p": offers, "phase": np.where(is_transfer, "transfer", "learning")}
+    columns["reward"] = np.where(is_transfer, np.nan, 0.0)
+    return Bandit(design_table(["left", "right"], length, sessions, columns), offers)
+
+
 def from_trials(
     trials: Any, baited: bool | None = None, payoffs: Sequence[str] | None = None, noise: float = 0.0
 ) -> Bandit:
@@ -276,7 +338,9 @@ def from_trials(
             f"{', '.join(f'p_{arm}' for arm in trials.arms)} with each arm's reward probability, or pass task= "
             "one from trialwise.tasks."
         )
-    if (gaps := np.isnan(offers).any(axis=1) & (trials.choice >= 0)).any():
+    options = offered_options(trials)
+    available = np.ones(offers.shape, bool) if options is None else options >= 0
+    if (gaps := (np.isnan(offers) & available).any(axis=1) & (trials.choice >= 0)).any():
         raise InputError(f"{trials.where(int(gaps.argmax()))}: the schedule is empty. Give every arm's value.")
     if payoffs is not None:
         return Bandit(trials, offers, None, noise)
@@ -285,7 +349,9 @@ def from_trials(
         raise InputError(f"{trials.source} has over two reward levels. Name each arm's payoff column in payoffs=.")
     low, high = levels if len(levels) == 2 else (min(levels.min(initial=0), 0), levels.max(initial=0) or 1.0)
     task = Bandit(trials, offers, (float(low), float(high)))
-    task.baited = _looks_baited(task) if baited is None else baited
+    if baited and options is not None:
+        raise InputError(f"{trials.source} has options on offer, and a bait would wait at an arm. Leave baited out.")
+    task.baited = options is None and _looks_baited(task) if baited is None else baited
     return task
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from trialwise.data import Sequences, Trials, read_trials
 from trialwise.errors import InputError, whole_number
+from trialwise.models.offers import OFFERED, offered_options
 from trialwise.models.rewards import reward_levels
 from trialwise.models.state import Noise, State, Values
 
@@ -94,6 +95,12 @@ class Task(ABC):
         """Laid over a table's own rows: all of them in turn, or else each of its sequences from the start."""
         if len(self.design.arms) != len(trials.arms):
             raise InputError(f"the task has {len(self.design.arms)} arms and {trials.source} has {len(trials.arms)}.")
+        options = offered_options(self.design)
+        if options is not None and not np.array_equal(options, np.asarray(offered_options(trials))):
+            raise InputError(
+                f"the task puts other options on offer than {trials.source} does. Give the table each arm's reward "
+                f"probability, in {', '.join(f'p_{arm}' for arm in trials.arms)}, and leave the task out."
+            )
         laid = copy.copy(self)
         laid.design = trials
         if len(self) != len(trials):
@@ -132,7 +139,9 @@ def design_table(
     sequences = Sequences.of_lengths(np.full(sessions, trials))
     table: dict[str, Any] = {"session": sequences.numbers + 1, "trial": sequences.steps + 1}
     if arms:
-        table["choice"] = pd.Categorical.from_codes(np.zeros(sessions * trials, int), list(arms))
+        offered = pd.DataFrame(columns.get(OFFERED, np.zeros((sessions * trials, 1))))
+        first_available = (offered.notna() & (offered != "")).to_numpy().argmax(axis=1)
+        table["choice"] = pd.Categorical.from_codes(first_available, list(arms))
     if pays:
         table["reward"] = 0.0
     for name, values in columns.items():

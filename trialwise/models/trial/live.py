@@ -34,7 +34,7 @@ def live_step(trial: Trial, task: Task, inputs: Mapping[str, Input], latents: bo
     step = trial.step(outputs, passage)
     start = {**step.start, **flattened(source.places, source.start)}
     following = {**step.following, **flattened(source.places, source.state)}
-    return Step(start, following, outputs).keeping(outputs)
+    return Step(start, following, outputs, step.memory).keeping(outputs)
 
 
 class _Live(Recorded):

@@ -12,6 +12,7 @@ from trialwise.errors import InputError
 from trialwise.models.responses import choice_rule
 from trialwise.models.responses.base import Response
 from trialwise.models.state import Noise
+from trialwise.models.trial.offering import Offering
 from trialwise.models.trial.scope import Arrays, Scope
 
 
@@ -26,6 +27,7 @@ class Prediction:
     has_choice: bool = True
     measured: Expr = ex.ONE  # 0 on a trial whose measures are empty, which is then scored by its choice alone
     made: Expr = ex.ONE  # 0 on a trial that is lived through with no choice
+    offering: Offering | None = None
 
     def _of_choice(self, method: str, logits: np.ndarray, chosen: Expr) -> Expr:
         one_hot = choice_rule.one_hot(chosen, len(logits) * self.has_choice)
@@ -72,7 +74,10 @@ class Prediction:
     def probabilities(self) -> np.ndarray:
         """Of each arm."""
         own = np.array([self._probabilities(row) for row in self.logits])
-        return own[0] if self.weights is None else self.weights @ own
+        return self._unless_alone(own[0] if self.weights is None else self.weights @ own)
+
+    def _unless_alone(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.offering.unless_alone(probabilities) if self.offering else probabilities
 
     def averaged(self, spread: np.ndarray, chosen: Expr) -> tuple[Expr, Expr, Expr]:
         """With logits + spread × z, for standard Normal z: the log density, and z's mean and variance given it."""
@@ -86,11 +91,12 @@ class Prediction:
         return found["log_density"].item(), found["mean"].item(), found["variance"].item()
 
     def averaged_probabilities(self, spread: np.ndarray) -> np.ndarray:
-        return self.scope.call(
+        found = self.scope.call(
             lambda _, p, logits, spread: self.response.averaged_probabilities(logits, spread, p),
             logits=self.logits[0],
             spread=spread,
-        )[""]
+        )
+        return self._unless_alone(found[""])
 
     def sample(self, noise: Noise) -> Arrays:
         """The `choice`, if the stage has one, and each measure."""

@@ -9,7 +9,7 @@ import numpy as np
 from trialwise.compiler import expression as ex
 from trialwise.compiler.derivatives import push_forward
 from trialwise.compiler.expression import ONE, ZERO, Expr, symbol
-from trialwise.compiler.step import Step
+from trialwise.compiler.step import Memory, Step
 from trialwise.compiler.tracing.arrays import each as elementwise
 from trialwise.errors import InputError
 from trialwise.models.drift import walks
@@ -18,6 +18,7 @@ from trialwise.models.learner import STIMULUS, Learner
 from trialwise.models.responses import choice_rule
 from trialwise.models.stage import Stage
 from trialwise.models.state import State
+from trialwise.models.trial.offering import Offering
 from trialwise.models.trial.prediction import Prediction
 from trialwise.models.trial.scope import Arrays, Scope, by_family, flag, symbols
 from trialwise.parameters.declarations import family_of
@@ -38,6 +39,7 @@ class Shape:
     walks: tuple[tuple[Walk, Link], ...]
     columns: tuple[tuple[str, tuple[int, ...]], ...]
     gaps: frozenset[str] = frozenset()  # the measures that are empty on some trial
+    offering: Offering | None = None
 
 
 def is_measured(name: str) -> str:
@@ -82,6 +84,8 @@ class Passage:
 class Trial:
     """`modes` says how each walk is treated. `recorded` is the passage through a table's own trial."""
 
+    state: Arrays  # at the trial's start, as the learner sees it
+
     def __init__(self, agent: Learner, shape: Shape, modes: Mapping[str, Mode]) -> None:
         self.agent, self.arms, self.modes, self._gaps = agent, shape.arms, modes, shape.gaps
         self.walks = [walk for walk, _ in shape.walks]
@@ -92,11 +96,20 @@ class Trial:
             f"{name}_measured": flag(is_measured(name)) if name in shape.gaps else ONE for name in agent.responded()
         }
         self.scope = Scope(by_family(self.values) | columns | measured, {"arms": self.arms})
+        self.offering = shape.offering
+        if self.offering:
+            values = {**self.scope.values, "available": self.offering.available}
+            self.scope = Scope(values, {"arms": self.arms, "has_offers": True})
         at_start = self.scope.with_values(by_family(_parameter_values(shape, drifted=False)))
         self.start = _as_state(at_start.call(lambda _, p: agent.start(p) or State()), agent, "start")
         if self.start and not agent.learns():
             raise InputError(f"{agent.name}: nothing changes its state. Define learn(self, state, p, chosen, reward).")
         self._settle_shapes()
+        self._places, self._memory = self.state, Memory()
+        if self.offering:
+            axes = self.offering.axes(agent, self.start)
+            self._memory = self.offering.memory(self._places, axes)
+            self.state = self.offering.recalled(self._places, self.start, axes)
         self.recorded = self.through(Recorded())
         self.first = self.recorded.predictions[0]
 
@@ -183,13 +196,18 @@ class Trial:
             return Prediction(
                 response, replace(scope, constants={"arms": options}), preference[None], measured=measured
             )
-        with_last = scope.with_values({"last_choice": symbol(LAST_CHOICE)})
+        last_choice = self.offering.arm_of(symbol(LAST_CHOICE)) if self.offering else symbol(LAST_CHOICE)
+        with_last = scope.with_values({"last_choice": last_choice})
         logits = [
             with_last.call(lambda _, p, row: response.logits(row, p), row=row)[""] for row in np.atleast_2d(preference)
         ]
+        if self.offering:
+            logits = list(map(self.offering.masked, logits))
         weights = before.call(agent.mixture, state)[""] if preference.ndim == 2 else None
         made = flag(MADE) if agent.runs_without_choice() else ONE
-        return Prediction(response, with_last, np.array(logits), weights, measured=measured, made=made)
+        return Prediction(
+            response, with_last, np.array(logits), weights, measured=measured, made=made, offering=self.offering
+        )
 
     def _of_stimulus(self, preference: np.ndarray, scope: Scope) -> np.ndarray:
         if preference.shape != (self.arms,):
@@ -268,12 +286,14 @@ class Trial:
         """The recursion that these outputs need."""
         passage = passage or self.recorded
         action = passage.actions[0]
+        chosen = self.offering.option_at(action.chosen) if self.offering else action.chosen
         start, following = (
             {LAST_CHOICE: -ONE},
-            {LAST_CHOICE: ex.select(action.made, action.chosen, symbol(LAST_CHOICE))},
+            {LAST_CHOICE: ex.select(action.made, chosen, symbol(LAST_CHOICE))},
         )
-        start |= flattened(self.state, self.start)
-        following |= flattened(self.state, passage.learned)
+        start |= flattened(self._places, self.start)
+        start |= {cell: ZERO for bank in self._memory.banks for cell in bank}
+        following |= flattened(self._places, passage.learned)
         if self.integrated:
             sds = [self.values[walk.sd] for walk in self.integrated]
             following |= walks.diffuse(self.integrated, self.moments(), list(map(self.keep, self.integrated)), sds)
@@ -281,7 +301,7 @@ class Trial:
             if (mode := self.modes[walk.parameter]) in ("steps", "random"):
                 change = symbol(walk.steps) if mode == "steps" else self.values[walk.sd] * walks.normal(stream)
                 following[walk.value] = self.keep(walk) * symbol(walk.value) + change
-        return Step(dict.fromkeys(following, ZERO) | start, following, outputs)
+        return Step(dict.fromkeys(following, ZERO) | start, following, outputs, self._memory)
 
     def latents(self, labels: Sequence[str], passage: Passage | None = None) -> Named:
         """The agent's report, its drifting parameters and its choice probabilities, before this trial's outcome."""
@@ -292,6 +312,8 @@ class Trial:
         ).items():
             parts = labels if value.shape == (self.arms,) else range(value.size)
             names = [f"{name}_{part}" for part in parts] if value.ndim else [name]
+            if self.offering and value.shape == (self.arms,):
+                value = self.offering.blanked(value)
             named |= dict(zip(names, value.flat, strict=True))
         named |= {walk.parameter: self.values[walk.parameter] for walk in self.walks}
         if not self.agent.has_choice:

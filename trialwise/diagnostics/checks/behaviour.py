@@ -35,7 +35,7 @@ class Play:
         # A win is the larger of two levels, or more points than the table's mean.
         self.threshold = float(ratio(reward[self.known].sum(), self.known.sum()))
 
-    def curves(self, choice: np.ndarray, reward: np.ndarray, around: Around) -> Iterator[Curve]:
+    def curves(self, choice: np.ndarray, reward: np.ndarray, around: Around, task_pays: bool = True) -> Iterator[Curve]:
         if around:
             shares = np.transpose([ratio((choice[at] == best[:, None]).sum(axis=0), len(at)) for at, best in around])
             titles = "trials from the switch", "P(new best arm)"
@@ -43,10 +43,12 @@ class Play:
         paid, follows = self.known & self.free, self.free & (self.step > 0) & np.roll(self.known, 1)
         flags = np.column_stack([self.step == 0, follows, paid])
         pairs, runs, total = tallies.habits(choice, reward, self.rows, flags, self.threshold)
-        shares = ratio(pairs[:, [1, 0], [1, 0]], pairs.sum(axis=2)[:, ::-1])
-        yield Curve("win-stay and lose-shift", FREE_RUNNING, "", "probability", ["win-stay", "lose-shift"], shares)
         shares = np.add.reduceat(runs, RUN_EDGES - 1, axis=1) / runs.sum(axis=1, keepdims=True)
         yield Curve("run lengths", FREE_RUNNING, "run of", "share of runs", RUN_LABELS, shares)
+        if not (task_pays and self.known.any()):
+            return
+        shares = ratio(pairs[:, [1, 0], [1, 0]], pairs.sum(axis=2)[:, ::-1])
+        yield Curve("win-stay and lose-shift", FREE_RUNNING, "", "probability", ["win-stay", "lose-shift"], shares)
         yield from self._regression(choice, reward)
         yield Curve("reward rate", FREE_RUNNING, "", "mean reward", ["free trials"], ratio(total, paid.sum())[:, None])
 
@@ -107,9 +109,7 @@ def free_running(
 
     def curves(played: dict[str, np.ndarray]) -> list[Curve]:
         own = (Curve(each.name, FREE_RUNNING, *each[1:]) for each in agent.statistics(trials, played))
-        general = (
-            play.curves(played["choice"], played["reward"], around) if getattr(agent, "bandit_checks", True) else ()
-        )
+        general = play.curves(played["choice"], played["reward"], around, task.pays) if agent.bandit_checks else ()
         return [*general, *own]
 
     recorded = {name: each[:, None].copy() for name, each in agent.recorded(trials).items()}
@@ -140,4 +140,4 @@ def one_step(agent: Agent, design: Design, effects: np.ndarray, runs: int, rng: 
     outcomes = ["a win", "a loss", "no outcome"]
     calibration = Curve("calibration", ONE_STEP, x_title, "share chosen", list(predicted), np.array(hits))
     staying = Curve("staying", ONE_STEP, "after", "P(same choice)", outcomes, stayed)
-    return [calibration, staying] if getattr(agent, "bandit_checks", True) else [calibration]
+    return [calibration, staying] if agent.bandit_checks else [calibration]

@@ -17,7 +17,7 @@ MOST_PANELS = 8
 MOST_POINTS = 4000
 
 
-def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
+def plot_session(fit: Fit, subject: Any = None, session: Any = None, context: Any = None) -> Figure:
     """One session's choices, rewards and schedule, over the smoothed latents with their 95% bands.
 
     A session of over 4,000 trials is shown by evenly spaced ones.
@@ -25,7 +25,7 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
     Parameters
     ----------
     fit : Fit
-    subject, session : optional
+    subject, session, context : optional
         As the table names them. By default the first.
 
     Returns
@@ -37,7 +37,7 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None) -> Figure:
     >>> tw.plot_session(fit, subject="m3", session=2).savefig("session.pdf")  # doctest: +SKIP
     """
     trials = fit.trials
-    session_rows = _rows(trials, subject, session)
+    session_rows = _rows(trials, subject, session, context)
     every = math.ceil(len(session_rows) / MOST_POINTS)
     rows = session_rows[::every]
     x = np.arange(1, len(session_rows) + 1, every)
@@ -82,10 +82,10 @@ def _groups(columns: pd.Index, arms: tuple[str, ...]) -> dict[str, list[tuple[st
     return groups
 
 
-def _rows(trials: Trials, subject: Any, session: Any) -> np.ndarray:
+def _rows(trials: Trials, subject: Any, session: Any, context: Any) -> np.ndarray:
     sequences = trials.sequences()
     wanted = np.ones(len(sequences), bool)
-    for role, value in (("subject", subject), ("session", session)):
+    for role, value in (("subject", subject), ("session", session), ("context", context)):
         if value is not None:
             labels = trials.column(role).iloc[sequences.first_rows].astype(str).to_numpy()
             if not (wanted & (labels == str(value))).any():

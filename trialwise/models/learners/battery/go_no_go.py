@@ -56,6 +56,9 @@ class GoNoGo(Agent):
             stimulus_value=state.stimulus_value + p.alpha * chosen.sum() * (outcome - state.stimulus_value),
         )
 
+    def suits(self, trials: Trials) -> bool:
+        return "context" in trials.roles or trials.has("stimulus")
+
     def scored(self, trials: Trials) -> np.ndarray:
         scored = super().scored(trials)
         if squeezed(trials.arms[0]) in WORDS_FOR_GO:

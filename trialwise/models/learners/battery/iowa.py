@@ -31,6 +31,9 @@ class DeckLearner(Agent):
     stickiness = Real("pull toward the last choice", fixed=0.0)
     bias = Real("pull toward a deck, against the first", fixed=0.0)
 
+    def suits(self, trials: Trials) -> bool:
+        return len(trials.arms) == len(iowa_task.DECKS) and bool((trials.reward < 0).any())
+
     def for_table(self, trials: Trials) -> Any:
         model = super().for_table(trials)
         sizes = np.abs(trials.reward[np.nan_to_num(trials.reward) != 0])
@@ -58,7 +61,7 @@ class DeckLearner(Agent):
 class ProspectValence(DeckLearner):
     """Values of a card's utility, as in prospect theory."""
 
-    curvature = Positive("power that turns an amount into utility", "LogNormal(-0.7, 0.7)")
+    curvature = Positive("power that turns an amount into utility", "Uniform(0, 2)")
     loss_aversion = Positive("weight of a loss against a gain", "LogNormal(0, 1)")
     beta = Positive("inverse temperature: how much value drives choice", "LogNormal(0, 1)")
 

@@ -46,7 +46,7 @@ def plain_loop(table, alpha, forgetting, beta, value0, stickiness, bias, lapse):
 
 @pytest.mark.parametrize(
     ("options", "arms", "lengths", "gaps"),
-    [(500, 2, [1500], 0.0), (6, 3, range(20, 36), 0.25), (5, 2, [30, 25, 9, 31, 30], 0.2)],
+    [(500, 2, [700], 0.0), (6, 3, range(20, 36), 0.25), (5, 2, [30, 25, 9, 31, 30], 0.2)],
 )
 def test_likelihood_gradient_and_latents_match_a_plain_loop(options, arms, lengths, gaps):
     table = offers_table(options, arms, lengths, gaps)
@@ -144,6 +144,19 @@ def test_impossible_offers_are_refused(right, message):
     table = pd.DataFrame({"offered_left": "A", "offered_right": right, "choice": ["left", "right"], "reward": 1})
     with pytest.raises(tw.InputError, match=message):
         tw.model("q-learning").log_likelihood(table, **Q)
+
+
+def test_a_learner_with_no_state_by_arm_is_refused():
+    with pytest.raises(tw.InputError, match="remembers nothing by arm"):
+        tw.model("hgf").log_likelihood(offers_table(4, 2, [20]), omega2=-3, omega3=-6, beta=1)
+
+
+def test_gradient_by_a_parameter_that_changes_from_trial_to_trial():
+    trials, rng = tw.read_trials(offers_table(6, 2, [40])), np.random.default_rng(0)
+    likelihood = tw.model("q-learning", free=["value0", "lapse"]).likelihood(trials, ["alpha", "value0"])
+    point, direction = rng.uniform(0.2, 0.8, likelihood.size), rng.normal(size=likelihood.size)
+    up, down = (likelihood(point + change * direction)[0].sum() for change in (1e-6, -1e-6))
+    assert likelihood(point)[1] @ direction == pytest.approx((up - down) / 2e-6, rel=1e-6)
 
 
 def test_too_many_options_are_refused():

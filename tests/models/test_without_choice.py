@@ -74,6 +74,7 @@ def test_a_value_learner_predicts_a_report_from_the_stimulus():
     model = tw.model("q-learning", response=Report)
     expected = np.nan_to_num(stats.norm.logpdf(table["report"], predictions, np.nanstd(table["report"])))
     assert list(model.free_parameters()) == ["alpha"]
+    assert list(tw.model("kalman", response=Report).free_parameters()) == ["diffusion_variance"]
     assert model.log_likelihood(table, alpha=0.3) == pytest.approx(expected)
     assert model.latents(table, alpha=0.3)["prediction"].tolist() == pytest.approx(predictions)
     assert model.for_table(tw.read_trials(table)).options["spread"] == np.nanstd(table["report"])

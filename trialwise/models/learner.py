@@ -28,8 +28,6 @@ from trialwise.parameters.declarations import Parameter, Positive, Rate, family_
 from trialwise.parameters.priors import Prior
 
 STIMULUS = "stimulus"
-# The response has a scale of its own, so the prediction is the value itself; and what is not shown does not fade.
-HELD_WITH_A_STIMULUS = {"beta": 1.0, "forgetting": 0.0}
 # Where the choice says "correct", an arm is no place, and a pull toward one would hand the agent the answer.
 HELD_BY_ACCURACY = {"bias": 0.0, "start_point": 0.5}
 
@@ -98,6 +96,8 @@ class Learner(Model):
             raise InputError(f"{self.name}: the first stage must be the table's choice, Stage('choice').")
         if not first.choice and not self.responses[0].measures():
             raise InputError(f"{self.name} makes no choice, so it needs a response such as response='normal'.")
+        if not first.choice and type(self).mixture is not Learner.mixture:
+            raise InputError(f"{self.name} is weighed by its choices, so it needs a response that has a choice.")
         for stage in later:
             if stage.choice and not isinstance(inputs.get(stage.choice), Label):
                 raise InputError(f"{self.name}: declare the choice {stage.choice!r} as {stage.choice} = tw.Label(...).")
@@ -161,14 +161,6 @@ class Learner(Model):
             unused = ("stickiness", "bias") if number or not self.has_choice else ()
             own |= {name: each for name, each in theirs.items() if name not in unused}
         declared = attributes_of(self, Parameter)
-        for name in HELD_WITH_A_STIMULUS.keys() & declared.keys() if self.takes_stimulus else ():
-            declared[name] = replace(declared[name], fixed=HELD_WITH_A_STIMULUS[name], follows=None)
-        if trials is not None and trials.accuracy_coded:
-            for name, value in HELD_BY_ACCURACY.items():
-                for part in (own, declared):
-                    part |= (
-                        {name: replace(part[name], fixed=value)} if name in part and part[name].fixed is None else {}
-                    )
         return {
             name: each for name, each in (declared | own | declared).items() if name in own or name not in CHOICE_RULE
         }
@@ -191,7 +183,8 @@ class Learner(Model):
 
     def task_of(self, trials: Trials) -> tasks.Task:
         """The task that a table itself describes."""
-        unpaid = not self.needs_rewards and not ("reward" in trials.roles and self.learns())
+        # The checks of a bandit look at rewards, even where the agent does not.
+        unpaid = not self.needs_rewards and not ("reward" in trials.roles and self.bandit_checks)
         if unpaid or not self.has_choice:
             return Replay(trials, pays=not self.has_choice and "reward" in trials.roles)
         return tasks.from_trials(trials)
@@ -255,8 +248,18 @@ class Learner(Model):
 
     # Parameters.
 
+    def _held(self, trials: Trials | None) -> Mapping[str, float]:
+        """Parameters that this response or table gives no meaning to, with the values that they have unless freed."""
+        if self.takes_stimulus:
+            # The response has a scale of its own, and what is not shown does not fade.
+            return {**getattr(self, "held_in_mixture", {"beta": 1.0}), "forgetting": 0.0}
+        return HELD_BY_ACCURACY if trials is not None and trials.accuracy_coded else {}
+
     def declared(self, trials: Trials | None) -> list[Parameter]:
         own = self.own_parameters(trials)
+        for name, value in self._held(trials).items():
+            if name in own and own[name].fixed is None:
+                own[name] = replace(own[name], fixed=value, follows=None)
         names = sorted(own, key=lambda name: CHOICE_RULE.index(name) if name in CHOICE_RULE else -1)
         drifting = dict.fromkeys([*self.drifts, *self.options["drifting"]])
         for name in drifting:

@@ -51,6 +51,11 @@ class Offering:
             axis = agent.option_axes.get(name, fitting[0] if fitting else None)
             if axis is not None:
                 axes[name] = axis
+        if state and not axes and not agent.option_axes:
+            raise InputError(
+                f"{agent.name} remembers nothing by arm, so it cannot follow the options on offer. Mark each fixed "
+                "pair with a context column and give offered=False, or take a learner such as q-learning."
+            )
         return axes
 
     def memory(self, places: Arrays, axes: dict[str, int]) -> Memory:

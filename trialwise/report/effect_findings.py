@@ -31,7 +31,10 @@ def effects(fit: Fit) -> Iterator[Finding]:
         yield Finding("Effects", text, True)
     else:
         drifting = {walk.parameter for walk in fit.model.walks(fit.model.parameters(fit.trials))} if has_code else set()
-        yield Finding("Effects", _differences(contrasts, clear, drifting))
+        text = _differences(contrasts, clear, drifting)
+        rests_on_omissions = bool(len(omitted) and len(clear))
+        caution = " That holds only if the parameters below are indeed unaffected." * rests_on_omissions
+        yield Finding("Effects", text + caution, rests_on_omissions)
     if len(others := omitted.drop(objections.index)):
         tested = "The data do not object, which does not show it" if others["p"].notna().all() else "It is untested"
         text = f"The model {'also ' * bool(len(objections))}assumes that there is {_none(others)}. {tested}"

@@ -4,7 +4,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["gradients", "filtering", "statespace", "agents", "reading", "commands", "sampling", "observe", "calls"]
+NAMES = [
+    "gradients",
+    "filtering",
+    "statespace",
+    "agents",
+    "reading",
+    "commands",
+    "sampling",
+    "observe",
+    "two_step",
+    "calls",
+]
 
 if __name__ == "__main__":
     here = Path(__file__).parent

@@ -40,7 +40,9 @@ def plot_checks(curves: Sequence[Curve], summary: pd.DataFrame) -> Figure:
         table, missed = curve.table(), bool(summary.loc[curve.name, "missed"])
         shade, x = FLAGGED if missed else FINE, table["point"].tolist()
         if isinstance(x[0], str):
-            labels, x = [plain(each) for each in x], list(range(len(x)))
+            width = 8 if len(x) <= 4 else 80  # more labels than that are slanted instead
+            labels = [plain(textwrap.fill(each, width, break_long_words=False, break_on_hyphens=False)) for each in x]
+            x = list(range(len(x)))
             panel.bar(x, table["upper"] - table["lower"], 0.55, table["lower"], color=shade, alpha=0.25)
             panel.plot(x, table["predicted"], "_", color=shade, markersize=12)
             shown = slice(None, None, -(-len(x) // MOST_TICKS))

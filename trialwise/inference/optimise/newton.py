@@ -102,6 +102,7 @@ def _steps_by_axes(curvature: np.ndarray, gradient: np.ndarray, damping: np.ndar
 
 def _steps_by_solving(curvature: np.ndarray, gradient: np.ndarray, damping: np.ndarray) -> Proposal:
     """For a positive definite curvature, whose eigenvectors would cost as much as a small likelihood."""
+    damping = damping + 1e-12 * np.einsum("sii->s", curvature)  # or a huge curvature would round it away
     damped = curvature + damping[:, None, None] * np.eye(gradient.shape[1])
     step = np.linalg.solve(damped, gradient[..., None])[..., 0]
     excess = np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP

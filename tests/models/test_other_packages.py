@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import trialwise as tw
 
@@ -163,4 +163,53 @@ def test_the_examples_of_writing_a_model():
     np.testing.assert_allclose(
         tw.model(examples["Cued"]).log_likelihood(table, cue_weight=0.7, **values),
         tw.model("q-learning").log_likelihood(table, bias=0.7 * table.cue, **values),
+    )
+
+
+def test_hbayesdm_risk_and_delay_files():
+    rng = np.random.default_rng(0)
+    gain, loss, cert, wait = rng.uniform(1, 9, (4, 30))
+    taken = rng.integers(2, size=30)
+
+    def check_leads(model, table, lead, **parameters):
+        found = model.with_settings(reward_scale=1).log_likelihood(table | {"subjID": 1}, **parameters)
+        np.testing.assert_allclose(np.exp(found), expit(np.where(taken, lead, -lead)))
+
+    table = {"gain": gain, "loss": loss, "cert": cert, "gamble": taken}
+    lead = 1.2 * (0.5 * (gain**0.8 - 1.7 * loss**0.8) - cert**0.8)
+    check_leads(tw.model("prospect"), table, lead, curvature=0.8, loss_aversion=1.7, beta=1.2)
+    table = {"delay_later": wait + 2, "amount_later": gain, "delay_sooner": 2, "amount_sooner": cert, "choice": taken}
+    lead = 0.6 * (gain / (1 + 0.1 * (wait + 2)) - cert / 1.2)
+    check_leads(tw.model("discounting"), table, lead, discount_rate=0.1, beta=0.6)
+    lead = 0.6 * (gain * np.exp(-0.1 * (wait + 2)) - cert * np.exp(-0.2))
+    check_leads(tw.model("discounting", form="exponential"), table, lead, discount_rate=0.1, beta=0.6)
+
+
+def test_hbayesdm_selection_file():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"subjID": 1, "type": rng.choice([12, 34, 56, 13, 62], 60)})
+    table["choice"], table["reward"] = rng.integers(2, size=(2, 60))
+    value, expected = np.zeros(7), []
+    for row in table.itertuples():
+        taken, other = divmod(row.type, 10)[:: 1 if row.choice else -1]
+        expected.append(expit(3 * (value[taken] - value[other])))
+        error = row.reward - value[taken]
+        value[taken] += (0.4 if error >= 0 else 0.1) * error
+    found = tw.model("q-asymmetric").log_likelihood(table, alpha=0.4, alpha_unrewarded=0.1, forgetting=0, beta=3)
+    np.testing.assert_allclose(np.exp(found), expected)
+
+
+def test_hbayesdm_timed_selection_file():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"subjID": 1, "cond": rng.integers(1, 4, 40), "prob": 0.7, "choice": rng.integers(1, 3, 40)})
+    table = table.assign(RT=rng.uniform(0.5, 2, 40), feedback=rng.integers(2, size=40))
+    value, terms, expected = np.full((4, 3), 0.5), np.arange(1, 200) * np.pi, []
+    for row in table.itertuples():
+        toward, time = 2.5 * (value[row.cond, row.choice] - value[row.cond, 3 - row.choice]), row.RT - 0.3
+        series = (terms * np.exp(-(terms**2) * time / 2 / 1.6**2) * np.sin(terms / 2)).sum() / 1.6**2
+        expected.append(np.log(series) + toward * 0.8 - toward**2 * time / 2)
+        value[row.cond, row.choice] += 0.2 * (row.feedback - value[row.cond, row.choice])
+    model = tw.model("rescorla-wagner", response="ddm", fixed={"value0": 0.5, "lapse": 0})
+    np.testing.assert_allclose(
+        model.log_likelihood(table, alpha=0.2, beta=2.5, boundary=1.6, non_decision=0.3), expected
     )

@@ -42,6 +42,9 @@ def load(places: tuple[Path, ...], own: dict[str, Any]) -> dict[str, "Fit"]:
 @click.option("--method", help=f"{METHODS}  [default: loo, or bic if all fits are by maximum likelihood]")
 @click.option("--folds", default=5, show_default=True, help="Refits of each model, for sessions, subjects and future.")
 @click.option("--seed", default=0, show_default=True, help="For the folds and their refits.")
+@click.option(
+    "--choices-only", is_flag=True, help="Score the choices alone, so that models with and without times can meet."
+)
 @click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Also write the table as a CSV file.")
 @options.overwrite
 @own_models
@@ -50,6 +53,7 @@ def command(
     method: str | None,
     folds: int,
     seed: int,
+    choices_only: bool,
     out: Path | None,
     overwrite: bool,
     own: dict[str, Any],
@@ -64,7 +68,7 @@ def command(
 
     fits = load(folders, own)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        table = compare(fits, method or usual_method(fits), folds=folds, seed=seed)
+        table = compare(fits, method or usual_method(fits), folds=folds, seed=seed, choices_only=choices_only)
     shown = table.drop(columns="warning").dropna(axis=1, how="all").reset_index()
     click.echo(
         shown.astype({"rank": "string"} if "rank" in shown else {})

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -55,7 +55,7 @@ def command(
     model = registry.model(model_name, **settings | response)
     if isinstance(model, PlaysTask):
         played = _task(
-            model, task or getattr(model, "usual_task", "blocks"), task_options | ({"trials": trials} if trials else {})
+            model, task or cast(Any, model).usual_task, task_options | ({"trials": trials} if trials else {})
         )
         limits.check_shape("the task × --subjects", len(played) * subjects, 1)
         for name, each in model.free_parameters(played.design).items():

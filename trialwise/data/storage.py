@@ -17,8 +17,7 @@ from trialwise.errors import InputError
 
 FORMAT_VERSION = 1
 _ARRAYS = ("choice", "reward", "forced", "subject", "session", "context", "time")
-_VALUES = ("roles", "source", "block", "unknown_session_order")
-_LATER_VALUES = ("inputs", "accuracy_coded")  # which earlier files lack
+_VALUES = ("roles", "source", "block", "unknown_session_order", "inputs", "accuracy_coded")
 _TUPLES = ("arms", "subjects", "notes")
 
 
@@ -34,7 +33,7 @@ def save(trials: TrialTable, path: str | os.PathLike[str]) -> None:
     arrays = {name: getattr(trials, name) for name in _ARRAYS}
     for name, values in (arrays | {"part": trials.origin.part, "number": trials.origin.number}).items():
         table = table.append_column(prefix + name, pa.array(values))
-    facts = {name: getattr(trials, name) for name in _VALUES + _LATER_VALUES + _TUPLES}
+    facts = {name: getattr(trials, name) for name in _VALUES + _TUPLES}
     facts |= {"format_version": FORMAT_VERSION, "prefix": prefix, "places": trials.origin.prefixes}
     facts["index"] = index_levels
     facts["categories"] = {name: [each.categories.tolist(), each.ordered] for name, each in categorical.items()}
@@ -53,6 +52,9 @@ def load(path: str | os.PathLike[str]) -> TrialTable:
         version = facts["format_version"]
         if version > FORMAT_VERSION:
             raise InputError(f"{path}: saved in format {version} by a newer trialwise. Upgrade to open it.")
+        # Earlier tables were fitted with no options on offer and no accuracy coding, whatever their columns.
+        facts.setdefault("inputs", {f"offered_{arm}": "" for arm in facts["arms"]})
+        facts.setdefault("accuracy_coded", False)
         stored_names = {name: facts["prefix"] + name for name in (*_ARRAYS, "part", "number")}
         arrays = {name: table[column].to_numpy().copy() for name, column in stored_names.items()}
         frame = table.drop_columns(list(stored_names.values())).to_pandas()
@@ -65,7 +67,6 @@ def load(path: str | os.PathLike[str]) -> TrialTable:
             origin=Origin(tuple(facts["places"]), arrays.pop("part"), arrays.pop("number")),
             **arrays,
             **{name: facts[name] for name in _VALUES},
-            **{name: facts[name] for name in _LATER_VALUES if name in facts},
             **{name: tuple(facts[name]) for name in _TUPLES},  # type: ignore[arg-type]
         )
     except InputError:

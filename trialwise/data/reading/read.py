@@ -164,7 +164,10 @@ _KEYWORDS = [name for name in inspect.signature(read_trials).parameters if name 
 def _with_coding(trials: Trials, accuracy_coded: bool | None) -> Trials:
     if not (is_accuracy_coded(trials) if accuracy_coded is None else accuracy_coded):
         return trials
-    note = "The choices are accuracy-coded, so an arm is no place. If it is one: accuracy_coded=False (--place-coded)."
+    note = (
+        "The choices are accuracy-coded, so an arm is no place, and bias and start_point are fixed unless freed. "
+        "If it is one: accuracy_coded=False (--place-coded)."
+    )
     return replace(trials, accuracy_coded=True, notes=(*trials.notes, note))
 
 

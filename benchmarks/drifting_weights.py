@@ -13,6 +13,7 @@ from common import SHARED, one_core, show
 import trialwise as tw
 
 ROUNDS = 3
+PATH_DRAWS = {"default paths": None, "256 paths": 256}
 NAMES = ("bias", "weight[s1]", "weight[s2]")
 
 
@@ -25,26 +26,31 @@ def theirs(table):
 
 def ours(table):
     model = tw.model("psychometric", covariates=["s1", "s2"], drifting=["weight", "bias"], fixed={"stickiness": 0})
-    fit = tw.fit(model, table, method="mle", seed=1)
-    steps = fit.summary().set_index("parameter").iloc[:, 0][["drift_bias", "drift_weight_s1", "drift_weight_s2"]]
-    return steps.to_numpy(), fit.latents()[list(NAMES)].to_numpy().T
+    return tw.fit(model, table, method="mle", seed=1)
+
+
+def timed(function, *arguments):
+    began = time.process_time()
+    return function(*arguments), time.process_time() - began
 
 
 def run():
-    table = pd.read_csv(SHARED / "data" / "tasks" / "rat_sounds.csv.gz")
-    times, results = {theirs: [], ours: []}, {}
+    table, times = pd.read_csv(SHARED / "data" / "tasks" / "rat_sounds.csv.gz"), []
     with one_core():
         for _ in range(ROUNDS):
-            for function, own in times.items():
-                began = time.process_time()
-                results[function] = function(table)
-                own.append(time.process_time() - began)
-    rows = zip(range(1, ROUNDS + 1), times[theirs], times[ours], strict=True)
-    show("CPU s", [{"round": n, "PsyTrack": peer, "trialwise": own, "ratio": peer / own} for n, peer, own in rows])
-    (their_steps, their_paths, sd), (steps, paths) = results[theirs], results[ours]
-    distance = abs(paths - their_paths) / sd
-    rms = np.sqrt((distance**2).mean(axis=1))
-    columns = {"weight": NAMES, "their step": their_steps, "ours": steps, "rms": rms, "largest": distance.max(axis=1)}
+            (their_steps, their_paths, sd), peer = timed(theirs, table)
+            fit, fitting = timed(ours, table)
+            latents = {label: timed(fit.latents, draws) for label, draws in PATH_DRAWS.items()}
+            row = {"PsyTrack": peer, "fit": fitting}
+            for label, (_, seconds) in latents.items():
+                row |= {f"with {label}": fitting + seconds, f"ratio, {label}": peer / (fitting + seconds)}
+            times.append(row)
+    show("CPU s, a row a round", times)
+    steps = fit.summary().set_index("parameter")["mean"][["drift_bias", "drift_weight_s1", "drift_weight_s2"]]
+    columns = {"weight": NAMES, "their step": their_steps, "ours": steps.to_numpy()}
+    for label, (paths, _) in latents.items():
+        distance = abs(paths[[f"{name}_mean" for name in NAMES]].to_numpy().T - their_paths) / sd
+        columns |= {f"rms, {label}": np.sqrt((distance**2).mean(axis=1)), f"largest, {label}": distance.max(axis=1)}
     show("Steps, and the paths' distance in PsyTrack's sds", columns)
 
 

@@ -15,6 +15,7 @@ from trialwise.models.responses.report_curves import acquisition, after_outcomes
 from trialwise.models.state import Noise, State, Values
 from trialwise.models.statistics import Statistic
 from trialwise.parameters.declarations import Parameter, Positive, Real
+from trialwise.parameters.priors import Link, Prior
 
 NOISES = ("normal", "student-t")
 
@@ -26,7 +27,7 @@ class Normal(Response):
     """
 
     has_choice = False
-    defaults = {"noise": "normal", "report_centre": None, "report_spread": None}
+    defaults = {"noise": "normal", "report_centre": None, "report_spread": None, "report_resolution": None}
 
     report = Number("the continuous response, made before the trial's outcome")
 
@@ -38,9 +39,20 @@ class Normal(Response):
 
     def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
         reports = known_values(inputs["report"], trials)
-        if not len(reports):
-            return {"report_centre": 0.0, "report_spread": 1.0}
-        return {"report_centre": reports.mean(), "report_spread": reports.std() or 1.0}
+        gaps = np.diff(np.unique(reports))
+        if not len(gaps):
+            return {"report_centre": 0.0, "report_spread": 1.0, "report_resolution": 1.0}
+        return {"report_centre": reports.mean(), "report_spread": reports.std(), "report_resolution": gaps.min()}
+
+    def noise_parameter(self, typical: float, log_sd: float) -> Parameter:
+        """`report_sd`, whose prior starts where a rounded report that is predicted exactly would be certain.
+
+        Below that, such reports would raise the likelihood without limit.
+        """
+        certain = (self.options["report_resolution"] or 0.0) / math.sqrt(2 * math.pi)
+        least = min(certain, (self.options["report_spread"] or 1.0) / 10)
+        prior = Prior.of("LogNormal", math.log(typical), log_sd).within(Link(least))
+        return Positive("scale of the report's noise", prior)
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         centre = self.options["report_centre"] or 0.0
@@ -48,7 +60,7 @@ class Normal(Response):
         own = super().own_parameters(trials) | {
             "intercept": Real("report at a prediction of 0", f"Normal({centre}, {3 * spread})"),
             "slope": Real("report for a unit of prediction", f"Normal(0, {5 * spread})"),
-            "report_sd": Positive("scale of the report's noise", f"LogNormal({math.log(spread / 2)}, 1)"),
+            "report_sd": self.noise_parameter(spread / 2, 1.0),
         }
         if self.heavy_tails:
             own["tail_freedom"] = Positive("degrees of freedom of the noise", "LogNormal(1.6, 0.8)", by_subject=False)

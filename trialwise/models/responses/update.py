@@ -1,16 +1,13 @@
 """A report that is moved from where it last stood, as a bucket or a slider is."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
-from trialwise.models.inputs import Input
-from trialwise.models.responses.normal import Normal, known_values
+from trialwise.models.responses.normal import Normal
 from trialwise.models.state import Noise, State, Values
 from trialwise.parameters.declarations import Parameter, Positive, Rate
 
@@ -22,14 +19,10 @@ class Update(Normal):
     gives two numbers: its prediction, and the last report.
     """
 
-    defaults = Normal.defaults | {"noise": "student-t", "report_resolution": None}
+    defaults = Normal.defaults | {"noise": "student-t"}
 
     noise_growth = Positive("added to report_sd for each unit of intended step", "LogNormal(-1.5, 1)")
     perseveration = Rate("chance of not moving when no step is intended", "LogitNormal(0, 1.5)")
-
-    def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
-        gaps = np.diff(np.unique(known_values(inputs["report"], trials)))
-        return {**super().from_table(trials, inputs), "report_resolution": gaps.min() if len(gaps) else 1.0}
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         prior = f"LogNormal({math.log((self.options['report_spread'] or 1.0) / 4)}, 1.2)"

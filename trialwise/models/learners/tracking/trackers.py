@@ -15,6 +15,7 @@ from trialwise.models.inputs import Input, Played
 from trialwise.models.learners.tracking import curves
 from trialwise.models.learners.tracking.observations import BinaryInput, ContinuousInput
 from trialwise.models.learners.tracking.tasks import Guessing
+from trialwise.models.responses.normal import Normal
 from trialwise.models.state import State, Values
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks import Task
@@ -159,13 +160,14 @@ class ContinuousTracker(Agent):
         units = {name: self.options[name] or typical for name, typical in TYPICAL_UNITS.items()}
         units = units if trials is None else self.table_constants(trials)
         own = super().own_parameters(trials) | self.in_units(units)
-        noise = units["input_noise"]
-        of_response = {
-            "intercept": Real("report at a prediction of 0", f"Normal(0, {units['input_spread']})", fixed=0.0),
-            "slope": Real("report for a unit of prediction", "Normal(1, 0.5)", fixed=1.0),
-            "report_sd": Positive("scale of the report's noise", f"LogNormal({math.log(noise / 3)}, 1.2)"),
+        response = self.responses[0]
+        if not isinstance(response, Normal):
+            return own
+        return own | {
+            "intercept": Real(own["intercept"].meaning, f"Normal(0, {units['input_spread']})", fixed=0.0),
+            "slope": Real(own["slope"].meaning, "Normal(1, 0.5)", fixed=1.0),
+            "report_sd": response.noise_parameter(units["input_noise"] / 3, 1.2),
         }
-        return own | {name: each for name, each in of_response.items() if name in own}
 
     def begins(self, trials: Trials) -> np.ndarray:
         """The rows before which nothing has been seen."""

@@ -273,3 +273,28 @@ def test_the_helicopter_fits(shared):
     totals = pd.Series(model.log_likelihood(table, **values)).groupby(table["subject"]).sum()
     errors = (totals + stats.norm.logpdf(fits["u"], 0, 5) - fits["logpost"]).abs()
     assert errors.drop([1, 8, 15, 16, 44]).max(skipna=False) < 1e-6
+
+
+def test_a_tracker_does_not_run_stimuli_together():
+    table = tw.tasks.conditioning(trials=20).design.table.assign(report=np.arange(20))
+    with pytest.raises(tw.InputError, match="several stimuli.*context='stimulus'"):
+        tw.fit("hgf", table, response="normal")
+    assert tw.model("hgf", response="normal").scored(tw.read_trials(table, context="stimulus")).all()
+
+
+def test_reports_that_are_predicted_exactly_do_not_take_the_noise_to_zero():
+    table = tw.tasks.conditioning(trials=60).design.table
+    table["report"] = 10 * table.groupby("stimulus")["reward"].shift(fill_value=0)
+    fit = tw.fit("rescorla-wagner", table, "mle", response="normal", fixed={"alpha": 1}, seed=1)
+    assert fit.tree["posterior"]["report_sd"].item() == pytest.approx(table["report"].std(ddof=0) / 10, rel=0.01)
+
+
+def test_the_checks_pass_the_true_learner_and_miss_a_wrong_one():
+    model = tw.model("rescorla-wagner", response="normal")
+    table = model.simulate(tw.tasks.conditioning(), seed=1, alpha=0.1, intercept=10, slope=70, report_sd=5)
+    right, wrong = (tw.fit(model, table, "mle", seed=1, fixed=fixed) for fixed in ({}, {"alpha": 0.6}))
+    assert not tw.predictive_checks(right).summary()["missed"].any()
+    missed = tw.predictive_checks(wrong).summary()["missed"]
+    assert missed[["reports to CS+ over time", "reports after outcomes", "runs of errors in report"]].all()
+    reports = tw.plot_session(right).axes[0].lines[0]
+    np.testing.assert_allclose(reports.get_ydata(), table["report"])

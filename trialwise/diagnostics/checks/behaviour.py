@@ -109,7 +109,8 @@ def free_running(
 
     def curves(played: dict[str, np.ndarray]) -> list[Curve]:
         own = (Curve(each.name, FREE_RUNNING, *each[1:]) for each in agent.statistics(trials, played))
-        general = play.curves(played["choice"], played["reward"], around, task.pays) if agent.bandit_checks else ()
+        is_bandit = agent.bandit_checks and agent.has_choice
+        general = play.curves(played["choice"], played["reward"], around, task.pays) if is_bandit else ()
         return [*general, *own]
 
     recorded = {name: each[:, None].copy() for name, each in agent.recorded(trials).items()}

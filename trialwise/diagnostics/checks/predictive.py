@@ -8,9 +8,9 @@ import pandas as pd
 
 from trialwise.cores import one_blas_thread
 from trialwise.data import read_trials
-from trialwise.diagnostics.checks import behaviour
+from trialwise.diagnostics.checks import behaviour, measures
 from trialwise.diagnostics.checks.series import beyond_simulation, series_curves
-from trialwise.diagnostics.curves import FREE_RUNNING, Curve
+from trialwise.diagnostics.curves import FREE_RUNNING, ONE_STEP, Curve
 from trialwise.errors import InputError, whole_number
 from trialwise.models import registry, tasks
 from trialwise.models.agent import Agent
@@ -118,7 +118,11 @@ def _checks(
             if task is not None:
                 raise
             skipped[f"{FREE_RUNNING} play"] = str(error)
-        if fitted or skipped:
+        if not agent.has_choice and agent.draws_latents(design.trials):
+            skipped[f"{ONE_STEP} predictions"] = "with a drifting parameter, only choices are drawn one step ahead."
+        elif not agent.has_choice and (fitted or skipped):
+            curves += measures.one_step(agent, design, effects, rng)
+        elif fitted or skipped:
             some = effects[:: len(effects) // FILTERED_DRAWS] if agent.sampled_paths(design.trials) else effects
             curves += behaviour.one_step(agent, design, some, len(effects), rng)
     elif task is not None:

@@ -1,15 +1,13 @@
 """A report that is moved from where it last stood, as a bucket or a slider is."""
 
-import math
 from typing import Any
 
 import pytensor.tensor as pt
 
-from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.responses.normal import Normal
 from trialwise.models.state import Noise, State, Values
-from trialwise.parameters.declarations import Parameter, Positive, Rate
+from trialwise.parameters.declarations import Positive, Rate
 
 
 class Update(Normal):
@@ -23,11 +21,7 @@ class Update(Normal):
 
     noise_growth = Positive("added to report_sd for each unit of intended step", "LogNormal(-1.5, 1)")
     perseveration = Rate("chance of not moving when no step is intended", "LogitNormal(0, 1.5)")
-
-    def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
-        prior = f"LogNormal({math.log((self.options['report_spread'] or 1.0) / 4)}, 1.2)"
-        reach = Positive("intended step at which staying is e times rarer", prior)
-        return super().own_parameters(trials) | {"reach": reach}
+    reach = Positive("intended step at which staying is e times rarer", "LogNormal(0, 1.2)")
 
     def step(self, logits: Any) -> Any:
         """The size of the intended step."""

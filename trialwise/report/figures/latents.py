@@ -11,6 +11,6 @@ from trialwise.results.fit import Fit
 
 def latents_figure(fit: Fit) -> tuple[str, Callable[[Fit], Figure]]:
     """Its name, and what draws it. The saved data decide, since the model's code may not be loaded."""
-    if "choice" in fit.tree["observed_data"]:
+    if "choice" in fit.tree["observed_data"] or "response" in fit.model.options:
         return "session", plot_session
     return "states", plot_fit

@@ -42,7 +42,9 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None, context: An
     rows = session_rows[::every]
     x = np.arange(1, len(session_rows) + 1, every)
     latents = fit.latents().iloc[rows]
-    groups = _groups(latents.columns[trials.keys().shape[1] :], trials.arms)
+    has_choice = "choice" in fit.tree["observed_data"]
+    arms = trials.arms if has_choice else tuple((fit.model.options["labels"] or {}).get("stimulus", ()))
+    groups = _groups(latents.columns[trials.keys().shape[1] :], arms)
     left_out = ["choice_probability"]  # it is in the top panel
     if "belief" in groups:
         left_out += RESTATED_BY_BELIEF
@@ -50,7 +52,10 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None, context: An
     schedule = trials.schedule()
     figure, axes = panels(1 + (schedule is not None) + len(shown), height=1.25, sharex=True)
     free = iter(axes[:, 0])
-    _choices(next(free), trials, rows, x, latents)
+    if has_choice:
+        _choices(next(free), trials, rows, x, latents)
+    else:
+        _reports(next(free), fit, rows, x)
     if schedule is not None:
         panel = next(free)
         for index, chances in enumerate(schedule[rows].T):
@@ -58,7 +63,7 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None, context: An
         panel.set_ylabel("reward\nschedule", fontsize=9)
         panel.set_ylim(-0.05, 1.05)
     for panel, group in zip(free, shown, strict=False):
-        _latent(panel, group, groups[group], x, latents, trials.arms)
+        _latent(panel, group, groups[group], x, latents, arms)
     axes[-1, 0].set_xlabel("trial")
     keys = [
         f"{role} {trials.column(role).iloc[rows[0]]}"
@@ -110,6 +115,18 @@ def _choices(panel: Any, trials: Trials, rows: np.ndarray, x: np.ndarray, latent
     panel.set_ylabel("choice", fontsize=9)
     note = "; grey: the model's probability of the upper arm" if len(trials.arms) == 2 else ""
     panel.set_title(f"long ticks: rewarded{note}", fontsize=8, loc="right", color=GREY)
+
+
+def _reports(panel: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
+    """What was measured where nothing is chosen, and behind it the outcomes."""
+    measured = fit.tree["observed_data"]["observed"].reindex(row=rows)
+    panel.plot(x, measured[:, 0], ".", color=ACCENT, markersize=4)
+    panel.set_ylabel("report", fontsize=9)
+    outcomes = fit.trials.reward[rows]
+    if not np.isnan(outcomes).all():
+        behind = panel.twinx()
+        behind.plot(x, outcomes, "_", color=GREY, markersize=3)
+        behind.set_ylabel("outcome", fontsize=9, color=GREY)
 
 
 def _latent(panel: Any, group: str, members: list, x: np.ndarray, latents: pd.DataFrame, arms: tuple[str, ...]) -> None:

@@ -13,6 +13,7 @@ from trialwise.errors import InputError
 from trialwise.models.inputs import Input, Number
 from trialwise.models.learners.tracking.trackers import ContinuousTracker, where
 from trialwise.models.responses.normal import known_values
+from trialwise.models.responses.update import Update
 from trialwise.models.state import State, Values
 from trialwise.parameters.declarations import Parameter, Positive, Rate, Real
 
@@ -49,7 +50,10 @@ class ChangePoint(ContinuousTracker):
 
     def in_units(self, units: Mapping[str, float]) -> dict[str, Parameter]:
         prior = f"LogNormal({math.log(units['input_noise'])}, 1)"
-        return {"cue_sd": Positive("assumed sd of the visible mean", prior)}
+        own = {"cue_sd": Positive("assumed sd of the visible mean", prior)}
+        if isinstance(self.responses[0], Update):
+            own["reach"] = Positive(Update.reach.meaning, f"LogNormal({math.log(units['input_spread'] / 4)}, 1.2)")
+        return own
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         own = super().own_parameters(trials)

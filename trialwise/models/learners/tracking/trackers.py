@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from trialwise.data import Trials
+from trialwise.data.roles import how_to_map
 from trialwise.errors import InputError
 from trialwise.models.agent import Agent
 from trialwise.models.inputs import Input, Played
@@ -26,6 +27,20 @@ TYPICAL_UNITS = {"input_centre": 0.0, "input_spread": 1.0, "input_noise": 1.0}  
 
 def where(condition: Any, new: State, old: State) -> State:
     return State(**{name: pt.switch(condition, value, getattr(old, name)) for name, value in vars(new).items()})
+
+
+def mixes_stimuli(trials: Trials) -> bool:
+    return not trials.context.any() and trials.has("stimulus") and trials.column("stimulus").nunique() > 1
+
+
+def refuse_stimuli(agent: Agent, trials: Trials) -> None:
+    """A tracker has one belief, which must not run together what several stimuli taught."""
+    if not agent.has_choice and mixes_stimuli(trials):
+        column = str(trials.column("stimulus").name)
+        raise InputError(
+            f"{trials.source}, column {column!r}: {agent.name} tracks one quantity, and there are several stimuli. "
+            f"Give {how_to_map('context', column)} to track each on its own, or stimulus=False if they do not matter."
+        )
 
 
 class BinaryTracker(Agent):
@@ -85,6 +100,7 @@ class BinaryTracker(Agent):
                 f"{trials.source}: {self.name} needs a column 'input' (what happened, as 0 or 1), or else rewards. "
                 "Rename one, or pass inputs={'input': COLUMN}."
             )
+        refuse_stimuli(self, trials)
         return super().scored(trials)
 
     def task_of(self, trials: Trials) -> Task:
@@ -169,11 +185,15 @@ class ContinuousTracker(Agent):
             "report_sd": response.noise_parameter(units["input_noise"] / 3, 1.2),
         }
 
+    def suits(self, trials: Trials) -> bool:
+        return not mixes_stimuli(trials)
+
     def begins(self, trials: Trials) -> np.ndarray:
         """The rows before which nothing has been seen."""
         return np.bincount(self.sequences(trials).first_rows, minlength=len(trials)) > 0
 
     def scored(self, trials: Trials) -> np.ndarray:
+        refuse_stimuli(self, trials)
         return super().scored(trials) & ~self.begins(trials)
 
     def statistics(self, trials: Trials, played: Played) -> Iterator[Statistic]:

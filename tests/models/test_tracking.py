@@ -277,7 +277,7 @@ def test_the_helicopter_fits(shared):
 
 def test_a_tracker_does_not_run_stimuli_together():
     table = tw.tasks.conditioning(trials=20).design.table.assign(report=np.arange(20))
-    with pytest.raises(tw.InputError, match="several stimuli.*context='stimulus'"):
+    with pytest.raises(tw.InputError, match=r"several stimuli.*context='stimulus'"):
         tw.fit("hgf", table, response="normal")
     assert tw.model("hgf", response="normal").scored(tw.read_trials(table, context="stimulus")).all()
 

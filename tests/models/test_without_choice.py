@@ -83,6 +83,12 @@ def test_a_value_learner_predicts_a_report_from_the_stimulus():
     assert np.nanmax(np.abs(simulated["report"] - predictions)) < 0.01
 
 
+@pytest.mark.parametrize("name", ["go-no-go", "prospect", "agent-mixture"])
+def test_a_model_of_choices_refuses_a_response_with_none(name):
+    with pytest.raises(tw.InputError, match="explains choices"):
+        tw.model(name, response=Report)
+
+
 def test_a_miss_teaches_and_leaves_the_last_choice():
     table = pd.DataFrame({"choice": ["right", None, "left"], "light": [1.0, 1.0, 0.0]})
     found = Watcher().log_likelihood(table, alpha=0.5, stickiness=2.0)

@@ -96,8 +96,13 @@ class Learner(Model):
             raise InputError(f"{self.name}: the first stage must be the table's choice, Stage('choice').")
         if not first.choice and not self.responses[0].measures():
             raise InputError(f"{self.name} makes no choice, so it needs a response such as response='normal'.")
-        if not first.choice and type(self).mixture is not Learner.mixture:
-            raise InputError(f"{self.name} is weighed by its choices, so it needs a response that has a choice.")
+        is_mixture = type(self).mixture is not Learner.mixture
+        needs_arms = not self.bandit_checks or any(each.per_arm for each in inputs.values())
+        if (is_mixture and not first.choice) or (needs_arms and self.takes_stimulus):
+            raise InputError(
+                f"{self.name} explains choices, and this response has none. Take a value learner such as q-learning, "
+                "or another response."
+            )
         for stage in later:
             if stage.choice and not isinstance(inputs.get(stage.choice), Label):
                 raise InputError(f"{self.name}: declare the choice {stage.choice!r} as {stage.choice} = tw.Label(...).")

@@ -96,12 +96,24 @@ def diffuse(walks: Sequence[Walk], moments: dict[str, Expr], keep: list[Expr], s
 
 
 def smooth(
-    walks: Sequence[Walk], inputs: Mapping[str, Any], steps: int, lanes: int, noise: float = 1.0
+    walks: Sequence[Walk],
+    inputs: Mapping[str, Any],
+    steps: int,
+    lanes: int,
+    noise: float = 1.0,
+    following: Mapping[str, np.ndarray] | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """A filtered and a smoothed draw of each walk from the filter's moments, or with no noise their means."""
+    """A filtered and a smoothed draw of each walk from the filter's moments, or with no noise their means.
+
+    `following` has each walk's smoothed value on the trial after these, if there is one.
+    """
     backward = _backward(tuple(walks))
     reverse = {name: np.atleast_2d(inputs[name])[::-1] for name in backward.inputs if name != "noise"}
-    drawn, _ = backward(reverse | {"noise": noise}, steps, lanes)
+    state = None
+    if following:
+        known = {"has next": np.ones(lanes)} | {f"next {name}": value for name, value in following.items()}
+        state = np.array([known[name] for name in backward.step.start])
+    drawn, _ = backward(reverse | {"noise": noise}, steps, lanes, state)
     filtered, smoothed = (
         {w.value: drawn[f"{kind} {w.value}"][::-1] for w in walks} for kind in ("filtered", "smoothed")
     )

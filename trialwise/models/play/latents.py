@@ -81,13 +81,35 @@ def walk_draws(player: Player, batch: Batch, rng: np.random.Generator) -> tuple[
 
 def normal_paths(player: Player, batch: Batch, steps: Paths, noise: float = 1.0) -> tuple[Paths, Paths]:
     """Filtered and smoothed walks under the Normal approximation, given the steps of those that are sampled."""
-    moments = batch.run_whole(player.forward("walks", player.modes), steps)
-    values = {walk.value: moments[walk.value] for walk in player.walks}
+    forward = player.forward("walks", player.modes)
     if not player.integrated:
+        moments = batch.run_whole(forward, steps)
+        values = {walk.value: moments[walk.value] for walk in player.walks}
         return values, values
-    inputs = batch.inputs(("row number", "random seed"), slice(None)) | moments
-    filtered, smoothed = smooth(player.integrated, inputs, len(batch.rows), batch.lanes, noise)
-    return filtered, values | smoothed
+
+    def run(window: slice, state: np.ndarray | None) -> tuple[Paths, np.ndarray]:
+        inputs = batch.inputs(forward.inputs, window) | {name: each[window] for name, each in steps.items()}
+        return forward(inputs, window.stop - window.start, batch.lanes, None if state is None else state.copy())
+
+    # All the moments of a long sequence take gigabytes, so each window's are computed again on the way back.
+    windows = list(batch.windows(forward))
+    states: list[np.ndarray | None] = [None]
+    for window in windows[:-1]:
+        states.append(run(window, states[-1])[1])
+    shape = len(batch.rows), batch.lanes
+    filtered = {walk.value: np.empty(shape) for walk in player.integrated}
+    smoothed = {walk.value: np.empty(shape) for walk in player.walks}
+    following = None
+    for window, state in zip(windows[::-1], states[::-1], strict=True):
+        moments = run(window, state)[0]
+        inputs = batch.inputs(("row number", "random seed"), window) | moments
+        so_far, given_all = smooth(player.integrated, inputs, window.stop - window.start, batch.lanes, noise, following)
+        following = {name: each[0] for name, each in given_all.items()}
+        for name, path in filtered.items():
+            path[window] = so_far[name]
+        for name, path in smoothed.items():
+            path[window] = given_all.get(name, moments[name])
+    return filtered, smoothed
 
 
 def exact(player: Player, draws: Draws) -> bool:

@@ -206,4 +206,21 @@ def _parts(entries: Any) -> dict[str, Agent]:
         while label in parts:
             label += "2"
         parts[label] = kind(**options)
+        if not can_be_mixed(parts[label]):
+            raise InputError(
+                f"agent-mixture: {kind.name} cannot be mixed, as it reads the table in a way of its own. Mix agents "
+                "that need only choices and rewards, such as q-learning."
+            )
     return parts
+
+
+def can_be_mixed(agent: Agent) -> bool:
+    """The mixture reads the table for all its agents, so an agent's own way of doing that would be lost."""
+    return (
+        agent.bandit_checks
+        and len(agent.stages) == 1
+        and not agent.inputs()
+        and not agent.runs_without_choice()
+        and agent.options["reward_scale"] is None
+        and type(agent).sequences is Agent.sequences
+    )

@@ -110,6 +110,14 @@ def test_a_simulated_agent_never_takes_an_arm_that_is_not_available():
     assert played["choice"].value_counts().min() > 200
 
 
+def test_a_simulated_table_keeps_its_columns_and_reads_again():
+    table = offers_table(6, 2, [40]).rename(columns={"offered_a": "one", "offered_b": "two"})
+    trials = tw.read_trials(table.assign(RT=0.5, p_a=0.3, p_b=0.6), offered={"a": "one", "b": "two"})
+    played = tw.model("q-learning").simulate(trials, seed=0, **Q)
+    assert {"one", "two", "RT"} <= {*played}
+    assert tw.model("q-learning").log_likelihood(played, **Q) == pytest.approx(plain_loop(played, **Q)[0])
+
+
 def test_a_walk_is_integrated_out_over_the_available_arms():
     table = offers_table(6, 3, [80], gaps=0.3)
     found = tw.model("q-learning", drifting="stickiness").log_likelihood(table, drift_stickiness=1e-5, **Q)

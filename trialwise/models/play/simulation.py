@@ -11,6 +11,7 @@ from trialwise.compiler.loops.forward import Forward
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.learner import Learner
+from trialwise.models.offers import OFFERED
 from trialwise.models.play.player import Player
 from trialwise.models.play.replay import refuse_dependent_columns
 from trialwise.models.rewards import largest_reward
@@ -106,7 +107,11 @@ def as_table(agent: Learner, design: Trials, played: dict[str, np.ndarray]) -> p
     copies = played["choice"].shape[1]
     table = design.table.iloc[np.tile(np.arange(len(design)), copies)].reset_index(drop=True)
     table = pd.DataFrame({**table, **_columns(agent, design, {name: each.T.ravel() for name, each in played.items()})})
-    renamed = {column: role for role, column in (design.inputs | design.roles).items() if column != role}
+    # So that the table reads again as it is, the inputs that the agent reads also go by their own names.
+    read = {key for each in agent.inputs(design).values() for key in each.columns(design)}
+    read |= {f"{OFFERED}_{arm}" for arm in design.arms}
+    table = table.assign(**{name: table[column] for name, column in design.inputs.items() if column and name in read})
+    renamed = {column: role for role, column in design.roles.items() if column != role}
     table = table.drop(columns=[role for role in renamed.values() if role in table and role not in renamed])
     table, copy = table.rename(columns=renamed), np.repeat(np.arange(copies) + 1, len(design))
     if "subject" not in table:

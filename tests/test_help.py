@@ -9,7 +9,7 @@ import pytest
 import trialwise as tw
 
 NO_NAMED_ARGUMENTS = ("Fit", "Trials", "InputError", "State")  # users do not make the first three
-SET_BY_THE_LEARNER = {"name", "source"}  # of a declared input
+SET_BY_THE_LEARNER = {"name", "source", "on_every_row"}  # of a declared input
 
 
 def public_names():

@@ -60,7 +60,7 @@ def decode(model: Agent, trials: Trials, choice: np.ndarray, reward: np.ndarray)
     results, forward = np.full((2, len(table)), np.nan), player.forward("latents", player.every_walk("values"))
     for batch in player.batches(draws):
         for window, outputs in batch.run(forward, normal_paths(player, batch, {}, noise=0)[1] if player.walks else {}):
-            information = sum(outputs[f"expected_information_{arm}"] for arm in trials.arms)
+            information = np.nansum([outputs[f"expected_information_{arm}"] for arm in trials.arms], axis=0)
             for result, each in zip(results, (outputs["curiosity"], np.asarray(information)), strict=True):
                 result[batch.table_rows(window)] = batch.by_row(each, window)[:, 0]
     return results[0].reshape(agents, -1).T, results[1].reshape(agents, -1).T

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import trialwise as tw
 from trialwise.cli import main
+from trialwise.models.registry import agents_for
 
 GAMBLES = pd.DataFrame(
     {"choice": [1, 0, 1, 1], "amount_0": [0, 4, -2, 0], "amount_1": [9, 16, -8, 5], "chance_1": [0.5, 0.25, 0, 1]}
@@ -131,6 +132,10 @@ def test_the_command_plays_a_models_own_task_and_lists_it_for_the_table(name, op
     assert main(["inspect", path]) == 0
     listed = capsys.readouterr().out.partition("Models:")[2]
     assert [each for each in ("prospect", "discounting", "psychometric", "q-learning") if each in listed] == [name]
+
+
+def test_a_stimulus_in_words_suits_no_psychometric_curve():
+    assert "psychometric" not in agents_for(tw.read_trials({"choice": [0, 1], "stimulus": ["face", "house"]}))
 
 
 def test_psytracks_paths_at_its_own_steps(shared):

@@ -22,7 +22,9 @@ def command(read: Callable[[], "Trials"]) -> None:
     # The description is shown first, as it need not wait for the models to load.
     from trialwise.models.registry import agents_for
 
-    names = ", ".join(agents_for(trials)) or "no agent; `trialwise models` says what each takes"
+    names = ", ".join(agents_for(trials)) or "none as it stands (see `trialwise models`)"
+    if trials.has("report") and "reward" in trials.roles and not trials.arms:
+        names += "; with --response normal, value learners such as rescorla-wagner and pearce-hall"
     text = f"{names}. State-space models (markov, hmm, lds) take any column."
     click.echo(
         textwrap.fill(

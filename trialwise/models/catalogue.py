@@ -26,6 +26,8 @@ def needs(model: Model) -> str:
     if not isinstance(model, Agent):
         return "observed columns"
     parts = ["two reward levels" if model.binary_rewards else "any rewards" if model.needs_rewards else "choices only"]
+    if not (model.has_choice or model.needs_rewards):
+        parts = ["no choice"]
     if model.two_arms or model.responses[0].two_arms:
         parts.append("two arms")
     parts += [_column_of(each) for each in model.inputs().values() if not has_default(each)]

@@ -81,6 +81,9 @@ class Psychometric(Decider):
                 own[self._sd_name(name)] = Positive(f"sd of {name}'s step a trial", prior)
         return own
 
+    def suits(self, trials: Trials) -> bool:
+        return all(trials.has(name) and trials.column(name).dtype.kind in "biuf" for name in self.options["covariates"])
+
     def for_table(self, trials: Trials) -> Any:
         model = super().for_table(trials)
         sizes = {name: self.typical_size(name, trials) for name in self.options["covariates"]}

@@ -13,7 +13,6 @@ from common import SHARED, one_core, show
 import trialwise as tw
 
 ROUNDS = 3
-PATH_DRAWS = {"default paths": None, "256 paths": 256}
 NAMES = ("bias", "weight[s1]", "weight[s2]")
 
 
@@ -40,17 +39,14 @@ def run():
         for _ in range(ROUNDS):
             (their_steps, their_paths, sd), peer = timed(theirs, table)
             fit, fitting = timed(ours, table)
-            latents = {label: timed(fit.latents, draws) for label, draws in PATH_DRAWS.items()}
-            row = {"PsyTrack": peer, "fit": fitting}
-            for label, (_, seconds) in latents.items():
-                row |= {f"with {label}": fitting + seconds, f"ratio, {label}": peer / (fitting + seconds)}
-            times.append(row)
+            paths, smoothing = timed(fit.latents)
+            times.append({"PsyTrack": peer, "fit": fitting, "paths": smoothing, "ratio": peer / (fitting + smoothing)})
     show("CPU s, a row a round", times)
     steps = fit.summary().set_index("parameter")["mean"][["drift_bias", "drift_weight_s1", "drift_weight_s2"]]
     columns = {"weight": NAMES, "their step": their_steps, "ours": steps.to_numpy()}
-    for label, (paths, _) in latents.items():
-        distance = abs(paths[[f"{name}_mean" for name in NAMES]].to_numpy().T - their_paths) / sd
-        columns |= {f"rms, {label}": np.sqrt((distance**2).mean(axis=1)), f"largest, {label}": distance.max(axis=1)}
+    distance = abs(paths[[f"{name}_mean" for name in NAMES]].to_numpy().T - their_paths) / sd
+    columns |= {"rms": np.sqrt((distance**2).mean(axis=1)), "largest": distance.max(axis=1)}
+    columns["share past 0.25"] = (distance > 0.25).mean(axis=1)
     show("Steps, and the paths' distance in PsyTrack's sds", columns)
 
 

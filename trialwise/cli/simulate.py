@@ -11,7 +11,7 @@ import click
 from trialwise.cli import options
 from trialwise.errors import InputError, unknown, whole_number
 
-BANDITS = ("blocks", "constant", "cosine", "wandering", "points")
+BANDITS = ("blocks", "constant", "cosine", "wandering", "points", "pairs")
 USUAL_OPTIONS = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
 
 

@@ -40,7 +40,9 @@ def run():
             (their_steps, their_paths, sd), peer = timed(theirs, table)
             fit, fitting = timed(ours, table)
             paths, smoothing = timed(fit.latents)
-            times.append({"PsyTrack": peer, "fit": fitting, "paths": smoothing, "ratio": peer / (fitting + smoothing)})
+            _, fewer = timed(fit.latents, 256)
+            row = {"PsyTrack": peer, "fit": fitting, "paths": smoothing, "ratio": peer / (fitting + smoothing)}
+            times.append(row | {"256 paths": fewer, "ratio with those": peer / (fitting + fewer)})
     show("CPU s, a row a round", times)
     steps = fit.summary().set_index("parameter")["mean"][["drift_bias", "drift_weight_s1", "drift_weight_s2"]]
     columns = {"weight": NAMES, "their step": their_steps, "ours": steps.to_numpy()}

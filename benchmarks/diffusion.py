@@ -1,6 +1,6 @@
 """The diffusion beside hddm-wfpt and HSSM, in CPU time: python benchmarks/diffusion.py [density] [sampling]
 
-HSSM needs other versions of PyMC than ours, so the peers run in the Python that PEER_PYTHON names, which must have
+HSSM has its own pins of PyMC and JAX, so the peers run in the Python that PEER_PYTHON names, which must have
 hssm, hddm-wfpt and nutpie. Both fit a drift rate, boundary, start and non-decision time for each of Cavanagh et al.'s
 14 people, with 5% of lapses over 20 s, which is HSSM's default.
 """

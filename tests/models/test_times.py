@@ -209,3 +209,11 @@ def test_times_meet_choices_only_on_the_choices(fits):
         own = by_arm[np.arange(len(rows)), :, fit.trials.choice[rows]]
         total += np.log(np.average(own, axis=1, weights=np.exp(-joint))).sum()
     assert found["right"] == pytest.approx(total, abs=0.05)
+
+
+def test_an_arm_that_is_not_on_offer_does_not_race():
+    rows = pd.DataFrame({"choice": ["a", "c", "c"], "rt": [0.5, 1.1, 0.1], "reward": [1, 0, 1]})
+    model = tw.model("q-learning", response="race")
+    values = {"alpha": 0.5, "beta": 2, "forgetting": 0, "urgency": 1, "boundary": 1, "non_decision": 0.2, "lapse": 0.1}
+    offered = rows.assign(offered_a="x", offered_b=None, offered_c="y")
+    np.testing.assert_allclose(model.log_likelihood(offered, **values), model.log_likelihood(rows, **values))

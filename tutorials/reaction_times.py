@@ -47,16 +47,10 @@ print(checks)
 checks.plot()
 
 # %% [markdown]
-# What did the times add? Compare the learning rate's sd with that from the choices alone.
-
-# %%
-plain = tw.fit("q-learning", table, seed=1)
-for name, fit in {"with times": timed, "without": plain}.items():
-    print(name, fit.summary().set_index("parameter").loc["alpha", ["mean", "sd"]].to_dict())
-
-# %% [markdown]
-# One fit gives a density of choices and times, and the other a probability of choices, so `compare` refuses the pair.
+# This fit gives a density of choices and times, and a softmax a probability of choices, so `compare` refuses the pair.
 # They can meet on the choices alone.
 
 # %%
-print(tw.compare({"with times": timed, "without": plain}, choices_only=True))
+plain = tw.fit("q-learning", table, seed=1)
+ranking = tw.compare({"with times": timed, "without": plain}, choices_only=True)
+print(ranking[["elpd", "elpd_diff", "dse"]])

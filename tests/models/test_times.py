@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import trialwise as tw
 from trialwise.models.tasks.base import Replay
 
+pytestmark = pytest.mark.filterwarnings("ignore::trialwise.inference.fitting.ConvergenceWarning")
 DDM = {"drift_rate": 0.8, "boundary": 1.6, "start_point": 0.4, "non_decision": 0.3}
 RANGES = {"drift_rate_sd": 0.9, "start_range": 0.3, "non_decision_range": 0.25}
 RACE = {"urgency": 1.2, "boundary": 1.4, "non_decision": 0.3, "bias": [0.9, -1.8]}
@@ -182,8 +183,8 @@ def fits():
     played = tw.model("q-learning", response="ddm").simulate(
         tw.tasks.blocks(trials=1200), seed=1, boundary=1.2 + 0.6 * hard, lapse=0.05, **values
     )
-    trials = played[["choice", "reward", "rt", "p_left", "p_right"]].assign(hard=hard, odd=np.arange(1200) // 2 % 2)
-    short = {"seed": 1, "draws": 500, "chains": 2, "cores": 1}
+    trials = played[["choice", "reward", "rt", "p_left", "p_right"]].assign(hard=hard)
+    short = {"seed": 1, "draws": 300, "tune": 200, "chains": 4, "cores": 1}
     return {
         "right": tw.fit("q-learning", trials, response="ddm", formulas=["boundary ~ hard"], **short),
         "wrong": tw.fit("q-learning", trials, response="ddm", formulas=["bias ~ hard"], **short),
@@ -195,6 +196,13 @@ def test_checks_by_condition_find_a_missing_effect(fits):
     right, wrong = (tw.predictive_checks(fits[name], runs=100).summary()["missed"] for name in ("right", "wrong"))
     assert wrong["rt for left by hard"]
     assert not right.any()
+
+
+def test_times_are_checked_where_no_task_can_be_played(fits):
+    trials = fits["right"].trials.table.drop(columns=["p_left", "p_right"])
+    fit = tw.fit("q-learning", trials, response="ddm", formulas=["bias ~ hard"], seed=1, draws=100, tune=150, repairs=0)
+    check = tw.predictive_checks(fit, runs=100).summary().loc["rt for left by hard"]
+    assert check["missed"] and check["kind"] == "one-step"
 
 
 def test_times_meet_choices_only_on_the_choices(fits):

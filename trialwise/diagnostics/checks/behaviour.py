@@ -122,6 +122,16 @@ def free_running(
     return [replace(own[0], values=np.vstack([each.values for each in own])) for own in zip(*parts, strict=True)]
 
 
+def one_step_measures(agent: Agent, design: Design, effects: np.ndarray, rng: np.random.Generator) -> list[Curve]:
+    """The response's own statistics where no task can be played: each trial is drawn given the real history."""
+    trials, names = design.trials, agent.observed_names()
+    if not (agent.has_choice and agent.responses[0].measures()) or agent.draws_latents(trials):
+        return []
+    drawn, recorded = agent.predict(trials, design.draws(effects), rng), agent.recorded(trials)
+    played = {name: np.column_stack([recorded[name], drawn[..., index]]) for index, name in enumerate(names)}
+    return [Curve(each.name, ONE_STEP, *each[1:]) for each in Agent.statistics(agent, trials, played)]
+
+
 def one_step(agent: Agent, design: Design, effects: np.ndarray, runs: int, rng: np.random.Generator) -> list[Curve]:
     """Choices drawn for each trial given the real history. Each draw serves for one or more of the runs."""
     trials, play = design.trials, Play(design.trials)

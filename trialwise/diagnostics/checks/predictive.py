@@ -118,6 +118,7 @@ def _checks(
             if task is not None:
                 raise
             skipped[f"{FREE_RUNNING} play"] = str(error)
+            curves = behaviour.one_step_measures(agent, design, effects, rng)
         if not agent.has_choice and agent.draws_latents(design.trials):
             skipped[f"{ONE_STEP} predictions"] = "with a drifting parameter, only choices are drawn one step ahead."
         elif not agent.has_choice and (fitted or skipped):

@@ -70,5 +70,5 @@ def after_outcomes(trials: Trials, played: Played) -> Iterator[Statistic]:
             for kind in (outcome[later - lag] > middle, outcome[later - lag] <= middle)
         )
         differences.append(after_large - after_small)
-    titles = "lag", "after a large outcome, less after a small one"
+    titles = "lag", "after large − after small"
     yield Statistic("reports after outcomes", *titles, range(1, LAGS + 1), np.hstack(differences))

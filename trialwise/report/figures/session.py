@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from trialwise.data import Trials
 from trialwise.diagnostics.style import ACCENT, GREY, band, colour, panels, plain
@@ -64,6 +65,11 @@ def plot_session(fit: Fit, subject: Any = None, session: Any = None, context: An
         panel.set_ylim(-0.05, 1.05)
     for panel, group in zip(free, shown, strict=False):
         _latent(panel, group, groups[group], x, latents, arms)
+    if not has_choice and len(arms) > 1:
+        lines = [Line2D([], [], color=colour(index)) for index in range(len(arms))]
+        figure.legend(
+            lines, [plain(arm) for arm in arms], loc="outside lower right", ncols=8, fontsize=8, frameon=False
+        )
     axes[-1, 0].set_xlabel("trial")
     keys = [
         f"{role} {trials.column(role).iloc[rows[0]]}"

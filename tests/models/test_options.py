@@ -13,7 +13,11 @@ RNG = np.random.default_rng(0)
 FOUR_ARMS = pd.DataFrame({"choice": RNG.choice(list("abcd"), 60), "reward": RNG.integers(2, size=60)})
 TWO_ARMS = FOUR_ARMS.assign(choice=RNG.choice(["left", "right"], 60))
 # ReCU's variants are slow to compile, and share its code.
-DISTINCT = [name for name in AGENTS if not name.startswith("recu-") and can_be_mixed(tw.model(name))]
+DISTINCT = [
+    name
+    for name in AGENTS
+    if not name.startswith("recu-") and (name == "agent-mixture" or can_be_mixed(tw.model(name)))
+]
 POINTS = TWO_ARMS.assign(reward=RNG.normal(0, 10, 60).round())
 
 

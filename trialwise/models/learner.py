@@ -186,6 +186,10 @@ class Learner(Model):
         stimulus = self.inputs(trials)[STIMULUS] if self.takes_stimulus else None
         return tuple(stimulus.labels) if isinstance(stimulus, Label) else trials.arms if self.has_choice else ()
 
+    def suits(self, trials: Trials) -> bool:
+        """Whether to suggest this model for a table that has all its inputs."""
+        return True
+
     def task_of(self, trials: Trials) -> tasks.Task:
         """The task that a table itself describes."""
         # The checks of a bandit look at rewards, even where the agent does not.

@@ -13,12 +13,6 @@ from trialwise.errors import InputError, unknown
 from trialwise.models.base import Model
 from trialwise.models.own import Absent, OwnFile, complete, names_file
 
-battery, tracking, deciding, timed = (
-    importlib.import_module(f"trialwise.models.learners.{name}")
-    for name in ("battery", "tracking", "deciding", "timed")
-)
-TASKS = battery.TASKS | tracking.TASKS | deciding.TASKS | timed.TASKS
-
 # Name -> module and class, so that only the model in use is imported.
 MODELS = {
     "recu": "learners.curious.recu:ReCU",
@@ -46,13 +40,37 @@ MODELS = {
     "beta-bernoulli": "learners.beliefs.beta_bernoulli:BetaBernoulli",
     "kalman": "learners.beliefs.kalman:Kalman",
     "agent-mixture": "learners.mixture:AgentMixture",
-    **battery.MODELS,
-    **tracking.MODELS,
-    **deciding.MODELS,
-    **timed.MODELS,
+    "two-step": "learners.battery.two_step:TwoStep",
+    "go-no-go": "learners.battery.go_no_go:GoNoGo",
+    "working-memory": "learners.battery.working_memory:WorkingMemory",
+    "pvl-delta": "learners.battery.iowa:PVLDelta",
+    "pvl-decay": "learners.battery.iowa:PVLDecay",
+    "orl": "learners.battery.iowa:OutcomeRepresentation",
+    "hgf": "learners.tracking.hgf:HGF",
+    "hgf-continuous": "learners.tracking.hgf:ContinuousHGF",
+    "volatile-kalman": "learners.tracking.volatile_kalman:VolatileKalman",
+    "volatile-kalman-continuous": "learners.tracking.volatile_kalman:ContinuousVolatileKalman",
+    "change-point": "learners.tracking.change_point:ChangePoint",
+    "prospect": "learners.deciding.prospect:Prospect",
+    "discounting": "learners.deciding.discounting:Discounting",
+    "psychometric": "learners.deciding.psychometric:Psychometric",
+    "ddm": "learners.timed.ddm:PlainDiffusion",
     "markov": "statespace:Markov",
     "hmm": "statespace:HiddenMarkov",
     "lds": "statespace:LinearDynamical",
+}
+# Name -> module and function of each task that stands beside its learner. `tw.tasks` offers them.
+TASKS = {
+    "two_step": "learners.battery.two_step_task:two_step",
+    "go_no_go": "learners.battery.go_no_go_task:go_no_go",
+    "working_memory": "learners.battery.working_memory_task:working_memory",
+    "iowa": "learners.battery.iowa_task:iowa",
+    "volatile": "learners.tracking.tasks:volatile",
+    "helicopter": "learners.tracking.tasks:helicopter",
+    "conditioning": "learners.tracking.tasks:conditioning",
+    "gambles": "learners.deciding.prospect:gambles",
+    "delays": "learners.deciding.discounting:delays",
+    "psychometric": "learners.deciding.psychometric:psychometric",
 }
 AGENTS = [name for name, place in MODELS.items() if place.startswith("learners.")]
 
@@ -173,7 +191,7 @@ def _takes(agent: Any, trials: Trials, reward_levels: int) -> bool:
         return False
     if agent.has_choice and (agent.two_arms or agent.responses[0].two_arms) and len(trials.arms) != 2:
         return False
-    if hasattr(agent, "suits") and not agent.suits(trials):
+    if not agent.suits(trials):
         return False
     return all(each.is_in(trials) or has_default(each) for each in agent.inputs().values())
 

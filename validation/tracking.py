@@ -1,7 +1,7 @@
 """The trackers' default fits, with their time, convergence and predictive checks. python validation/tracking.py NAME
 
-`helicopter` is Bruckner et al.'s 129 people. `cohort` is 20 simulated HGF agents, and `brink` is one so near to a
-negative precision that part of its posterior fails.
+`helicopter` is Bruckner et al.'s 129 people. `cohort` is 20 simulated HGF agents, and `brink` is one whose
+posterior reaches a negative precision.
 """
 
 import sys
@@ -22,7 +22,7 @@ def cohort():
 
 
 def brink():
-    return tw.model("hgf").simulate(tw.tasks.volatile(), seed=1, omega2=-1.5, omega3=-1.0, beta=1.0)
+    return tw.model("hgf").simulate(tw.tasks.volatile(), seed=1, omega2=-1.5, omega3=-5.0, beta=1.0)
 
 
 FITS = {

@@ -229,3 +229,10 @@ def test_a_chance_outside_its_range_is_named():
     table = TWO_STEPS.assign(p11=0.5, p12=[0.5, 50, 0.5, 0.5], p21=0.5, p22=0.5)
     with pytest.raises(tw.InputError, match=r"row 1, column 'p12'.*no probability"):
         tw.model("two-step").simulate(table, **STEPS)
+
+
+def test_plot_session_shows_the_stimulus_asked_for():
+    table = tw.model("go-no-go").simulate(tw.tasks.go_no_go(), seed=1, **GOING)
+    figure = tw.plot_session(tw.fit("go-no-go", table, "mle", seed=1, starts=1), context="no-go to win")
+    assert "context no-go to win" in figure.get_suptitle()
+    assert len(figure.axes[1].lines[0].get_xdata()) == 60

@@ -55,7 +55,7 @@ class DeckLearner(Agent):
         blocks = int(block.max()) + 1
         for index, deck in enumerate(trials.arms):
             shares = shares_by_group(played["choice"] == index, block, blocks, trials)
-            yield Statistic(f"deck {deck} by block", f"block of {BLOCK}", "share chosen", range(1, blocks + 1), shares)
+            yield Statistic(f"deck {deck} by block", "block", "share chosen", range(1, blocks + 1), shares)
 
 
 class ProspectValence(DeckLearner):

@@ -82,10 +82,10 @@ def test_an_unconverged_fit_yields_no_findings_and_no_winner(sticky, tmp_path):
 def test_an_effect_is_put_in_words_and_a_check_that_cannot_run_says_why(tmp_path):
     drug = np.repeat(["saline", "zolpidem"], 300)
     right = np.random.default_rng(0).random(600) < np.where(drug == "saline", 0.7, 0.3)
-    table = pd.DataFrame({"drug": drug, "choice": np.where(right, "right", "left")})
+    table = pd.DataFrame({"drug": drug, "choice": np.where(right, "right", "left"), "reward": np.arange(600) % 2})
     text = page_of([tw.fit("biased-coin", table, seed=1, formulas=["bias ~ drug"])], tmp_path).text
     assert "bias is lower with drug zolpidem than saline" in text["findings"]
-    assert "needs a reward column" in text["checks"]
+    assert "no reward schedule" in text["checks"]
 
 
 def test_a_saved_fit_of_ones_own_model_is_reported_without_its_code(sticky, tmp_path):

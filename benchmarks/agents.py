@@ -1,11 +1,11 @@
-"""What one trial costs each agent, value and gradient together: python benchmarks/agents.py"""
+"""What one trial costs each agent of a bandit, value and gradient together: python benchmarks/agents.py"""
 
 import time
 
 import numpy as np
 
 import trialwise as tw
-from trialwise.models.registry import AGENTS
+from trialwise.models.registry import agents_for
 
 
 class OwnDeltaRule(tw.Agent):
@@ -26,7 +26,6 @@ class OwnDeltaRule(tw.Agent):
 
 
 VARIANTS = [
-    *((name, {}) for name in AGENTS),
     *(("kalman", {"rule": rule}) for rule in ("ucb", "thompson", "hybrid")),
     ("kalman", {"rule": "hybrid", "link": "probit"}),
     (OwnDeltaRule, {}),
@@ -52,7 +51,7 @@ def run():
     task = tw.tasks.blocks(trials=400, sessions=16)
     trials = tw.read_trials(tw.model("q-learning").simulate(task, 16, seed=1, alpha=0.3, forgetting=0.2, beta=4))
     print("| agent | free parameters | ns a trial |\n|---|---|---|")
-    for name, options in VARIANTS:
+    for name, options in [*((name, {}) for name in agents_for(trials)), *VARIANTS]:
         model = tw.model(name, **options)
         label = " ".join([f"`{model.name}`", *options.values()])
         print(f"| {label} | {len(model.free_parameters(trials))} | {nanoseconds(model, trials):.1f} |", flush=True)

@@ -1,4 +1,4 @@
-"""Every agent on the mice of Trepka et al. (2021), by held-out sessions: python validation/league.py [LABEL ...]
+"""The bandit agents on the mice of Trepka et al. (2021), by held-out sessions: python validation/league.py [LABEL ...]
 
 Every fifth session of each mouse is held out. Each agent is fitted to the rest with its default priors and
 (1|subject), by two short NUTS chains. Agents whose walks must be sampled have too many unknowns for that here, and are
@@ -15,13 +15,11 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import trialwise as tw
-from trialwise.models.registry import AGENTS
+from trialwise.models.registry import agents_for
 from trialwise.parameters.declarations import Draws
 
 MICE = Path(__file__).parents[2] / "shared" / "data" / "mice.csv.gz"
-ENTRANTS = {name: (name, {}) for name in AGENTS} | {
-    f"kalman {rule}": ("kalman", {"rule": rule}) for rule in ("ucb", "thompson", "hybrid")
-}
+VARIANTS = {f"kalman {rule}": ("kalman", {"rule": rule}) for rule in ("ucb", "thompson", "hybrid")}
 NUTS = {"chains": 2, "cores": 1, "tune": 250, "draws": 300, "repairs": 0}
 PARTICLE = {"method": "particle", "particles": 16_000, "draws": 150}
 
@@ -48,7 +46,8 @@ def league(trials, labels):
     tw.fit("biased-coin", test, seed=1, progress=False, **NUTS)  # so that no entrant pays for the imports
     rows, scores = {}, {}
     for label in labels:
-        model = tw.model(ENTRANTS[label][0], **ENTRANTS[label][1])
+        name, options = VARIANTS.get(label, (label, {}))
+        model = tw.model(name, **options)
         by_particles, began = bool(model.sampled_paths(train)), time.process_time()
         fit = tw.fit(model, train, seed=1, progress=False, **(PARTICLE if by_particles else NUTS))
         seconds = time.process_time() - began
@@ -72,7 +71,8 @@ def league(trials, labels):
 
 
 if __name__ == "__main__":
-    result = league(tw.read_trials(MICE), sys.argv[1:] or ENTRANTS)
+    mice = tw.read_trials(MICE)
+    result = league(mice, sys.argv[1:] or [*agents_for(mice), *VARIANTS])
     print(
         "| agent | parameters a mouse | elpd | behind the best (se) | chance given to a choice | fit, CPU s | R-hat |"
     )

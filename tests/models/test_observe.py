@@ -205,3 +205,13 @@ def test_another_observed_value_is_refused(table):
 def test_bad_parameters_are_named(table, given, message):
     with pm.Model(), pytest.raises(tw.InputError, match=message):
         tw.model("q-learning").observe("y", table, beta=3.0, forgetting=0.0, **given())
+
+
+def test_what_log_likelihood_lets_a_caller_leave_out_may_be_left_out(table):
+    model, timed = tw.model("rescorla-wagner", response="ddm"), table.assign(rt=np.linspace(0.4, 1.5, len(table)))
+    model = model.with_settings(free=["start_point"])
+    given = {"beta": 2.0, "boundary": 1.5, "non_decision": 0.2}
+    with pm.Model() as built:
+        model.observe("y", timed, alpha=pm.Beta("alpha", 2, 2), **given)
+    summed, _ = densities(built, {"alpha_logodds__": 0.0})
+    assert summed == pytest.approx(model.log_likelihood(timed, alpha=0.5, start_point=0.5, **given).sum())

@@ -128,3 +128,9 @@ def test_a_task_that_pays_nothing_has_no_reward_column():
     assert table["mean"].tolist() == [0, 0, 0, 0.5] * 2
     found = tw.recover_parameters(Watcher(), Unpaid(50, light=np.arange(50) % 3), runs=1, method="mle", progress=False)
     assert "alpha" in found.table["parameter"].tolist()
+
+
+def test_a_scale_that_the_response_replaces_does_not_drift():
+    free = tw.model("q-drift", response="normal").free_parameters()
+    assert "drift_alpha" in free
+    assert not {"beta", "drift_beta"} & free.keys()

@@ -9,16 +9,16 @@ import pandas as pd
 
 from trialwise.compiler.likelihood import Likelihood
 from trialwise.data import Trials, read_trials
-from trialwise.errors import InputError, unknown
 from trialwise.models import tasks
-from trialwise.models.base import Latents, checked
+from trialwise.models.base import Latents
 from trialwise.models.categories import draw_categories
+from trialwise.models.given import checked, require_one_or_one_a_row, values_by_parameter
 from trialwise.models.learner import Learner
 from trialwise.models.play import scoring, simulation
 from trialwise.models.play.latents import expected_latents, latent_draws
 from trialwise.models.play.player import Player
 from trialwise.models.responses.base import CHOICE_RULE
-from trialwise.parameters.declarations import Draws, Parameter, family_of, setting_for
+from trialwise.parameters.declarations import Draws, Parameter
 
 
 class Agent(Learner):
@@ -58,7 +58,8 @@ class Agent(Learner):
     ...         return tw.State(value=state.value + p.alpha * chosen * (reward - state.value))
     """
 
-    zero_unless_given = CHOICE_RULE
+    def unless_given(self) -> Mapping[str, float]:
+        return dict.fromkeys(CHOICE_RULE, 0.0) | dict(self.responses[0].unless_given)
 
     def player(self, trials: Trials, parameters: Mapping[str, Parameter] | None = None) -> Player:
         return Player(self, trials, parameters)
@@ -113,10 +114,7 @@ class Agent(Learner):
         self._require_rewards(trials)
         parameters, values = self._given(trials, given)
         for name, value in values.items():
-            if value.shape not in ((), (len(trials),)):
-                raise InputError(
-                    f"{name} has shape {value.shape}. Give a number, or one for each of {len(trials)} rows."
-                )
+            require_one_or_one_a_row(name, value.shape, len(trials))
         return self.player(trials, parameters), Draws.single(values)
 
     def log_likelihood(self, trials: Any, /, **parameters: Any) -> np.ndarray:
@@ -144,21 +142,9 @@ class Agent(Learner):
     def _given(self, trials: Trials, given: Mapping[str, Any]) -> tuple[dict[str, Parameter], dict[str, np.ndarray]]:
         """The parameters when these values override the settings, and the values of those left free."""
         parameters, values = self.parameters(trials), {}
-        usual = dict.fromkeys(CHOICE_RULE, 0.0) | dict(self.responses[0].unless_given)
-        for name in given.keys() - {*parameters, *map(family_of, parameters)}:
-            raise unknown("parameter", name, parameters, self.name)
-        for name, each in parameters.items():
-            value = setting_for(name, given)
-            siblings = [other for other in parameters if family_of(other) == family_of(name)]
-            if name not in given and "[" in name and np.shape(value) == (len(siblings),):
-                value = value[siblings.index(name)]
-            if value is None and each.fixed is None and not each.follows:
-                value = usual.get(family_of(name))
-            if value is not None:
-                values[name] = checked(each, value)
-                absent = name.startswith(("drift", "lapse")) and not values[name].any()
-                parameters[name] = replace(each, fixed=0.0 if absent else None, follows=None)
-        missing = [n for n, each in parameters.items() if n not in values and each.fixed is None and not each.follows]
-        if missing:
-            raise InputError(f"{self.name} needs a value for {', '.join(missing)}. Pass each as a keyword.")
+        for name, value in values_by_parameter(self.name, parameters, given, self.unless_given()).items():
+            values[name] = checked(parameters[name], value)
+            # Held at zero, a walk or a lapse is left out of the compiled step.
+            absent = name.startswith(("drift", "lapse")) and not values[name].any()
+            parameters[name] = replace(parameters[name], fixed=0.0 if absent else None, follows=None)
         return parameters, values

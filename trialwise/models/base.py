@@ -11,6 +11,8 @@ import pandas as pd
 
 from trialwise.data import Sequences, Trials, read_trials
 from trialwise.errors import InputError, unknown
+from trialwise.models.given import checked, require_one_or_one_a_row, values_by_parameter
+from trialwise.models.printing import added_lines, parameter_lines
 from trialwise.parameters.declarations import Draws, Parameter, family_of, setting_for
 from trialwise.parameters.formulas.parsing import Formula, parse_formula
 from trialwise.parameters.priors import as_prior, saved
@@ -82,7 +84,6 @@ class Model(ABC):
     observed_name: ClassVar[str] = "observed"  # in PyMC and ArviZ
     defaults: ClassVar[dict[str, Any]] = {}  # the options; those of base classes are inherited
     reports_curiosity: ClassVar[bool] = False
-    zero_unless_given: ClassVar[Collection[str]] = ()  # free parameters that a caller who gives values may leave out
     added_terms: Mapping[str, str] = {}  # by parameter, in a fit's model
 
     def __init__(
@@ -284,6 +285,10 @@ class Model(ABC):
         """This model with whatever it takes from the data written into its settings, as a fit keeps it."""
         return self
 
+    def unless_given(self) -> Mapping[str, float]:
+        """Values of the free parameters that a caller who gives values may leave out."""
+        return {}
+
     def observed_columns(self) -> list[str]:
         """The table's columns, or roles, that the model explains."""
         return list(self.options.get("observed") or ["choice"])
@@ -472,59 +477,30 @@ class Model(ABC):
         from trialwise.models.pymc.rows import is_tensor, shape_of
 
         parameters = self.parameters(trials)
-        for name in given.keys() - {*parameters, *map(family_of, parameters)}:
-            raise unknown("parameter", name, parameters, self.name)
-        fixed: dict[str, Any] = {}
+        values = values_by_parameter(self.name, parameters, given, self.unless_given(), shape_of)
+        fixed: dict[str, Any] = {name: each.fixed for name, each in parameters.items() if name not in values}
+        fixed = {name: value for name, value in fixed.items() if value is not None}
         free: dict[str, Any] = {}
-        missing = []
-        for name, each in parameters.items():
-            value = setting_for(name, given)
-            if value is None:
-                if each.fixed is not None or (not each.follows and family_of(name) in self.zero_unless_given):
-                    fixed[name] = each.fixed or 0.0
-                elif not each.follows:
-                    missing.append(name)
-                continue
-            value = value if is_tensor(value) else checked(each, value)
-            siblings = [other for other in parameters if family_of(other) == family_of(name)]
-            if name not in given and shape_of(value) == (len(siblings),):
-                value = value[siblings.index(name)]
-            if (shape := shape_of(value)) not in ((), (len(trials),)):
-                raise InputError(
-                    f"{name} has shape {shape}. Give a number, or one for each of {len(trials)} rows: "
-                    f"for one a subject, {name}[trials.subject]."
-                )
-            (free if shape or is_tensor(value) else fixed)[name] = value
-        if missing:
-            raise InputError(f"{self.name} needs a value for {', '.join(missing)}. Pass each as a keyword.")
+        for name, value in values.items():
+            value = value if is_tensor(value) else checked(parameters[name], value)
+            require_one_or_one_a_row(name, shape_of(value), len(trials))
+            (free if shape_of(value) or is_tensor(value) else fixed)[name] = value
         model = self.with_settings(fixed=fixed, free=list(free), priors={}, formulas=[], effects=None)
         return model.for_table(trials), free
 
     def __repr__(self) -> str:
         defaults = self.default_options()
         changed = ", ".join(f"{key}={value!r}" for key, value in self.options.items() if value != defaults.get(key))
-        rows, formulas = [], self.formulas_for(None)
-        for name, each in self.parameters().items():
+        written = {}
+        for name, whole in self.formulas_for(None).items():
             formula = setting_for(name, self.formulas)
-            if self.effects and name in formulas and formulas[name].common:
+            if self.effects and whole.common:
                 formula = formula.adding(self.effects) if formula else parse_formula(f"{name} ~ {self.effects}")
-            if each.fixed is not None or each.follows:
-                rows.append((name, "", f"= {each.follows or format(each.fixed, 'g')}", each.meaning))
-            else:
-                rows.append((name, each.link.name, str(each.prior), formula.text if formula else each.meaning))
-        rows.insert(0, ("parameter", "link", "prior", "formula or meaning"))
-        widths = [max(len(row[column]) for row in rows) for column in range(3)]
-        lines = ["  " + "  ".join([*map(str.ljust, row, widths), row[3]]) for row in rows]
+            if formula:
+                written[name] = formula.text
+        lines = parameter_lines(self.parameters(), written)
         notes = added_lines(self.added_terms) or [GROUPINGS[self.grouping]]
         return "\n".join([f"{self.name}({changed})" if changed else self.name, *lines, *notes])
-
-
-def added_lines(added_terms: Mapping[str, str]) -> list[str]:
-    """One sentence for each set of parameters that were given the same terms."""
-    alike: dict[str, list[str]] = {}
-    for name, terms in added_terms.items():
-        alike.setdefault(terms, []).append(name)
-    return [f"The design added {terms} to {', '.join(names)}." for terms, names in alike.items()]
 
 
 def _checked_effects(effects: str | Sequence[str] | None) -> str | None:
@@ -540,15 +516,3 @@ def _checked_effects(effects: str | Sequence[str] | None) -> str | None:
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
-
-
-def checked(parameter: Parameter, value: Any) -> np.ndarray:
-    """The value as floats, if all of it lies in the parameter's domain."""
-    try:
-        array = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{parameter.name} must be a number, not {value!r}.") from None
-    low, high = parameter.domain.lower, parameter.domain.upper
-    if (outside := ~(np.isfinite(array) & (array >= low) & (array <= high))).any():
-        raise InputError(f"{parameter.name} must be finite and within [{low:g}, {high:g}], not {array[outside][0]:g}.")
-    return array

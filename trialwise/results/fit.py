@@ -11,7 +11,7 @@ import xarray as xr
 from trialwise.data import read_trials
 from trialwise.errors import InputError, whole_number
 from trialwise.models import registry
-from trialwise.models.base import added_lines
+from trialwise.models.printing import added_lines
 from trialwise.models.protocols import Forecasts, HasStates
 from trialwise.parameters.design import Design
 from trialwise.results.from_pymc import adopted

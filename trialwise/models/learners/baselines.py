@@ -45,7 +45,7 @@ class WinStayLoseShift(Agent):
         "Stickiness lets staying after a win and shifting after a loss differ in strength."
     )
     binary_rewards = True
-    held_in_mixture = {"noise": 0.5}
+    unit_scale = {"noise": 0.5}
 
     noise = Rate("share of choices that ignore the rule", "LogitNormal(0, 1.5)")
 
@@ -76,7 +76,7 @@ class LaggedRegression(Agent):
         "the trials on which the option was offered."
     )
     defaults = {"lags": 5}
-    held_in_mixture = {"reward_weight[1]": 1.0}
+    unit_scale = {"reward_weight[1]": 1.0}
     option_axes = {"arms": 1, "rewards": 1}
 
     stickiness = replace(Softmax.stickiness, fixed=0.0)

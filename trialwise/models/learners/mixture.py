@@ -70,7 +70,7 @@ class AgentMixture(SeesOutcomes):
             inner = {name: each for name, each in part.own_parameters(trials).items() if name not in CHOICE_RULE}
             if "weight" in map(family_of, inner):
                 raise InputError(f"{self.name}: {label}_weight is the mixture's. Rename {part.name}'s own weight.")
-            held = getattr(part, "held_in_mixture", {"beta": 1.0} if "beta" in inner else {})
+            held = {name: value for name, value in part.unit_scale.items() if name in inner}
             if isinstance(part, BiasedCoin):
                 arms = [f",{arm}" for arm in trials.arms[1:]] if trials and len(trials.arms) > 2 else [""]
                 own |= {f"{label}_weight[{z}{arm}]": Real(f"bias in state {z}") for z in self.states for arm in arms}

@@ -12,8 +12,8 @@ from trialwise.compiler.step import Step
 from trialwise.compiler.tracing.arrays import each
 from trialwise.data import Trials
 from trialwise.errors import InputError
+from trialwise.models.definition import STIMULUS
 from trialwise.models.inputs import Input
-from trialwise.models.learner import STIMULUS
 from trialwise.models.responses import choice_rule
 from trialwise.models.stage import Stage
 from trialwise.models.tasks.base import Task

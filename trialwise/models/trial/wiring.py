@@ -12,9 +12,10 @@ from trialwise.compiler.expression import ONE, ZERO, Expr, symbol
 from trialwise.compiler.step import Memory, Step
 from trialwise.compiler.tracing.arrays import each as elementwise
 from trialwise.errors import InputError
+from trialwise.models.definition import STIMULUS
 from trialwise.models.drift import walks
 from trialwise.models.drift.walks import Mode, Walk
-from trialwise.models.learner import STIMULUS, Learner
+from trialwise.models.learner import Learner
 from trialwise.models.responses import choice_rule
 from trialwise.models.stage import Stage
 from trialwise.models.state import State

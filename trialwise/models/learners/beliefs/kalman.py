@@ -66,7 +66,7 @@ class Kalman(Agent):
         return own | {name: replace(own[name], fixed=None) for name in RULES[one_of(self, "rule", RULES)]}
 
     @property
-    def held_in_mixture(self) -> dict[str, float]:
+    def unit_scale(self) -> dict[str, float]:
         return {RULES[self.options["rule"]][0]: 1.0}
 
     def scored(self, trials: Trials) -> np.ndarray:

@@ -24,7 +24,7 @@ class ChoiceKernel(Agent):
     source = TEN_RULES + ", model 4"
     conventions = "K starts at 0. Rewards are not read. The kernel takes the place of stickiness, its case of rate 1."
     needs_rewards = False
-    held_in_mixture = {"kernel_weight": 1.0}
+    unit_scale = {"kernel_weight": 1.0}
 
     kernel_rate = Rate("how fast the kernel follows the choices")
     kernel_weight = Real("pull toward the arms chosen lately", "Normal(0, 2)")
@@ -51,7 +51,7 @@ class QChoiceKernel(ChoiceKernel, QLearning):
     source = TEN_RULES + ", model 5, which has forgetting = 0"
     conventions = QLearning.conventions + " K starts at 0, and takes the place of stickiness."
     needs_rewards = True
-    held_in_mixture = {"beta": 1.0}
+    unit_scale = {"beta": 1.0}
 
     def start(self, p: Values) -> State:
         return State(**vars(QLearning.start(self, p)), **vars(super().start(p)))

@@ -24,7 +24,7 @@ class QSensitivity(KnowsRange):
         "punishment is falling short of the largest, so 0/1 and −1/1 agree. The sensitivities take the place of beta. "
         + FLOOR
     )
-    held_in_mixture = {"reward_sensitivity": 1.0}
+    unit_scale = {"reward_sensitivity": 1.0}
 
     alpha = QLearning.alpha
     alpha_punishment = Rate("learning rate of losses", follows="alpha")

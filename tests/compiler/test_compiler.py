@@ -15,10 +15,12 @@ from trialwise.compiler.derivatives import push_forward
 from trialwise.compiler.loops import differentiation, gradient
 from trialwise.compiler.loops.families import Families
 from trialwise.compiler.loops.forward import Forward
+from trialwise.compiler.machine.precision import DOUBLE
 from trialwise.compiler.step import Step
 from trialwise.data import Sequences
 
 X = ex.symbol("x")
+LAYOUTS = [(precision, width) for precision, costs in gradient.COSTS.items() for width in costs]
 
 
 def evaluate(expression, x):
@@ -74,9 +76,9 @@ def two_recursions(a, b, c, y):
 
 
 @pytest.mark.parametrize("per_trial", [{"c"}, set()], ids=["adjoints", "tangents"])
-@pytest.mark.parametrize("width", [1, 8, 16])
+@pytest.mark.parametrize(("precision", "width"), LAYOUTS, ids=lambda each: getattr(each, "name", each))
 @given(lengths=st.lists(st.integers(1, 40), min_size=1, max_size=20), seed=st.integers(0, 99))
-def test_every_layout_gives_the_loop_and_its_complex_step_gradient(per_trial, width, lengths, seed):
+def test_every_layout_gives_the_loop_and_its_complex_step_gradient(per_trial, precision, width, lengths, seed):
     rng, size = np.random.default_rng(seed), sum(lengths)
     sequences = Sequences(rng.permutation(size), np.r_[0, np.cumsum(lengths)])
     (a, b, c, y), (da, db, dc) = rng.normal(size=(4, size)), rng.normal(size=(3, size))
@@ -84,16 +86,17 @@ def test_every_layout_gives_the_loop_and_its_complex_step_gradient(per_trial, wi
         c, dc = (sequences.by_row(each[sequences.numbers]) for each in (c, dc))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(differentiation, "MOST_TANGENTS", 3)
-        patch.setattr(gradient, "COSTS", {width: 1.0})
-        likelihood = gradient.Gradient(TWO_RECURSIONS).bind(sequences, {"y": y}, ["a", "b", "c"], per_trial)
+        patch.setattr(gradient, "COSTS", {precision: {width: 1.0}})
+        likelihood = gradient.Gradient(TWO_RECURSIONS).bind(sequences, {"y": y}, ["a", "b", "c"], per_trial, precision)
     totals, derivatives = likelihood(likelihood.pack({"a": a, "b": b, "c": c}))
+    tolerance = 1e-11 if precision is DOUBLE else 1e-3
     a, b, c = a + 1e-30j * da, b + 1e-30j * db, c + 1e-30j * dc
     expected = np.array([two_recursions(a[rows[0]], b[rows[0]], c[rows], y[rows]) for rows in sequences])
     np.testing.assert_allclose(
-        np.bincount(likelihood.total_rows, totals)[sequences.first_rows], expected.real, atol=1e-11
+        np.bincount(likelihood.total_rows, totals)[sequences.first_rows], expected.real, atol=tolerance
     )
     along = derivatives @ likelihood.pack({"a": da, "b": db, "c": dc})
-    assert along == pytest.approx(expected.imag.sum() * 1e30, abs=1e-10)
+    assert along == pytest.approx(expected.imag.sum() * 1e30, abs=10 * tolerance)
 
 
 @given(sizes=st.lists(st.integers(1, 40), min_size=1, max_size=40), seed=st.integers(0, 99))

@@ -42,6 +42,8 @@ class Likelihood:
     scratch: int = 0  # floats of working memory
     parts: Callable[[int], list[Arguments]] | None = None  # arguments for up to so many threads, each doing a share
     owner: object = None  # what keeps `function` alive, if anything must
+    precision: str = "double"  # of its arithmetic; values, gradient and totals are always doubles
+    in_single: "Callable[[], Likelihood] | None" = None  # builds the same in single precision, with slots of its own
 
     @cached_property
     def size(self) -> int:

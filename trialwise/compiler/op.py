@@ -17,9 +17,9 @@ from pytensor.raise_op import Assert
 from pytensor.tensor.math import Sum
 
 from trialwise.compiler.likelihood import Likelihood
-from trialwise.compiler.machine.native import call
+from trialwise.compiler.machine.native import CACHE_LINE, call
 
-FLOAT, CACHE_LINE = 8, 64  # bytes
+FLOAT = 8  # bytes
 
 
 class Total(Op):

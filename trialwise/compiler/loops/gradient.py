@@ -1,7 +1,7 @@
 """A step's summed output and its gradient, compiled and laid over many sequences at once.
 
 Sequences of like length form a group, one a lane. Everything that changes from step to step is stored in tiles of
-TILE numbers: one step of 16 sequences, two steps of 8, or 16 steps of one.
+16 doubles: one step of 16 sequences, two steps of 8, or 16 steps of one. In single precision a tile holds 32 numbers.
 """
 
 import functools
@@ -21,14 +21,14 @@ from trialwise.compiler.loops.packing import Packing
 from trialwise.compiler.machine.lanes import INDEX, Lanes
 from trialwise.compiler.machine.linking import function_address
 from trialwise.compiler.machine.native import Arguments, aligned
+from trialwise.compiler.machine.precision import DOUBLE, SINGLE, Precision
 from trialwise.compiler.step import Memory, Step
 from trialwise.data import Sequences
 
-TILE = 16
+TILE_BYTES = 128
 # The measured cost of one step of a group, by its number of lanes.
-COSTS = {1: 0.55, 8: 1.0, 16: 1.75}
-# A running product goes into the total when a lane leaves this range, well before it could overflow.
-SMALLEST, LARGEST = 1e-60, 1e60
+COSTS = {DOUBLE: {1: 0.55, 8: 1.0, 16: 1.75}, SINGLE: {1: 0.45, 16: 1.0, 32: 1.75}}
+MOST_STEPS_IN_A_SUBTOTAL = 64
 
 # The arrays behind the function's `arguments`. SHARE is a thread's: its first group, how many, and the tiles before.
 TILE_COUNTS, CODES, FLOATS, CONSTANTS, SHARE = range(5)
@@ -45,21 +45,26 @@ class _Inputs:
     constants: tuple[str, ...]
 
 
-def _quickest_width(lengths: np.ndarray) -> int:
+def _tile_size(precision: Precision) -> int:
+    return TILE_BYTES // precision.dtype.itemsize
+
+
+def _quickest_width(lengths: np.ndarray, precision: Precision) -> int:
     falling = np.sort(lengths)[::-1]
+    costs = COSTS[precision]
 
     def cost(width: int) -> float:
-        steps_in_tile = TILE // width
+        steps_in_tile = _tile_size(precision) // width
         tiles = np.ceil(falling[::width] / steps_in_tile).sum()  # a group is as long as its first sequence
-        return COSTS[width] * tiles * steps_in_tile
+        return costs[width] * tiles * steps_in_tile
 
-    return min(COSTS, key=cost)
+    return min(costs, key=cost)
 
 
 def _tiled(columns: Iterable[np.ndarray], into: np.ndarray) -> np.ndarray:
-    """Fill (tiles, columns, TILE) from columns of shape (steps, lanes)."""
+    """Fill (tiles, columns, tile size) from columns of shape (steps, lanes)."""
     for position, column in enumerate(columns):
-        into[:, position] = column.reshape(-1, TILE)
+        into[:, position] = column.reshape(-1, into.shape[2])
     return into
 
 
@@ -69,22 +74,28 @@ class Gradient:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.inputs = step.inputs()
-        self._compiled: dict[tuple[_Inputs, int], tuple[int, int]] = {}
+        self._compiled: dict[tuple[_Inputs, int, Precision], tuple[int, int]] = {}
 
-    def _compile(self, inputs: _Inputs, width: int) -> tuple[int, int]:
+    def _compile(self, inputs: _Inputs, width: int, precision: Precision) -> tuple[int, int]:
         """The function, and the length of its tape for one step."""
-        if (inputs, width) not in self._compiled:
+        key = inputs, width, precision
+        if key not in self._compiled:
             changing = *inputs.by_trial, *inputs.codes, *inputs.floats
             plan = plan_gradient(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, split=width == 1)
-            identity = "gradient", self.step.identity(), inputs, width
+            identity = "gradient", self.step.identity(), inputs, width, precision.name
             function = function_address(
-                identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width).emit()
+                identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width, precision).emit()
             )
-            self._compiled[inputs, width] = function, len(plan.tape)
-        return self._compiled[inputs, width]
+            self._compiled[key] = function, len(plan.tape)
+        return self._compiled[key]
 
     def bind(
-        self, sequences: Sequences, data: Mapping[str, Any], free: Sequence[str], per_trial: Collection[str]
+        self,
+        sequences: Sequences,
+        data: Mapping[str, Any],
+        free: Sequence[str],
+        per_trial: Collection[str],
+        precision: Precision = DOUBLE,
     ) -> Likelihood:
         """`data` has a number, or one value a table row, for each input that is not `free`."""
         used = {name: np.asarray(data[name]) for name in self.inputs if name not in free}
@@ -95,24 +106,27 @@ class Gradient:
             floats=tuple(name for name, each in used.items() if each.ndim and each.itemsize > 1),
             constants=tuple(name for name, each in used.items() if not each.ndim),
         )
-        width = _quickest_width(sequences.lengths)
-        function, tape_length = self._compile(inputs, width)
+        width = _quickest_width(sequences.lengths, precision)
+        function, tape_length = self._compile(inputs, width, precision)
+        tile_size = _tile_size(precision)
 
-        packing = Packing(sequences, width, whole_steps=TILE // width)
-        tile_counts = packing.steps * width // TILE
-        tiles_before = packing.steps_before * width // TILE
+        packing = Packing(sequences, width, whole_steps=tile_size // width)
+        tile_counts = packing.steps * width // tile_size
+        tiles_before = packing.steps_before * width // tile_size
         all_tiles = int(tile_counts.sum())
 
         def column(name: str) -> np.ndarray:
             return packing.present if name == PRESENT else used[name][packing.rows]
 
-        codes = _tiled(map(column, inputs.codes), np.empty((all_tiles, len(inputs.codes), TILE), np.int8))
-        floats = _tiled(map(column, inputs.floats), aligned((all_tiles, len(inputs.floats), TILE)))
+        codes = _tiled(map(column, inputs.codes), np.empty((all_tiles, len(inputs.codes), tile_size), np.int8))
+        floats = aligned((all_tiles, len(inputs.floats), tile_size), precision.dtype)
+        with np.errstate(over="ignore"):  # what single precision cannot hold is infinite, and fails the sampler's check
+            _tiled(map(column, inputs.floats), floats)
         constants = np.array([used[name] for name in inputs.constants], dtype=float)
 
         slots = slots_for(inputs.by_sequence, packing.first_rows, first=0)
         after_sequences = len(inputs.by_sequence) * packing.first_rows.size
-        slots |= slots_for(inputs.by_trial, packing.rows.reshape(-1, TILE), first=after_sequences)
+        slots |= slots_for(inputs.by_trial, packing.rows.reshape(-1, tile_size), first=after_sequences)
 
         def parts(threads: int) -> list[Arguments]:
             """Runs of groups, with about as many tiles in each."""
@@ -126,8 +140,10 @@ class Gradient:
             parts(1)[0],
             {name: slots[name] for name in free},
             total_rows=packing.first_rows.ravel(),
-            scratch=(self.step.memory.length + int(tile_counts.max()) * tape_length) * TILE,
+            scratch=(self.step.memory.length + int(tile_counts.max()) * tape_length) * _tile_size(DOUBLE),
             parts=parts,
+            precision=precision.name,
+            in_single=functools.partial(self.bind, sequences, data, free, per_trial, SINGLE),
         )
 
 
@@ -137,14 +153,17 @@ Known = dict[Expr, Any]
 class _Emitter:
     """A position is a tile and an offset in it. `group`, `tiles` and `first` describe the group being emitted."""
 
-    def __init__(self, name: str, plan: Plan, inputs: _Inputs, memory: Memory, width: int) -> None:
+    def __init__(
+        self, name: str, plan: Plan, inputs: _Inputs, memory: Memory, width: int, precision: Precision
+    ) -> None:
         self.plan = plan
         self.memory = memory
         self.inputs = inputs
-        self.code = code = Lanes(name, len(SIGNATURE.args), width)
+        self.tile_size = _tile_size(precision)
+        self.code = code = Lanes(name, len(SIGNATURE.args), width, precision)
         self.values, self.gradient, self.totals, self.arguments, self.scratch = code.function.args
         # The tape follows the memory, which each loop in turn uses for its own banks.
-        self.tape = code.builder.gep(self.scratch, [INDEX(8 * memory.length * TILE)])
+        self.tape = code.builder.gep(self.scratch, [INDEX(memory.length * TILE_BYTES)])
         self.codes = code.array(self.arguments, CODES)
         self.floats = code.array(self.arguments, FLOATS)
         self.constants = code.array(self.arguments, CONSTANTS)
@@ -158,12 +177,12 @@ class _Emitter:
         share = code.array(self.arguments, SHARE)
         first_group, groups, tiles_before = (code.load(share, index, INDEX) for index in range(3))
         tiles_done = code.variable(tiles_before)
-        with code.loop(groups) as count:
+        with code.without_subnormals(), code.loop(groups) as count:
             self.group = builder.add(first_group, count)
             self.tiles = code.load(tile_counts, self.group, INDEX)
             self.first = builder.load(tiles_done)
             for loop in self.plan.loops:
-                self._loop(loop, code.with_width(TILE) if loop.order == "any" else code)
+                self._loop(loop, code.with_width(self.tile_size) if loop.order == "any" else code)
             self._add_gradient_through_start()
             builder.store(builder.add(self.first, self.tiles), tiles_done)
         return code.finish()
@@ -173,13 +192,15 @@ class _Emitter:
         known = self._inputs(code, INDEX(0), 0) | self._loaded(self.state)
         for node, place in [*self._sequence_places(), *self._trial_places(INDEX(0), 0)]:
             (derivative,) = code.evaluate([self.plan.derivatives.through_start[node]], known)
-            code.store(code.builder.fadd(code.load(self.gradient, place), derivative), self.gradient, place)
+            whole = code.builder.fadd(code.load_doubles(self.gradient, place), derivative)
+            code.store_doubles(whole, self.gradient, place)
 
     def _loaded(self, variables: Known) -> Known:
         return {node: self.code.builder.load(variable) for node, variable in variables.items()}
 
-    def _places(self, items: Sequence[Any], tile: Any, offset: Any, size: int = TILE) -> list[tuple[Expr, Any]]:
-        """Where each name or node lies in an array of shape (tiles, items, size)."""
+    def _places(self, items: Sequence[Any], tile: Any, offset: Any, size: int | None = None) -> list[tuple[Expr, Any]]:
+        """Where each name or node lies in an array of shape (tiles, items, size). By default, of whole tiles."""
+        size = size or self.tile_size
         nodes = [ex.symbol(item) if isinstance(item, str) else item for item in items]
         return [
             (node, self.code.index((tile, len(items) * size), index * size, offset)) for index, node in enumerate(nodes)
@@ -195,13 +216,15 @@ class _Emitter:
     def _steady(self, code: Lanes) -> Known:
         """The inputs that are the same on every step of the group."""
         known = {ex.symbol(name): code.load_shared(self.constants, i) for i, name in enumerate(self.inputs.constants)}
-        return known | {node: code.tiled(self.code.load(self.values, place)) for node, place in self._sequence_places()}
+        for node, place in self._sequence_places():
+            known[node] = code.tiled(self.code.load_doubles(self.values, place))
+        return known
 
     def _inputs(self, code: Lanes, tile: Any, offset: Any, steady: Known | None = None) -> Known:
         places = functools.partial(self._places, tile=code.index(self.first, tile), offset=offset)
         return (
             (self._steady(code) if steady is None else steady)
-            | {node: code.load(self.values, place) for node, place in self._trial_places(tile, offset)}
+            | {node: code.load_doubles(self.values, place) for node, place in self._trial_places(tile, offset)}
             | {node: code.load_bytes(self.codes, place) for node, place in places(self.inputs.codes)}
             | {node: code.load(self.floats, place) for node, place in places(self.inputs.floats)}
         )
@@ -209,7 +232,7 @@ class _Emitter:
     def _loop(self, loop: Loop, code: Lanes) -> None:
         builder = code.builder
         steady = self._steady(code)
-        per_tile = INDEX(TILE // code.width)
+        per_tile = INDEX(self.tile_size // code.width)
         banks = Banks(code, self.memory, loop.banks(self.memory), self.scratch, offset=0, stride=code.width)
         banks.clear()
         start = {node: value for node, value in loop.start.items() if node not in banks.cells}
@@ -235,23 +258,28 @@ class _Emitter:
             banks.store(following, slots)
             if sums:
                 for node, place in self._trial_places(tile, offset):
-                    code.store(code.evaluate([self.plan.derivatives.of_step[node]], known)[0], self.gradient, place)
-                sums.add(known)
+                    (derivative,) = code.evaluate([self.plan.derivatives.of_step[node]], known)
+                    code.store_doubles(derivative, self.gradient, place)
+                sums.add(known, time)
         self.state |= state
         if sums:
-            sums.take_log()
+            sums.add_to_total()
             code.store(self.code.folded(builder.load(sums.total)), self.totals, (self.group, self.code.width))
             for node, place in self._sequence_places():
-                code.store(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
+                self.code.store_doubles(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
 
 
 class _Sums:
-    """The running total, and the derivatives of the parameters that a sequence has one of."""
+    """The running total, and the derivatives of the parameters that a sequence has one of.
+
+    The total is a double. Steps go first into a subtotal and a product, so that one logarithm serves many.
+    """
 
     def __init__(self, code: Lanes, plan: Plan, inputs: _Inputs) -> None:
         self.code = code
         self.plan = plan
-        self.total = code.variable(code.constant(0.0))
+        self.total = code.variable(code.in_double().constant(0.0))
+        self.subtotal = code.variable(code.constant(0.0))
         self.product = code.variable(code.constant(1.0))
         self.derivatives = {ex.symbol(name): code.variable(code.constant(0.0)) for name in inputs.by_sequence}
 
@@ -259,17 +287,24 @@ class _Sums:
         builder = self.code.builder
         builder.store(builder.fadd(builder.load(variable), value, flags=("contract",)), variable)
 
-    def add(self, known: Known) -> None:
+    def add(self, known: Known, time: Any) -> None:
         code, builder = self.code, self.code.builder
-        self._increase(self.total, code.evaluate([self.plan.plain], known)[0])
+        self._increase(self.subtotal, code.evaluate([self.plan.plain], known)[0])
         for node, variable in self.derivatives.items():
             self._increase(variable, code.evaluate([self.plan.derivatives.of_step[node]], known)[0])
         grown = builder.fmul(builder.load(self.product), code.evaluate([self.plan.factor], known)[0])
         builder.store(grown, self.product)
-        with builder.if_then(code.any_outside(grown, SMALLEST, LARGEST), likely=False):
-            self.take_log()
+        largest = code.precision.largest_product
+        is_due = code.any_outside(grown, 1 / largest, largest)
+        if code.precision is SINGLE:  # a long subtotal would round away what a step adds
+            since_last = builder.urem(time, INDEX(MOST_STEPS_IN_A_SUBTOTAL))
+            is_due = builder.or_(is_due, builder.icmp_unsigned("==", since_last, INDEX(0)))
+        with builder.if_then(is_due, likely=False):
+            self.add_to_total()
 
-    def take_log(self) -> None:
-        builder = self.code.builder
-        self._increase(self.total, builder.fneg(self.code.log(builder.load(self.product))))
-        builder.store(self.code.constant(1.0), self.product)
+    def add_to_total(self) -> None:
+        code, builder = self.code, self.code.builder
+        gained = builder.fsub(builder.load(self.subtotal), code.log(builder.load(self.product)))
+        self._increase(self.total, code.in_double().converted(gained))
+        builder.store(code.constant(0.0), self.subtotal)
+        builder.store(code.constant(1.0), self.product)

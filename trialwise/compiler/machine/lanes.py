@@ -10,37 +10,25 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numpy.polynomial import Chebyshev, Polynomial
 
 from trialwise.compiler import expression as ex
 from trialwise.compiler.expression import Expr
-from trialwise.compiler.machine.linking import has_feature
+from trialwise.compiler.machine.linking import has_feature, is_x86
+from trialwise.compiler.machine.precision import DOUBLE, Precision
 
-BYTE, INDEX, FLOAT = ir.IntType(8), ir.IntType(64), ir.DoubleType()
+BYTE, LANE, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract",)
-# Adding this rounds to a whole number, and leaves that number in the low bits.
-ROUNDER = 1.5 * 2.0**52
-
-
-def _economised(series: list[float], low: float, high: float, degree: int) -> list[float]:
-    """A long Taylor series as the polynomial of lower degree that is nearly best on an interval."""
-    kept = Polynomial(series).convert(kind=Chebyshev, domain=[low, high]).cutdeg(degree).convert(kind=Polynomial)
-    return [series[0], *kept.coef[1:].tolist()]
-
-
-# Each to about 5e-16: exp(r) for |r| ≤ ln(2)/2, and ln((1 + r)/(1 − r))/r as a function of r².
-EXP_SERIES = _economised([1 / math.factorial(n) for n in range(18)], -0.3466, 0.3466, 10)
-LOG_SERIES = _economised([2 / (2 * n + 1) for n in range(14)], 0, 0.0295, 6)
+FLUSH_SUBNORMALS = 0x8040  # in x86's control register
 
 
 class Lanes:
     """Builds one function whose arguments are all pointers."""
 
-    def __init__(self, name: str, arguments: int, width: int) -> None:
-        self.module, self.width = ir.Module(name), width
-        self.floats, self.integers = ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
+    def __init__(self, name: str, arguments: int, width: int, precision: Precision = DOUBLE) -> None:
+        self.module = ir.Module(name)
+        self.width = width
+        self.precision = precision
         self.function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()] * arguments), name)
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         # Only a variable that it cannot remove makes LLVM align the stack, and a vector spilled across two cache
@@ -49,11 +37,45 @@ class Lanes:
         anchor.align = 64
         self.builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
 
+    @property
+    def floats(self) -> Any:
+        return ir.VectorType(self.precision.float_type, self.width)
+
+    @property
+    def integers(self) -> Any:
+        return ir.VectorType(ir.IntType(self.precision.bits), self.width)
+
     def with_width(self, width: int) -> "Lanes":
         """The same function, for vectors of another width."""
         other = copy.copy(self)
-        other.width, other.floats, other.integers = width, ir.VectorType(FLOAT, width), ir.VectorType(INDEX, width)
+        other.width = width
         return other
+
+    def in_double(self) -> "Lanes":
+        """The same function, for vectors of doubles."""
+        other = copy.copy(self)
+        other.precision = DOUBLE
+        return other
+
+    def converted(self, vector: Any) -> Any:
+        """A vector of either precision in this one."""
+        convert = self.builder.fpext if self.precision is DOUBLE else self.builder.fptrunc
+        return convert(vector, self.floats)
+
+    @contextlib.contextmanager
+    def without_subnormals(self) -> Iterator[None]:
+        """In single precision a decaying value soon becomes subnormal, which many x86 CPUs take 100 cycles over."""
+        if self.precision is DOUBLE or not is_x86():
+            yield
+            return
+        builder = self.builder
+        saved = self.variable(LANE(0))
+        signature = ir.FunctionType(ir.VoidType(), [saved.type])
+        read, write = (ir.Function(self.module, signature, f"llvm.x86.sse.{each}mxcsr") for each in ("st", "ld"))
+        builder.call(read, [saved])
+        builder.call(write, [self.variable(builder.or_(builder.load(saved), LANE(FLUSH_SUBNORMALS)))])
+        yield
+        builder.call(write, [saved])
 
     def finish(self) -> str:
         self.builder.ret_void()
@@ -82,12 +104,18 @@ class Lanes:
     def store(self, value: Any, base: Any, offset: Any) -> None:
         self.builder.store(value, self._address(base, offset, value.type), align=1)
 
+    def load_doubles(self, base: Any, offset: Any) -> Any:
+        return self.converted(self.in_double().load(base, offset))
+
+    def store_doubles(self, vector: Any, base: Any, offset: Any) -> None:
+        self.store(self.in_double().converted(vector), base, offset)
+
     def load_bytes(self, base: Any, offset: Any) -> Any:
         return self.builder.sitofp(self.load(base, offset, ir.VectorType(BYTE, self.width)), self.floats)
 
     def load_shared(self, base: Any, offset: Any) -> Any:
-        """One number, in every lane."""
-        return self.tiled(self.load(base, offset, ir.VectorType(FLOAT, 1)))
+        """One double, in every lane."""
+        return self.tiled(self.with_width(1).load_doubles(base, offset))
 
     def whole_numbers(self, vector: Any) -> list[Any]:
         """Each lane's value, as an index."""
@@ -98,7 +126,7 @@ class Lanes:
         """Each lane from an offset of its own."""
         vector = self.constant(0.0)
         for lane, offset in enumerate(offsets):
-            vector = self.builder.insert_element(vector, self.load(base, offset, FLOAT), INDEX(lane))
+            vector = self.builder.insert_element(vector, self.load(base, offset, self.floats.element), INDEX(lane))
         return vector
 
     def scatter(self, vector: Any, base: Any, offsets: Sequence[Any]) -> None:
@@ -136,9 +164,8 @@ class Lanes:
         return result
 
     def _picked(self, vector: Any, lanes: Iterable[int], then: Any = None) -> Any:
-        lane = ir.IntType(32)
         return self.builder.shuffle_vector(
-            vector, then or vector, ir.VectorType(lane, self.width)(list(map(lane, lanes)))
+            vector, then or vector, ir.VectorType(LANE, self.width)(list(map(LANE, lanes)))
         )
 
     def tiled(self, narrower: Any) -> Any:
@@ -182,16 +209,16 @@ class Lanes:
     # Arithmetic.
 
     def constant(self, value: float) -> Any:
-        return self.floats([FLOAT(value)] * self.width)
+        return self.floats([self.precision.constant(value)] * self.width)
 
     def _whole(self, value: int) -> Any:
-        return self.integers([INDEX(value)] * self.width)
+        return self.integers([value] * self.width)
 
     def _declared(self, name: str, kind: Any, *more: Any) -> Any:
         return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(kind, [kind, *more]), name)
 
     def _intrinsic(self, name: str, x: Any) -> Any:
-        return self.builder.call(self._declared(f"llvm.{name}.v{self.width}f64", self.floats), [x])
+        return self.builder.call(self._declared(f"llvm.{name}.v{self.width}f{self.precision.bits}", self.floats), [x])
 
     def _multiply_add(self, a: Any, b: Any, c: Any) -> Any:
         a, b, c = (self.constant(each) if isinstance(each, float) else each for each in (a, b, c))
@@ -217,31 +244,44 @@ class Lanes:
         return coefficients[0]
 
     def exp(self, x: Any) -> Any:
-        builder = self.builder
-        # At these limits the exponent's bits spell zero and infinity.
-        x = builder.select(self._compare("<", x, -709.0), self.constant(-709.0), x)
-        x = builder.select(self._compare(">", x, 710.0), self.constant(710.0), x)
-        shifted = self._multiply_add(x, 1 / math.log(2), ROUNDER + 1023)
-        exponent = builder.fsub(shifted, self.constant(ROUNDER + 1023))
+        builder, precision = self.builder, self.precision
+        lowest, highest = precision.exp_limits
+        x = builder.select(self._compare("<", x, lowest), self.constant(lowest), x)
+        x = builder.select(self._compare(">", x, highest), self.constant(highest), x)
+        # Adding this rounds to a whole number, and leaves that number, as an exponent, in the low bits.
+        rounder = 1.5 * 2.0**precision.mantissa_bits + precision.exponent_bias
+        shifted = self._multiply_add(x, 1 / math.log(2), rounder)
+        exponent = builder.fsub(shifted, self.constant(rounder))
         rest = self._multiply_add(exponent, -math.log(2), x)
-        power = builder.bitcast(builder.shl(builder.bitcast(shifted, self.integers), self._whole(52)), self.floats)
-        return builder.fmul(self._polynomial(rest, EXP_SERIES), power)
+        power = builder.shl(builder.bitcast(shifted, self.integers), self._whole(precision.mantissa_bits))
+        return builder.fmul(self._polynomial(rest, precision.exp_series), builder.bitcast(power, self.floats))
 
     def log(self, x: Any) -> Any:
-        builder = self.builder
+        builder, precision = self.builder, self.precision
         bits = builder.bitcast(x, self.integers)
-        root_half = self._whole(int(np.float64(math.sqrt(0.5)).view(np.int64)))
-        exponent = builder.ashr(builder.sub(bits, root_half), self._whole(52))
-        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, self._whole(52))), self.floats)
+        root_half = builder.bitcast(self.constant(math.sqrt(0.5)), self.integers)
+        mantissa_bits = self._whole(precision.mantissa_bits)
+        exponent = builder.ashr(builder.sub(bits, root_half), mantissa_bits)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa_bits)), self.floats)
         ratio = builder.fdiv(builder.fsub(mantissa, self.constant(1.0)), builder.fadd(mantissa, self.constant(1.0)))
-        series = builder.fmul(ratio, self._polynomial(builder.fmul(ratio, ratio), LOG_SERIES))
+        series = builder.fmul(ratio, self._polynomial(builder.fmul(ratio, ratio), precision.log_series))
         result = self._multiply_add(builder.sitofp(exponent, self.floats), math.log(2), series)
         result = builder.select(self._compare("<", x, math.inf), result, x)
         edge = builder.select(self._compare("==", x, 0.0), self.constant(-math.inf), self.constant(math.nan))
         return builder.select(self._compare(">", x, 0.0), result, edge)
 
+    def _library(self, name: str, x: Any) -> Any:
+        """A function of the C library, lane by lane."""
+        builder = self.builder
+        function = self._declared(name, DOUBLE.float_type)
+        result = self.in_double().converted(x)
+        for lane in map(INDEX, range(self.width)):
+            value = builder.call(function, [builder.extract_element(result, lane)])
+            result = builder.insert_element(result, value, lane)
+        return self.converted(result)
+
     def _uniform(self, seed: Any, counter: Any, stream: Any) -> Any:
-        """The output function of the SplitMix64 generator."""
+        """The output function of the SplitMix64 generator. It needs double precision."""
         builder = self.builder
         seed, counter, stream = (builder.fptosi(each, self.integers) for each in (seed, counter, stream))
         position = builder.add(builder.mul(counter, self._whole(ex.UNIFORM_STREAMS)), stream)
@@ -272,11 +312,7 @@ class Lanes:
             case "uniform":
                 return self._uniform(*args)
             case "library":
-                result = args[0]
-                for lane in map(INDEX, range(self.width)):
-                    value = builder.call(self._declared(node.detail, FLOAT), [builder.extract_element(args[0], lane)])
-                    result = builder.insert_element(result, value, lane)
-                return result
+                return self._library(node.detail, args[0])
             case "stated" | "block":
                 return args[0]
         raise KeyError(f"no value was given for {node}")

@@ -24,6 +24,10 @@ def has_feature(name: str) -> bool:
     return f"+{name}" in _cpu()[1].split(",")
 
 
+def is_x86() -> bool:
+    return llvm.get_process_triple().startswith("x86_64")
+
+
 @functools.cache
 def _compiler_version() -> str:
     sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]

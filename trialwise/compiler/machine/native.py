@@ -15,11 +15,13 @@ from llvmlite import ir
 from numba.core import caching, cgutils, compiler, serialize, types
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
 from trialwise.compiler.machine import store
 
 # Division by zero gives inf, as in NumPy; multiply-adds may fuse; NaN and inf keep their meaning.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+CACHE_LINE = 64  # bytes
 
 
 @functools.cache
@@ -93,11 +95,12 @@ class Arguments:
         self.address = self.table.ctypes.data
 
 
-def aligned(shape: int | tuple[int, ...]) -> np.ndarray:
-    """An empty float array that starts on a cache line, so that no vector straddles two."""
+def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
-    memory = np.empty(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
+    memory = np.empty(size + CACHE_LINE, dtype)
+    skipped = -memory.ctypes.data % CACHE_LINE // memory.itemsize
+    return memory[skipped : skipped + size].reshape(shape)
 
 
 @intrinsic

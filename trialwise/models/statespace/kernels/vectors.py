@@ -16,6 +16,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, make_attribute_wrapper, models, register_model
 
 from trialwise.compiler.machine import lanes, native
+from trialwise.compiler.machine.precision import DOUBLE
 
 WIDTH = 16
 _FLOAT, _INDEX, _LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -254,7 +255,7 @@ class _Inline(lanes.Lanes):
 
     def __init__(self, builder: Any, width: int) -> None:
         self.builder, self.module, self.width = builder, builder.module, width
-        self.floats, self.integers = ir.VectorType(_FLOAT, width), ir.VectorType(_INDEX, width)
+        self.precision = DOUBLE
 
 
 def _function(name: str) -> Any:

@@ -17,7 +17,7 @@ from trialwise.cores import as_finished
 from trialwise.data.files import contents, write_whole
 from trialwise.errors import InputError, whole_number
 from trialwise.inference import fitting
-from trialwise.progress import track, watched
+from trialwise.progress import track
 from trialwise.results.fit import Fit
 
 MANIFEST = "batch.json"
@@ -62,7 +62,7 @@ def run_batch(
     waiting = [number for number in range(count) if number not in results]
     # Warning filters and thread limits are global, so this also undoes what overlapping jobs leave of them.
     with _unwarned(), threadpool_limits(1), contextlib.closing(_finished(job, waiting, seed, executor)) as finished:
-        for _ in track(waiting, description, watched() if progress is None else progress):
+        for _ in track(waiting, description, progress):
             number, results[number] = next(finished)
             if place is not None:
                 _write(place / f"run-{number}.json", results[number])

@@ -1,14 +1,12 @@
-"""What the samplers' chains have in common: their limits, their record and their progress bar."""
+"""What the samplers' chains have in common: their limits and their record."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from trialwise.errors import InputError, whole_number
-from trialwise.progress import track
 
 MOST_CHAINS = 128
 MOST_TUNE = 100_000
@@ -57,21 +55,3 @@ class Run:
     rng: np.random.Generator
     stopped: threading.Event
     advance: Callable[[int], None]  # tells the progress bar of this many more iterations
-
-
-@contextlib.contextmanager
-def shared_bar(total: int, description: str, shown: bool) -> Iterator[Callable[[int], None]]:
-    """One progress bar that any thread may advance."""
-
-    def steps() -> Generator[int]:
-        yield from track(range(total), description, shown)
-
-    bar, lock = steps(), threading.Lock()
-
-    def advance(count: int) -> None:
-        with lock:
-            for _ in range(count):
-                next(bar, None)
-
-    with contextlib.closing(bar):
-        yield advance

@@ -17,7 +17,6 @@ from trialwise.data import read_trials
 from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models import registry
 from trialwise.parameters.design import Design
-from trialwise.progress import watched
 from trialwise.results.fit import ConvergenceWarning as ConvergenceWarning
 from trialwise.results.fit import Fit
 
@@ -87,7 +86,7 @@ def fit(
     seed : int, optional
         The same seed gives the same numbers. By default one is drawn, and kept in `fit.info["seed"]`.
     progress : bool, optional
-        Whether to show progress bars. By default they are shown in a terminal or a notebook.
+        False hides it. It is a bar in a terminal or a notebook, and elsewhere a line now and then, after 10 s.
     **options
         The method's options, below. Any other keyword is a setting of the model, such as `effects` or `fixed`.
 
@@ -145,9 +144,8 @@ def fit(
     trials = read_trials(trials)
     for_design = {name: options.pop(name) for name in chosen.design_options if name in options}
     design = Design(model.for_table(trials), trials, **({"per": chosen.per} | for_design))
-    shown = watched() if progress is None else progress
     with one_blas_thread():
-        result = chosen.load()(design, np.random.default_rng(seed), shown, **options)
+        result = chosen.load()(design, np.random.default_rng(seed), progress is not False, **options)
     recorded = {name: np.asarray(value).item() for name, value in options.items() if np.ndim(value) == 0}
     result.info |= {"seed": seed, "method_options": recorded, "seconds": time.perf_counter() - began}
     if not result.converged:

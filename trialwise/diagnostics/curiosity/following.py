@@ -11,7 +11,6 @@ from scipy.signal import savgol_filter
 from trialwise.diagnostics.curiosity.decoding import MOST_RUNS, against_simulated, decoder
 from trialwise.errors import InputError, whole_number
 from trialwise.models import tasks
-from trialwise.progress import watched
 from trialwise.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ def what_curiosity_follows(
     if not sessions:
         raise InputError(f"this needs a session of {FIRST_TRIAL + lags + FEWEST_PAIRS} trials. Use fewer lags.")
     statistic = functools.partial(_correlations, sessions, lags)
-    shown = watched() if progress is None else progress
+    shown = progress is not False
     observed, null = against_simulated(model, fit, task, statistic, runs, np.random.default_rng(seed), shown)
     lower, upper = np.nanquantile(null, [0.025, 0.975], axis=0).reshape(2, -1)
     index = pd.MultiIndex.from_product([SERIES, range(-lags, lags + 1)], names=["series", "lag"])

@@ -12,7 +12,6 @@ from trialwise.inference.fitting import fit as fit_model
 from trialwise.models import tasks
 from trialwise.models.agent import Agent
 from trialwise.models.protocols import WeighsInformation
-from trialwise.progress import watched
 from trialwise.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -161,7 +160,7 @@ def null_test(
     if rivals and null_fit is None:
         return _against_rivals(fit, runs, np.random.default_rng(seed))
     model, task = decoder(fit, "the null test"), task.on(fit.trials) if task else tasks.from_trials(fit.trials)
-    rng, shown = np.random.default_rng(seed), watched() if progress is None else progress
+    rng, shown = np.random.default_rng(seed), progress is not False
     if null_fit is None:
         null_fit = fit_model(_without_curiosity(fit.model), fit.trials, seed=int(rng.integers(2**31)), progress=shown)
     elif not isinstance(null_fit.model, WeighsInformation) or null_fit.trials.fingerprint() != fit.trials.fingerprint():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.cores import run_chains
-from trialwise.inference.chains import Chain, Run, shared_bar
+from trialwise.inference.chains import Chain, Run
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.peaks import (
@@ -29,6 +29,7 @@ from trialwise.inference.nuts.peak_jumps import PeakJumps
 from trialwise.inference.nuts.subject_jumps import Jumps
 from trialwise.inference.nuts.subject_modes import Modes
 from trialwise.inference.objective import Objective
+from trialwise.progress import showing
 from trialwise.results.relabelling import relabel, relabel_within
 
 # Of a jump from a lesser peak to the main one. Below it, chains would seldom enter that peak whatever its mass.
@@ -106,12 +107,14 @@ class Sampling:
         lacking = [attempt.draws - (len(kept[each].effects) if each in kept else 0) for each in range(self.count)]
         self.chains, self.effects = [], self.effects[:, :0].copy()
         total = sum(tune + draws for draws in lacking if draws)
-        with shared_bar(total, "Sampling with jumps" if attempt.with_jumps else "Sampling", self.progress) as advance:
+        with showing(total, "Sampling with jumps" if attempt.with_jumps else "Sampling", self.progress) as bar:
 
             def chain(number: int, rng: np.random.Generator, stopped: threading.Event) -> Chain:
                 if not lacking[number]:
                     return kept[number]
-                run = Run(lacking[number], tune, attempt.target_accept, attempt.max_tree_depth, rng, stopped, advance)
+                run = Run(
+                    lacking[number], tune, attempt.target_accept, attempt.max_tree_depth, rng, stopped, bar.advance
+                )
                 fresh = sample(number, run)
                 return kept[number].followed_by(fresh) if number in kept else fresh
 

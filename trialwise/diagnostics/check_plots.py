@@ -7,68 +7,83 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from scipy import special
 
+from trialwise.diagnostics import style
 from trialwise.diagnostics.curves import Curve
-from trialwise.diagnostics.style import GREY, INK, band, colour, panels, plain
+from trialwise.diagnostics.style import GREY, INK, Key, Margins, Ticks, Width, band, colour, label, panels, plain
 
-COLUMNS, MOST_PANELS, MOST_TICKS = 4, 24, 12
+MOST_PANELS = 24
 FINE, FLAGGED = colour(0), colour(1)
+MISSED = "#B00020"  # no level has this colour
 
 
 def _grid(count: int) -> tuple[Figure, list[Any]]:
     count = min(count, MOST_PANELS)
-    rows = -(-count // COLUMNS)
-    columns = -(-count // rows)
-    figure, axes = panels(rows, columns, 2.6 * columns + 0.3, 2.0)
-    for panel in axes.flat[count:]:
-        panel.set_visible(False)
-    return figure, list(axes.flat[:count])
+    width = style.inches(None, count)
+    return style.sheet(count, style.columns_for(count, width), width, 1.2, Margins())
 
 
-def _titles(panel: Any, title: str, x: str, y: str, flagged: bool = False) -> None:
-    panel.set_title(plain(title), fontsize=9, color=FLAGGED if flagged else INK)
-    panel.set_xlabel(plain(x), fontsize=8)
-    panel.set_ylabel(plain(y), fontsize=8)
-
-
-def plot_checks(curves: Sequence[Curve], summary: pd.DataFrame) -> Figure:
-    """The data in black over the simulations' median and 95% range, which are orange where the check was missed."""
-    figure, axes = _grid(len(curves))
-    for panel, curve in zip(axes, curves, strict=False):
-        table, missed = curve.table(), bool(summary.loc[curve.name, "missed"])
-        shade, x = FLAGGED if missed else FINE, table["point"].tolist()
-        if isinstance(x[0], str):
-            width = 8 if len(x) <= 4 else 80  # more labels than that are slanted instead
-            labels = [plain(textwrap.fill(each, width, break_long_words=False, break_on_hyphens=False)) for each in x]
-            x = list(range(len(x)))
-            panel.bar(x, table["upper"] - table["lower"], 0.55, table["lower"], color=shade, alpha=0.25)
-            panel.plot(x, table["predicted"], "_", color=shade, markersize=12)
-            shown = slice(None, None, -(-len(x) // MOST_TICKS))
-            panel.set_xticks(x[shown], labels[shown], rotation=45 * (len(x) > 4))
-            panel.set_xlim(-0.8, len(x) - 0.2)
-            panel.use_sticky_edges = False
+def plot_checks(curves: Sequence[Curve], missed: pd.Series, levels: Sequence[str], width: Width) -> Figure:
+    """The data as points over the simulations' median and 95% range, in one colour a level."""
+    curves = curves[:MOST_PANELS]
+    inches = style.inches(width, len(curves))
+    columns = style.columns_for(len(curves), inches, narrowest=1.7 if len(levels) <= 2 or inches < 4 else 2.3)
+    margins = Margins()
+    room = inches / columns - margins.left - margins.right
+    tables = [curve.table() for curve in curves]
+    categories = [_categories(curve, table) for curve, table in zip(curves, tables, strict=True)]
+    ticks = [Ticks.fitted(each, room) if each else None for each in categories]
+    titles = [
+        textwrap.fill(curve.name, int((room + 0.3) * style.CHARACTERS_PER_INCH), break_on_hyphens=False)
+        for curve in curves
+    ]
+    margins = margins._replace(
+        top=margins.top + style.LINE_HEIGHT * (1 + max(title.count("\n") for title in titles)),
+        bottom=margins.bottom + max((each.extra_height for each in ticks if each), default=0),
+    )
+    shades = dict(zip(levels, style.colours(len(levels)), strict=True))
+    keys = [Key(level, shade, "o") for level, shade in shades.items() if level]
+    figure, axes = style.sheet(len(curves), columns, inches, 1.15, margins, keys)
+    for panel, curve, table, names, own_ticks, title in zip(
+        axes, curves, tables, categories, ticks, titles, strict=True
+    ):
+        panel.use_sticky_edges = False
+        for (level, shade), offset in zip(shades.items(), style.offsets(len(levels)), strict=True):
+            own = table[table["level"] == level] if level else table
+            x = np.array([names.index(each) + offset if names else each for each in own["point"]], float)
+            if names:
+                panel.bar(x, own["upper"] - own["lower"], 0.65 / len(levels), own["lower"], color=shade, alpha=0.25)
+                panel.hlines(own["predicted"], x - 0.32 / len(levels), x + 0.32 / len(levels), shade, linewidth=1.0)
+            else:
+                band(panel, x, own["predicted"], own["lower"], own["upper"], shade)
+            panel.plot(x, own["observed"], "o", color=shade if level else INK, markersize=2, zorder=3)
+        if own_ticks:
+            own_ticks.set_on(panel)
+            panel.set_xlim(-0.6, len(names) - 0.4)
         else:
-            band(panel, x, table["predicted"], table["lower"], table["upper"], shade)
-            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=3))
-        panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        panel.plot(x, table["observed"], "o", color=INK, markersize=3)
-        title = f"{textwrap.fill(curve.name, 30)}\n{curve.kind}{', missed' * missed}"
-        _titles(panel, title, curve.x_title, curve.y_title, missed)
+            panel.locator_params("x", integer=True, min_n_ticks=3)
+        verdict = f"{curve.kind}{', missed' * bool(missed[curve.name])}"
+        label(panel, f"{title}\n{verdict}", curve.x_title, curve.y_title, MISSED if missed[curve.name] else INK)
     return figure
+
+
+def _categories(curve: Curve, table: pd.DataFrame) -> list[str]:
+    """The points that are text and are shown, in the curve's order."""
+    shown = {*table["point"]}
+    return [point for point in dict.fromkeys(curve.points) if isinstance(point, str) and point in shown]
 
 
 def plot_comparison(table: pd.DataFrame) -> Figure:
     """How far each ranked fit of `compare` is behind the best, with 95% intervals."""
     table = table[table["converged"]]
-    figure, ((panel,),) = panels(1, width=7, height=0.4 + 0.3 * len(table))
+    figure, ((panel,),) = panels(1, width=style.DOUBLE_COLUMN * 2 / 3, height=0.25 * len(table))
     reach = special.stdtrit(max(table.attrs["units"] - 1, 1), 0.975) * table["dse"].fillna(0)
     panel.axvline(0, color=GREY, linewidth=0.6)
-    panel.errorbar(table["elpd_diff"], range(len(table)), xerr=reach, fmt="o", color=FINE)
+    panel.errorbar(table["elpd_diff"], range(len(table)), xerr=reach, fmt="o", markersize=4, color=FINE)
     panel.set_yticks(range(len(table)), [plain(each) for each in table.index])
     panel.set_ylim(len(table) - 0.5, -0.5)
-    _titles(panel, "", f"difference from the best, in nats ({table.attrs['method']})", "")
+    label(panel, "", f"difference from the best, in nats ({table.attrs['method']})", "")
     return figure
 
 
@@ -82,7 +97,7 @@ def plot_recovery(table: pd.DataFrame) -> Figure:
         panel.plot(good["true"], good["estimate"], "o", color=FINE, markersize=2.5)
         panel.plot(bad["true"], bad["estimate"], "x", color=FLAGGED, markersize=3.5)
         panel.axline((own["true"].median(),) * 2, (own["true"].max() * 1.01 + 1e-9,) * 2, color=GREY, linewidth=0.7)
-        _titles(panel, name if level == "population" else f"{name}, by {level}", "true", "estimated")
+        label(panel, name if level == "population" else f"{name}, by {level}", "true", "estimated")
     return figure
 
 
@@ -93,10 +108,18 @@ def plot_matrices(matrices: Mapping[str, pd.DataFrame]) -> Figure:
         panel.imshow(matrix, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         for (row, column), share in np.ndenumerate(matrix.to_numpy()):
             text = "" if np.isnan(share) else f"{share:.2f}"
-            panel.text(column, row, text, ha="center", va="center", fontsize=9, color="white" if share > 0.6 else INK)
+            panel.text(
+                column,
+                row,
+                text,
+                ha="center",
+                va="center",
+                fontsize=style.LARGE_TYPE,
+                color="white" if share > 0.6 else INK,
+            )
         panel.set_xticks(range(matrix.shape[1]), map(plain, matrix.columns), rotation=30, ha="right")
         panel.set_yticks(range(len(matrix)), map(plain, matrix.index))
-        _titles(panel, title, "best", "simulated")
+        label(panel, title, "best", "simulated")
     return figure
 
 
@@ -109,5 +132,7 @@ def plot_ranks(table: pd.DataFrame, summary: pd.DataFrame) -> Figure:
         flagged = not summary.loc[name, "uniform"]
         panel.axhspan(*binom.interval(0.99, len(own), 0.1), color=GREY, alpha=0.2, linewidth=0)
         panel.hist(own["quantile"], np.linspace(0, 1, 11), color=FLAGGED if flagged else FINE, alpha=0.75, rwidth=0.9)
-        _titles(panel, f"{name}, p = {summary.loc[name, 'p']:.2g}", "rank of the truth", "runs", flagged)
+        label(
+            panel, f"{name}, p = {summary.loc[name, 'p']:.2g}", "rank of the truth", "runs", FLAGGED if flagged else INK
+        )
     return figure

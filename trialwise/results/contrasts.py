@@ -40,7 +40,6 @@ def contrasts(fit: Sample) -> pd.DataFrame:
     pairs = {frozenset(pair): pair for term in terms for pair in itertools.combinations(term, 2)}
     if not conditions:
         return _table([])
-    effects = fit.path_averages.effects if fit.path_averages else fit.effects(min(fit.draw_count, MOST_DRAWS))
     found: list[Contrast] = []
     for compared in [*((name,) for name in conditions), *pairs.values()]:
         own = {name: conditions[name] for name in compared}
@@ -48,8 +47,7 @@ def contrasts(fit: Sample) -> pd.DataFrame:
         if math.prod(map(len, conditions.values())) > MOST_CONDITIONS:
             others = {name: levels[:1] for name, levels in others.items()}
         grid = pd.DataFrame(itertools.product(*(own | others).values()), columns=[*own, *others])
-        averages = fit.path_averages.at(grid) if fit.path_averages else {}
-        for name, values in (_values(design, effects, grid) | averages).items():
+        for name, values in typical_values(fit, grid).items():
             if len(compared) == 1 or _interact(design, name, compared):
                 found += _differences(name, values.reshape(*map(len, (own | others).values()), -1), own, others)
     return _table(found)
@@ -62,15 +60,19 @@ def _interact(design: Design, quantity: str, covariates: tuple[str, ...]) -> boo
     return any({*covariates} <= {*term} for layout in layouts for term in layout.interactions)
 
 
-def _values(design: Design, effects: np.ndarray, grid: pd.DataFrame) -> dict[str, np.ndarray]:
+def typical_values(fit: Sample, grid: pd.DataFrame) -> dict[str, np.ndarray]:
     """Each reported quantity, (conditions, draws), with every group's offset at zero."""
+    design, averages = fit.design, fit.path_averages
+    effects = averages.effects if averages else fit.effects(min(fit.draw_count, MOST_DRAWS))
     centres = {
         name: xr.DataArray(design.predictors[name].at(grid, effects.T), dims=("condition", "draw"))
         for name in design.parameters
     }
     shown = {name: each for name, each in centres.items() if family_of(name) not in design.model.hidden()}
     named = (shown | design.model.derived(design.trials, centres)).items()
-    return dict(each for name, variable in named for each in posterior.elements(name, variable, ("condition", "draw")))
+    leading = ("condition", "draw")
+    values = dict(each for name, variable in named for each in posterior.elements(name, variable, leading))
+    return values | (averages.at(grid) if averages else {})
 
 
 def _differences(name: str, values: np.ndarray, own: Conditions, others: Conditions) -> Iterator[Contrast]:

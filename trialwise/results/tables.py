@@ -48,14 +48,11 @@ def _priors(design: Design) -> dict[str, tuple[Link, float, float]]:
     return priors
 
 
-def estimates(fit: Sample, per: str) -> pd.DataFrame:
-    """Where a parameter varies within a unit, its average over the unit's trials."""
-    design, trials = fit.design, fit.trials
-    if per not in UNITS:
-        raise unknown("unit for per=", per, UNITS)
-    unit = np.zeros(len(trials), int) if per == "all" else getattr(trials, per)
+def unit_draws(fit: Sample, unit: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    """Each reported parameter's average over each unit's rows, (units, draws), from at most `count` draws."""
+    design = fit.design
     counts = np.bincount(unit)
-    effects = np.ascontiguousarray(fit.effects(min(fit.draw_count, max(VALUES_AT_ONCE // 4 // len(counts), 400))).T)
+    effects = np.ascontiguousarray(fit.effects(min(fit.draw_count, count)).T)
     values = {}
     for name in design.parameters:
         predictor = design.predictors[name]
@@ -65,17 +62,27 @@ def estimates(fit: Sample, per: str) -> pd.DataFrame:
             np.hstack([shares @ predictor.values(each) for each in parts]), dims=("unit", "draw")
         )
     shown = {name: each for name, each in values.items() if family_of(name) not in fit.model.hidden()}
+    shown |= posterior.derived(design, values)
+    return dict(
+        each for name, variable in shown.items() for each in posterior.elements(name, variable, ("unit", "draw"))
+    )
+
+
+def estimates(fit: Sample, per: str) -> pd.DataFrame:
+    """Where a parameter varies within a unit, its average over the unit's trials."""
+    trials = fit.trials
+    if per not in UNITS:
+        raise unknown("unit for per=", per, UNITS)
+    unit = np.zeros(len(trials), int) if per == "all" else getattr(trials, per)
+    shown = unit_draws(fit, unit, max(VALUES_AT_ONCE // 4 // (unit.max() + 1), 400))
+    if fit.path_averages:
+        shown |= fit.path_averages.by_unit(unit)
     columns: dict[str, np.ndarray] = {}
     extra: dict[str, np.ndarray] = {}
-    shown |= posterior.derived(design, values)
-    if fit.path_averages:
-        averages = fit.path_averages.by_unit(unit)
-        shown |= {name: xr.DataArray(each, dims=("unit", "draw")) for name, each in averages.items()}
-    for name, variable in shown.items():
-        for label, draws in posterior.elements(name, variable, ("unit", "draw")):
-            described = posterior.describe(draws)
-            columns[label] = described.pop("mean")
-            extra |= {f"{label}_{part}": each for part, each in described.items() if fit.draw_count > 1}
-    if "maxima" in fit.tree and per == design.per:
+    for label, draws in shown.items():
+        described = posterior.describe(draws)
+        columns[label] = described.pop("mean")
+        extra |= {f"{label}_{part}": each for part, each in described.items() if fit.draw_count > 1}
+    if "maxima" in fit.tree and per == fit.design.per:
         extra = {str(name): each.to_numpy() for name, each in fit.tree["maxima"].data_vars.items()}
     return pd.concat([unit_keys(trials, unit, per), pd.DataFrame(columns | extra)], axis=1)

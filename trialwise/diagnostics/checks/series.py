@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtri
 
+from trialwise.diagnostics.checks.splits import Split
 from trialwise.diagnostics.curves import FREE_RUNNING, ONE_STEP, Curve, ratio
 from trialwise.models.protocols import HasStates
 from trialwise.parameters.design import Design
@@ -17,14 +18,14 @@ PREDICTIONS = 20_000_000  # values held at once
 
 
 class Series:
-    """One observed column in order of time, on the rows where it is a data point."""
+    """One observed column in order of time, on the rows where it is a data point and `within` holds."""
 
-    def __init__(self, design: Design, name: str, observed: np.ndarray) -> None:
+    def __init__(self, design: Design, name: str, observed: np.ndarray, within: np.ndarray | bool = True) -> None:
         sequences = design.model.sequences(design.trials)
         self.name, self.rows = name, sequences.rows
         levels = design.model.observed_levels() if isinstance(design.model, HasStates) else {}
         self.levels = [str(each) for each in levels.get(name, ())]
-        self.present = (design.scored & ~np.isnan(observed))[self.rows]
+        self.present = (design.scored & within & ~np.isnan(observed))[self.rows]
         step = sequences.steps
         self.pairs = [self.present[lag:] & self.present[:-lag] & (step[lag:] >= lag) for lag in LAGS]
         self.observed = observed
@@ -104,23 +105,27 @@ def beyond_simulation(design: Design) -> dict[str, str]:
     return skipped
 
 
-def series_curves(design: Design, effects: np.ndarray, residuals: bool, rng: np.random.Generator) -> list[Curve]:
+def series_curves(
+    design: Design, effects: np.ndarray, residuals: bool, split: Split, rng: np.random.Generator
+) -> Iterator[Curve]:
     model, trials = design.model, design.trials
     observed = model.observed(trials).reshape(len(trials), -1).T
-    columns = [Series(design, name, each) for name, each in zip(model.observed_columns(), observed, strict=True)]
-    columns_seen = {index: each for index, each in enumerate(columns) if each.present.any()}
-    found = {
-        index: [(each.marginal(each.observed), each.memory(each.observed))] for index, each in columns_seen.items()
+    parts = {
+        (index, label): series
+        for index, name in enumerate(model.observed_columns())
+        for label, within in split
+        if (series := Series(design, name, observed[index], within)).present.any()
     }
+    found = {key: [(each.marginal(each.observed), each.memory(each.observed))] for key, each in parts.items()}
     for table in model.replicate(trials, design.draws(effects), rng):
         values = model.observed(table).reshape(len(trials), -1).T
-        for index, each in columns_seen.items():
-            found[index].append((each.marginal(values[index]), each.memory(values[index])))
-    curves = [curve for index, each in columns_seen.items() for curve in each.free_running(found[index])]
+        for (index, label), each in parts.items():
+            found[index, label].append((each.marginal(values[index]), each.memory(values[index])))
+    for (index, label), each in parts.items():
+        yield from (curve.at_level(label) for curve in each.free_running(found[index, label]))
     if residuals:
         count = min(max(PREDICTIONS // observed.size, 20), len(effects))
         draws = design.draws(effects[rng.permutation(len(effects))[:count]])
         predicted = model.predict(trials, draws, rng).reshape(len(trials), count, -1)
-        for index, each in columns_seen.items():
-            curves += each.residuals(predicted[..., index], len(effects), rng)
-    return curves
+        for (index, label), each in parts.items():
+            yield from (curve.at_level(label) for curve in each.residuals(predicted[..., index], len(effects), rng))

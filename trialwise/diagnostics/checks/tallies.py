@@ -14,7 +14,8 @@ def habits(
     choice: np.ndarray, reward: np.ndarray, rows: np.ndarray, flags: np.ndarray, threshold: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Choices and rewards are (table rows, players), taken in the order of `rows`. `flags` says of each of those
-    whether it starts a sequence, follows a known outcome by a free choice, and has a reward that counts.
+    whether it starts a sequence, follows a known outcome by a free choice, has a reward that counts, and counts as
+    the end of a run.
 
     For each player: how often it (lost, won) and then (shifted, stayed); its runs by length; its summed reward.
     """
@@ -24,17 +25,19 @@ def habits(
     for t in range(len(rows)):
         now, before, earned = choice[rows[t]], choice[rows[t - 1]], reward[rows[t - 1]]
         starts, follows, paid = flags[t, 0], flags[t, 1], flags[t, 2]
+        run_counts = flags[t - 1, 3]
         for player in range(players):
             stayed = (now[player] == before[player]) & (not starts)
             pairs[player, np.uint64(2 * (earned[player] > threshold) + stayed)] += follows
-            runs[player, np.uint64(length[player])] += not stayed
+            runs[player, np.uint64(length[player])] += (not stayed) & run_counts
             length[player] = min(length[player] * stayed + 1, LONGEST_RUN)
         if paid:
             own = reward[rows[t]]
             for player in range(players):
                 total[player] += own[player]
-    for player in range(players):
-        runs[player, length[player]] += 1
+    if len(rows) and flags[-1, 3]:
+        for player in range(players):
+            runs[player, length[player]] += 1
     return pairs.reshape(players, 2, 2), runs[:, 1:], total
 
 

@@ -9,7 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.ticker import MaxNLocator
 
-from trialwise.diagnostics.style import GREY, INK, band, colour, panels, plain
+from trialwise.diagnostics.style import (
+    GREY,
+    INK,
+    LARGE_TYPE,
+    SINGLE_COLUMN,
+    SMALL_TYPE,
+    band,
+    colour,
+    panels,
+    plain,
+    tidy,
+)
 from trialwise.errors import InputError
 from trialwise.models.protocols import HasDiscreteStates, HasStates, LacksCode
 from trialwise.results.fit import Fit
@@ -66,7 +77,7 @@ def _draw_diagram(axes: Any, matrix: np.ndarray, before: list[str], after: list[
     for source, place in enumerate(places):
         shade = colour(source)
         axes.add_patch(Circle(place, radius, color=shade, alpha=0.35, linewidth=0))
-        font_size = np.clip(60 / len(before[source]), 7, 11)
+        font_size = np.clip(60 / len(before[source]), SMALL_TYPE - 1, LARGE_TYPE)
         axes.text(*place, before[source], ha="center", va="center", fontsize=font_size)
         faintest = FAINTEST / 10 if matrix[source].max() > 0.95 else FAINTEST
         for choice in np.flatnonzero(matrix[source] >= faintest):
@@ -120,7 +131,7 @@ def _draw_arrow(axes: Any, arrow: Arrow, chance: float, shade: str) -> None:
     )
     digits = 2 if 0.1 <= chance <= 0.99 else 3
     box = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-    axes.text(*arrow.label, f"{chance:.{digits}f}", ha="center", va="center", fontsize=8, bbox=box)
+    axes.text(*arrow.label, f"{chance:.{digits}f}", ha="center", va="center", fontsize=SMALL_TYPE, bbox=box)
 
 
 def _draw_trellis(axes: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
@@ -136,7 +147,7 @@ def _draw_trellis(axes: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
     axes.set_yticks(states, labels)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="step", ylabel="state", ylim=(-0.4, len(labels) - 0.6))
-    axes.set_title("Viterbi path; a node's area is its probability", fontsize=9)
+    axes.set_title("Viterbi path; a node's area is its probability", fontsize=LARGE_TYPE)
 
 
 def _draw_states(every: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
@@ -153,13 +164,13 @@ def _draw_states(every: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
         else:
             axes.plot(x, column, color=GREY, linewidth=0.5, zorder=0)
         axes.scatter(x, column, 9, shades, linewidths=0)
-        axes.set_ylabel(plain(name), fontsize=9)
+        axes.set_ylabel(plain(name))
     if continuous:
         latents = fit.latents().iloc[rows]
         for k, axes in enumerate(every[len(names) :]):
             mean, lower, upper = (latents[f"state_{k}_{part}"] for part in ("mean", "lower", "upper"))
             band(axes, x, mean, lower, upper, colour(k))
-            axes.set_ylabel(f"state {k}\n(95% band)", fontsize=9)
+            axes.set_ylabel(f"state {k}\n(95% band)")
     else:
         chances, labels = _probabilities(fit, rows), _transition(fit)[2]
         edges, stacked = np.append(x - 0.5, x[-1] + 0.5), np.vstack([chances, chances[-1:]]).T
@@ -167,10 +178,16 @@ def _draw_states(every: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
             edges, stacked, colors=list(map(colour, range(len(labels)))), step="post", alpha=0.75, linewidth=0
         )
         every[-1].set(ylim=(0, 1))
-        every[-1].set_ylabel("probability", fontsize=9)
+        every[-1].set_ylabel("probability")
         if len(labels) <= MOST_NODES:
             every[-1].legend(
-                labels, title="state", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8
+                labels,
+                title="state",
+                title_fontsize=SMALL_TYPE,
+                loc="center left",
+                bbox_to_anchor=(1, 0.5),
+                frameon=False,
+                fontsize=SMALL_TYPE,
             )
     for axes in every:
         axes.set_xlim(x[0] - 0.5, x[-1] + 0.5)
@@ -192,7 +209,7 @@ def _panel_count(fit: Fit) -> int:
 
 def plot_diagram(fit: Fit) -> Figure:
     """The states and the probabilities of moving between them. Many states are drawn as a matrix."""
-    figure, axes = panels(1, width=6, height=5)
+    figure, axes = panels(1, width=SINGLE_COLUMN, height=2.6)
     _draw_diagram(axes[0, 0], *_transition(fit))
     return figure
 
@@ -202,7 +219,7 @@ def plot_trellis(fit: Fit, sequence: int = 0, start: int = 0, steps: int = 40) -
     rows, x, title = _rows(fit, sequence, start, steps)
     figure, axes = panels(1, height=1.2 + 0.3 * min(len(_transition(fit)[2]), 20))
     _draw_trellis(axes[0, 0], fit, rows, x)
-    figure.suptitle(title, fontsize=10)
+    figure.suptitle(title, fontsize=LARGE_TYPE)
     return figure
 
 
@@ -211,7 +228,7 @@ def plot_states(fit: Fit, sequence: int = 0, start: int = 0, steps: int = MOST_S
     rows, x, title = _rows(fit, sequence, start, steps)
     figure, axes = panels(_panel_count(fit))
     _draw_states(axes[:, 0], fit, rows, x)
-    figure.suptitle(title, fontsize=10)
+    figure.suptitle(title, fontsize=LARGE_TYPE)
     return figure
 
 
@@ -221,14 +238,13 @@ def plot_fit(fit: Fit, sequence: int = 0) -> Figure:
     if not isinstance(fit.model, HasDiscreteStates):
         return plot_states(fit, sequence)
     rows, x, title = _rows(fit, sequence, 0, MOST_STEPS)
-    figure, axes = panels(count + 1, width=10, height=1.5 + 2.4 / (count + 1), height_ratios=[1] * count + [3.2])
+    figure, axes = panels(count + 1, height=1.1 + 1.8 / (count + 1), height_ratios=[1] * count + [3.2])
     _draw_states(axes[:-1, 0], fit, rows, x)
     below = axes[-1, 0].get_subplotspec().subgridspec(1, 2, width_ratios=[1, 1])
     axes[-1, 0].remove()
     _draw_diagram(figure.add_subplot(below[0]), *_transition(fit))
     trellis = figure.add_subplot(below[1])
-    trellis.spines[["top", "right"]].set_visible(False)
-    trellis.tick_params(labelsize=8)
+    tidy(trellis)
     _draw_trellis(trellis, fit, rows[:20], x[:20])
-    figure.suptitle(title, fontsize=10)
+    figure.suptitle(title, fontsize=LARGE_TYPE)
     return figure

@@ -132,8 +132,22 @@ class Definition(Model):
         return State()
 
     def report(self, state: State, p: Values) -> Mapping[str, Any]:
-        """The latents, each a number or one value an arm."""
+        """The latents before the outcome, each a number or one value an arm."""
         return vars(state)
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        """What each arm is expected to pay, as `learn` sees rewards. It gives `chosen_value` and `prediction_error`.
+
+        Without it, that is the state named `value`, or else the one state that follows a delta rule.
+        """
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> Mapping[str, Any]:
+        """Further latents, such as a learning rate, from the state before learning. An empty reward is NaN.
+
+        They are reported as they are, and replace any of the same name. `p.reward_unit` turns a difference of rewards
+        into the table's units.
+        """
+        return {}
 
     def mixture(self, state: State, p: Values) -> Any:
         """For a mixture: the probability of each component before the choice."""

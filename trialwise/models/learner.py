@@ -88,7 +88,14 @@ class Learner(Definition):
         """As the agent sees them."""
         if self.binary_rewards:
             return as_binary(trials, self.options["reward_levels"] or reward_levels(trials), self.name, self.for_points)
-        return trials.reward / (self.options["reward_scale"] or reward_scale(trials))
+        return trials.reward / self.reward_units(trials)[1]
+
+    def reward_units(self, trials: Trials) -> tuple[float, float]:
+        """The table's reward where the agent sees 0, and how much more it is where the agent sees 1."""
+        if self.binary_rewards:
+            low, high = self.options["reward_levels"] or reward_levels(trials)
+            return low, high - low
+        return 0.0, self.options["reward_scale"] or reward_scale(trials)
 
     def scored(self, trials: Trials) -> np.ndarray:
         trials.require(*["choice"] * self.has_choice, *["reward"] * self.needs_rewards, by=self.name)

@@ -16,6 +16,7 @@ from trialwise.errors import InputError
 from trialwise.models import registry
 from trialwise.models.protocols import LacksCode
 from trialwise.results.fit import Fit
+from trialwise.results.latent_table import with_repeats
 from trialwise.results.storage import early_formats, record
 from trialwise.results.storage.migration import migrate
 from trialwise.results.storage.record import DRAWS, LATENTS, MANIFEST, TRIALS, damaged
@@ -121,7 +122,7 @@ def _saved_latents(path: Path, is_intact: LatentsCheck, trials: Trials, can_reco
     try:
         content = path.read_bytes()
         if is_intact(content):
-            return trials.keyed(_values(content, trials.keys().shape[1]))
+            return trials.keyed(with_repeats(_values(content, trials.keys().shape[1])))
     except (OSError, ValueError):
         pass
     if not can_recompute:

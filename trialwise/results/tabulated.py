@@ -1,6 +1,7 @@
 """What is read from the draws, and saved with them."""
 
 import contextlib
+from collections.abc import Sequence
 
 import pandas as pd
 import xarray as xr
@@ -114,3 +115,34 @@ class Tabulated(Sample):
         >>> fit.latents()["curiosity_mean"].plot()  # doctest: +SKIP
         """
         return latent_table.latents(self, draws) if draws else self.table("latents", lambda: latent_table.latents(self))
+
+    def latent_names(self) -> list[str]:
+        """The latents that this model has on this table.
+
+        Examples
+        --------
+        >>> "prediction_error" in fit.latent_names()  # doctest: +SKIP
+        True
+        """
+        return latent_table.latent_names(self)
+
+    def latent_draws(self, names: str | Sequence[str] | None = None, draws: int = 200) -> xr.Dataset:
+        """Latents draw by draw, to carry the fit's uncertainty into another analysis.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            By default all of `latent_names()`. They are smoothed; add "_filtered" to a name for its filtered draws.
+        draws : int
+            How many, spread evenly over the posterior. A draw has the same parameters and path for every latent.
+
+        Returns
+        -------
+        xarray.Dataset
+            With dimensions (draw, row), in the table's order. `row` has the table's index, and its keys beside it.
+
+        Examples
+        --------
+        >>> errors = fit.latent_draws(["prediction_error"], draws=200)["prediction_error"]  # doctest: +SKIP
+        """
+        return latent_table.latent_draws(self, names, draws)

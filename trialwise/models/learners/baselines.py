@@ -60,6 +60,10 @@ class WinStayLoseShift(Agent):
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         return State(won=chosen * reward, lost=chosen * (1 - reward))
 
+    def expected_reward(self, state: State, p: Values) -> Any:
+        """The last outcome again, and an even chance of an arm that was not just tried."""
+        return (1 + state.won - state.lost) / 2
+
 
 class LaggedRegression(Agent):
     """A logistic regression on the last few choices and their rewards."""
@@ -95,10 +99,18 @@ class LaggedRegression(Agent):
         return State(arms=np.zeros(shape), rewards=np.zeros(shape))
 
     def preference(self, state: State, p: Values) -> Any:
+        return self._weighted(state, p, p.choice_weight, p.reward_weight)
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        """An arm's late rewards, each counted by the size of its weight."""
+        sizes = abs(p.reward_weight)
+        return self._weighted(state, p, pt.zeros_like(sizes), sizes / pt.maximum(sizes.sum(), 1e-100))
+
+    def _weighted(self, state: State, p: Values, choice_weight: Any, reward_weight: Any) -> Any:
         if p.has_offers:
-            return p.choice_weight @ state.arms + p.reward_weight @ state.rewards
-        pull = p.choice_weight + p.reward_weight * state.rewards
-        return (pt.eq(np.arange(1, p.arms + 1)[:, None], state.arms) * pull).sum(axis=1)
+            return choice_weight @ state.arms + reward_weight @ state.rewards
+        by_lag = choice_weight + reward_weight * state.rewards
+        return (pt.eq(np.arange(1, p.arms + 1)[:, None], state.arms) * by_lag).sum(axis=1)
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         arm = chosen if p.has_offers else (chosen * np.arange(1, p.arms + 1)).sum()

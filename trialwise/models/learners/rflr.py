@@ -33,3 +33,7 @@ class RecursiveLogistic(Agent):
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         return State(evidence=pt.exp(-1 / p.tau) * state.evidence + chosen * p.beta * reward)
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        """E as a running average of rewards: the value of the Q-learner that makes the same choices."""
+        return state.evidence * (1 - pt.exp(-1 / p.tau)) / p.beta

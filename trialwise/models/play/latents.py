@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from trialwise.compiler.expression import symbols_in
 from trialwise.compiler.loops.forward import Forward
 from trialwise.models.base import Latents
 from trialwise.models.categories import draw_categories
@@ -14,6 +15,8 @@ from trialwise.models.drift.walks import Walk, smooth
 from trialwise.models.play import grid, particles
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
+from trialwise.models.trial.latents import HAS_REWARD, REWARD_ORIGIN, REWARD_SCALE
+from trialwise.models.trial.wiring import MADE
 from trialwise.parameters.declarations import Draws
 
 GRID_BUDGET = 4_000_000  # trials × draws; past it, and for a cohort, paths come from the Normal approximation
@@ -23,8 +26,10 @@ Paths = dict[str, np.ndarray]
 def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
     """A missed trial shows what the agent held at that moment: the values of the next trial, or the final ones.
 
-    Where options are on offer those are other options' values, so it shows none.
+    Where options are on offer those are other options' values, so it shows none. Nor has it any at the outcome.
     """
+    origin, scale = player.agent.reward_units(player.trials)
+    player.data |= {REWARD_ORIGIN: origin, REWARD_SCALE: scale, HAS_REWARD: ~np.isnan(player.trials.reward)}
     everything = player.agent.sequences(player.trials)
     computed = player.happened.copy()
     computed[everything.rows[everything.starts[1:] - 1]] = True
@@ -32,8 +37,11 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
     end, served = np.zeros((2, len(computed)), dtype=int)
     end[everything.rows[ends - 1]], served[everything.rows[ends - 1]] = ends, np.diff(ends, prepend=0)
 
-    forward = player.forward("latents", player.every_walk("values"))
+    forward = player.forward("all latents", player.every_walk("values"))
     moving = _moving(forward, player.walks)
+    blank_on_misses = [
+        name for name, each in forward.step.outputs.items() if player.shape.offering or MADE in symbols_in([each])
+    ]
     for batch in player.batches(draws, int(rng.integers(2**52)), sequences=everything.where(computed)):
         filtered, smoothed = walk_draws(player, batch, rng)
         if player.sampled:
@@ -50,9 +58,10 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
                 source = np.repeat(np.arange(len(rows)), served[rows])
                 rows = everything.rows[end[rows][source] - (np.cumsum(served[rows])[source] - np.arange(len(source)))]
                 parts = [{name: each[source] for name, each in part.items()} for part in parts]
-            if player.shape.offering:
-                happened = player.happened[rows, None]
-                parts = [{name: np.where(happened, each, np.nan) for name, each in part.items()} for part in parts]
+            missed = np.flatnonzero(~player.happened[rows])
+            for part in parts:
+                for name in part.keys() & blank_on_misses:
+                    part[name][missed] = np.nan
             yield Latents(rows, *parts)
 
 

@@ -16,7 +16,8 @@ from trialwise.models.play.player import Player
 from trialwise.models.play.replay import refuse_dependent_columns
 from trialwise.models.rewards import largest_reward
 from trialwise.models.tasks import Task
-from trialwise.models.trial.live import HIGH_REWARD, OUTCOMES, REWARD_SCALE, live_step
+from trialwise.models.trial.latents import HAS_REWARD, REWARD_ORIGIN, REWARD_SCALE
+from trialwise.models.trial.live import HIGH_REWARD, OUTCOMES, live_step
 from trialwise.models.trial.scope import by_symbol
 from trialwise.models.trial.wiring import MADE, SCORED, TAUGHT, Trial
 from trialwise.parameters.declarations import Draws
@@ -41,8 +42,12 @@ def play(
     for name, value in task.values.items():
         player.data |= by_symbol(f"task {name}", value.astype(float))
     given_scale = agent.options["reward_scale"]
-    player.data[REWARD_SCALE] = given_scale or np.abs(task.reward_range()).max() or 1.0
-    player.data[HIGH_REWARD] = task.reward_range()[1]
+    low, high = task.reward_range()
+    if agent.binary_rewards:
+        player.data |= {REWARD_ORIGIN: low, REWARD_SCALE: high - low, HIGH_REWARD: high}
+    else:
+        player.data |= {REWARD_ORIGIN: 0.0, REWARD_SCALE: given_scale or max(abs(low), abs(high)) or 1.0}
+    player.data[HAS_REWARD] = ~_stays_unrewarded(player) & task.pays
     seed = int(rng.integers(2**52))
     result = _run(player, forward, draws, seed)
     # A fit divides points by the largest that was paid, which is known only after playing. So the same luck is played
@@ -62,6 +67,11 @@ def play(
     return result
 
 
+def _stays_unrewarded(player: Player) -> np.ndarray:
+    """An empty reward stays so, unless it is that of a miss which the simulation may answer."""
+    return np.isnan(player.trials.reward) & (player.data[MADE] | ~player.data[TAUGHT])
+
+
 def _refuse_replays(player: Player) -> None:
     computed = {name: each for name, each in player.computed.items() if each.ndim and name != OUTCOMES}
     if computed:
@@ -79,7 +89,7 @@ def _run(player: Player, forward: Forward, draws: Draws, seed: int) -> dict[str,
             rows = batch.table_rows(window)
             for name, values in outputs.items():
                 result[name][rows] = batch.by_row(values, window)
-    result["reward"][np.isnan(design.reward) & (player.data[MADE] | ~player.data[TAUGHT])] = np.nan
+    result["reward"][_stays_unrewarded(player)] = np.nan
     if player.agent.has_choice and player.agent.runs_without_choice():
         for name in ("reward", *player.agent.responded()):
             result[name][result["choice"] < 0] = np.nan

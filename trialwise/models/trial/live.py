@@ -17,12 +17,13 @@ from trialwise.models.inputs import Input
 from trialwise.models.responses import choice_rule
 from trialwise.models.stage import Stage
 from trialwise.models.tasks.base import Task
+from trialwise.models.trial.latents import REWARD_SCALE, all_latents
 from trialwise.models.trial.prediction import Prediction
 from trialwise.models.trial.scope import Arrays, Scope, flag, fresh_noise, symbols
 from trialwise.models.trial.wiring import CHOICE, SCORED, TAUGHT, Action, Named, Recorded, Trial, flattened
 
 OUTCOMES = "outcomes"  # what every arm paid, which a learner may be shown
-REWARD_SCALE, HIGH_REWARD = "reward scale", "high reward"
+HIGH_REWARD = "high reward"
 
 
 def live_step(trial: Trial, task: Task, inputs: Mapping[str, Input], latents: bool) -> Step:
@@ -30,7 +31,7 @@ def live_step(trial: Trial, task: Task, inputs: Mapping[str, Input], latents: bo
     source = _Live(trial, task, inputs)
     passage = trial.through(source)
     source.refuse_replays()
-    outputs = source.outputs | (trial.latents(trial.agent.arms(task.design), passage) if latents else {})
+    outputs = source.outputs | (all_latents(trial, trial.agent.arms(task.design), passage) if latents else {})
     step = trial.step(outputs, passage)
     start = {**step.start, **flattened(source.places, source.start)}
     following = {**step.following, **flattened(source.places, source.state)}

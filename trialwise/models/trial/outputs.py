@@ -7,6 +7,7 @@ import numpy as np
 from trialwise.compiler import expression as ex
 from trialwise.compiler.step import Step
 from trialwise.models.responses import choice_rule
+from trialwise.models.trial.latents import all_latents, before_outcome
 from trialwise.models.trial.scope import fresh_noise
 from trialwise.models.trial.wiring import CHOICE, LOG_LIKELIHOOD, Named, Trial
 
@@ -63,11 +64,12 @@ OUTPUTS: dict[str, Outputs] = {
     "log likelihood": lambda trial, _: {LOG_LIKELIHOOD: trial.log_likelihood()},
     "arms": _arms,
     "draws": _draws,
-    "latents": Trial.latents,
+    "latents": before_outcome,
+    "all latents": all_latents,
     "walks": _walks,
     "grid": _grid,
     "weight": _with_weight(lambda *_: {}),
     "weight and arms": _with_weight(_arms),
-    "weight and latents": _with_weight(Trial.latents),
+    "weight and latents": _with_weight(all_latents),
     "weight and walks": _with_weight(_walks),
 }

@@ -1,7 +1,7 @@
 """One trial as a `Step`: the learner's stages, each stage's response, and the walks, put together."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,6 +73,18 @@ class Recorded:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """What the learner has before it when the reward comes, which is at the last stage with a choice."""
+
+    stage: int
+    state: Arrays
+    scope: Scope
+    chosen: np.ndarray  # 1 for the option chosen, or the stimulus shown, even where the reward is empty
+    made: Expr
+    reward: Expr
+
+
+@dataclass(frozen=True)
 class Passage:
     """A whole trial gone through: each stage's prediction and action, then the state and all that is known."""
 
@@ -80,6 +92,7 @@ class Passage:
     actions: list[Action]
     learned: Arrays
     scope: Scope
+    outcome: Outcome
 
 
 class Trial:
@@ -121,7 +134,7 @@ class Trial:
             learned, scope = self.state, self._with_first_choice(self.scope, symbols("first", (self.arms,)))
             for number in range(len(self.agent.stages)):
                 options = self._options(number)
-                learned = self._learn(number, scope, learned, symbols("chosen", (options,)), symbol(REWARD))
+                learned = self.learn(number, scope, learned, symbols("chosen", (options,)), symbol(REWARD))
             grown = {name: value.shape for name, value in learned.items() if value.shape != self.start[name].shape}
             if not grown:
                 return
@@ -141,7 +154,7 @@ class Trial:
         """Later stages see it as `p.choice`."""
         return scope.with_values({"choice": chosen}) if len(self.agent.stages) > 1 else scope
 
-    def _learn(self, number: int, scope: Scope, state: Arrays, chosen: np.ndarray, reward: Expr) -> Arrays:
+    def learn(self, number: int, scope: Scope, state: Arrays, chosen: np.ndarray, reward: Expr) -> Arrays:
         stage, scope = self.agent.stages[number], scope.without(self.agent.unknown_before(number + 1))
         if stage.learn is None:
             return state
@@ -168,14 +181,16 @@ class Trial:
             if prediction.weights is not None:
                 state = state | self._reweigh(prediction, action, state)
             if number == rewarded:
-                state = self._learn(number, scope, state, chosen * flag(TAUGHT), action.reward)
+                known = scope.without(agent.unknown_before(number + 1))
+                outcome = Outcome(number, state, known, chosen, action.made, action.reward)
+                state = self.learn(number, scope, state, chosen * flag(TAUGHT), action.reward)
             else:
-                state = self._learn(number, scope, state, chosen, ZERO)
+                state = self.learn(number, scope, state, chosen, ZERO)
             predictions.append(prediction)
             actions.append(action)
         if not agent.learns_when_missed:
             state = _where(actions[0].made, state, self.state)
-        return Passage(predictions, actions, state, scope)
+        return Passage(predictions, actions, state, scope, outcome)
 
     def _predict(self, number: int, scope: Scope, state: Arrays) -> Prediction:
         agent = self.agent
@@ -303,27 +318,6 @@ class Trial:
                 change = symbol(walk.steps) if mode == "steps" else self.values[walk.sd] * walks.normal(stream)
                 following[walk.value] = self.keep(walk) * symbol(walk.value) + change
         return Step(dict.fromkeys(following, ZERO) | start, following, outputs, self._memory)
-
-    def latents(self, labels: Sequence[str], passage: Passage | None = None) -> Named:
-        """The agent's report, its drifting parameters and its choice probabilities, before this trial's outcome."""
-        passage = passage or self.recorded
-        named: Named = {}
-        for name, value in passage.scope.call(
-            lambda state, p: State(**self.agent.report(state, p)), self.state
-        ).items():
-            parts = labels if value.shape == (self.arms,) else range(value.size)
-            names = [f"{name}_{part}" for part in parts] if value.ndim else [name]
-            if self.offering and value.shape == (self.arms,):
-                value = self.offering.blanked(value)
-            named |= dict(zip(names, value.flat, strict=True))
-        named |= {walk.parameter: self.values[walk.parameter] for walk in self.walks}
-        if not self.agent.has_choice:
-            predicted = passage.predictions[0].logits
-            return named | ({"prediction": predicted.item()} if predicted.size == 1 else {})
-        # Of two arms' probabilities, the second says it all.
-        for label, chance in list(zip(labels, passage.predictions[0].probabilities(), strict=True))[self.arms == 2 :]:
-            named[f"choice_probability_{label}"] = chance
-        return named
 
 
 def flattened(places: Arrays, values: Arrays) -> Named:

@@ -14,6 +14,7 @@ from trialwise.data.files import replacing, write_whole
 from trialwise.data.writing import write_csv
 from trialwise.errors import InputError
 from trialwise.models import registry
+from trialwise.results.latent_table import without_repeats
 from trialwise.results.storage import record
 from trialwise.results.storage.folders import Destination, unused_beside
 from trialwise.results.storage.record import DRAWS, FORMAT_VERSION, LATENTS, MANIFEST, TRIALS
@@ -128,7 +129,7 @@ class SavedFit[F: Tabulated]:
             "estimates": self._add_estimates,
             "contrasts": lambda: self._add_table("contrasts", "contrasts.csv", self.fit.contrasts()),
             "log-likelihood": self._add_log_likelihood,
-            "latents": lambda: self.add(LATENTS, partial(write_csv, self.fit.latents())),
+            "latents": lambda: self.add(LATENTS, partial(write_csv, without_repeats(self.fit.latents()))),
         }
 
     def _add_table(self, key: str, name: str, table: pd.DataFrame) -> None:

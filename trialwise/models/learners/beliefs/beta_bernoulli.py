@@ -44,3 +44,16 @@ class BetaBernoulli(Agent):
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         kept = 1 - p.decay
         return State(wins=kept * state.wins + chosen * reward, losses=kept * state.losses + chosen * (1 - reward))
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        return self.report(state, p)["belief"]
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        wins = p.wins0 + (chosen * state.wins).sum()
+        total = wins + p.losses0 + (chosen * state.losses).sum()
+        alike = reward * wins + (1 - reward) * (total - wins)  # the count of outcomes such as this one
+        return {
+            "learning_rate": 1 / (total + 1),
+            "chosen_uncertainty": p.reward_unit * (chosen * self.report(state, p)["uncertainty"]).sum(),
+            "information_gain": pt.psi(alike + 1) - pt.psi(total + 1) - pt.log(alike / total),
+        }

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.agent import Agent
+from trialwise.models.learners.beliefs.divergence import normal_divergence
 from trialwise.models.learners.options import one_of
 from trialwise.models.learners.values.q_learning import QLearning
 from trialwise.models.registry import suited
@@ -27,6 +28,17 @@ def kalman_update(belief: State, noise_variance: Any, chosen: Any, reward: Any) 
     """Each arm's `value` and `variance` once the chosen arm's payoff is seen."""
     gain = chosen * belief.variance / ((chosen * belief.variance).sum() + noise_variance)
     return State(value=belief.value + gain * (reward - belief.value), variance=(1 - gain) * belief.variance)
+
+
+def kalman_latents(belief: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+    """What the chosen arm's payoff does to the belief about it."""
+    before = State(value=(chosen * belief.value).sum(), variance=(chosen * belief.variance).sum())
+    after = kalman_update(before, p.noise_variance, 1, reward)
+    return {
+        "learning_rate": before.variance / (before.variance + p.noise_variance),
+        "chosen_uncertainty": p.reward_unit * pt.sqrt(before.variance),
+        "information_gain": normal_divergence(before.value, before.variance, after.value, after.variance),
+    }
 
 
 class Kalman(Agent):
@@ -97,3 +109,6 @@ class Kalman(Agent):
             value=seen.value + p.decay * (p.decay_centre - seen.value),
             variance=(1 - p.decay) ** 2 * seen.variance + p.diffusion_variance,
         )
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        return kalman_latents(state, p, chosen, reward)

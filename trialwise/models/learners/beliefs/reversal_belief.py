@@ -38,10 +38,31 @@ class ReversalBelief(Agent):
     def preference(self, state: State, p: Values) -> Any:
         return p.beta * state.belief
 
-    def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
+    def _posterior(self, state: State, p: Values, chosen: Any, reward: Any) -> Any:
         support = pt.switch(reward, p.reliability, 1 - p.reliability_unrewarded)
         # With an empty reward no arm is chosen, and the same factor for both leaves the belief as it is.
         joint = state.belief * pt.switch(chosen, support, pt.switch(chosen.sum(), 1 - support, 1))
         # An outcome that the agent holds impossible teaches it nothing.
-        belief = pt.switch(joint.sum() > 0, joint / joint.sum(), state.belief)
-        return State(belief=p.reversal + (1 - 2 * p.reversal) * belief)
+        return pt.switch(joint.sum() > 0, joint / joint.sum(), state.belief)
+
+    def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
+        return State(belief=p.reversal + (1 - 2 * p.reversal) * self._posterior(state, p, chosen, reward))
+
+    def _chances(self, p: Values) -> tuple[Any, Any]:
+        """That the good arm pays, and that the other does: the g and h which give the two reliabilities."""
+        excess = p.reliability + p.reliability_unrewarded - 1
+        total = pt.switch(excess > 0, (2 * p.reliability_unrewarded - 1) / excess, 1)
+        return total * p.reliability, total * (1 - p.reliability)
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        good, other = self._chances(p)
+        return other + (good - other) * state.belief
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        good, other = self._chances(p)
+        posterior = self._posterior(state, p, chosen, reward)
+        divergence = pt.switch(posterior > 0, posterior * pt.log(posterior / state.belief), 0).sum()
+        return {
+            "chosen_uncertainty": p.reward_unit * (good - other) * pt.sqrt(state.belief.prod()),
+            "information_gain": pt.switch(pt.isnan(reward), reward, divergence),
+        }

@@ -9,6 +9,7 @@ from trialwise.compiler.tracing.lowering import Elementwise
 from trialwise.data import Trials
 from trialwise.errors import unknown
 from trialwise.models.agent import Agent
+from trialwise.models.learners.beliefs.divergence import normal_divergence
 from trialwise.models.learners.curious import information
 from trialwise.models.responses.softmax import Softmax
 from trialwise.models.state import State, Values
@@ -32,6 +33,9 @@ class Curious(Agent):
     def preference(self, state: State, p: Values) -> Any:
         reward, gain = self.expectations(state, p)
         return p.beta * reward + p.info_weight * gain
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        return self.expectations(state, p)[0]
 
     def beliefs(self, state: State, p: Values) -> dict[str, Any]:
         """Latents that restate the agent's state."""
@@ -93,14 +97,27 @@ class ReCU(Curious):
     def expectations(self, state: State, p: Values) -> Any:
         return EXPECTATIONS[self.options["equations"]](state.mean, 1 / state.precision + p.volatility)
 
+    def _gain(self, p: Values, variance: Any) -> Any:
+        gain = p.alpha * variance
+        return gain / (1 + gain / 4) if self.options["equations"] == "stable" else gain
+
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         variance = 1 / state.precision + p.volatility
-        mean, step = (chosen * state.mean).sum(), p.alpha * (chosen * variance).sum()
-        if self.options["equations"] == "stable":
-            step = step / (1 + step / 4)
-        change = step * (reward - pt.sigmoid(mean))
+        mean = (chosen * state.mean).sum()
+        change = self._gain(p, (chosen * variance).sum()) * (reward - pt.sigmoid(mean))
         belief = pt.sigmoid(mean + change)
         return State(mean=state.mean + chosen * change, precision=1 / variance + chosen * belief * (1 - belief))
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        """Of the belief about the chosen arm's log-odds."""
+        after = ReCU.learn(self, state, p, chosen, reward)
+        mean, variance = (chosen * state.mean).sum(), 1 / (chosen * state.precision).sum() + p.volatility
+        new_mean, new_variance = (chosen * after.mean).sum(), 1 / (chosen * after.precision).sum()
+        return {
+            "learning_rate": self._gain(p, variance),
+            "chosen_uncertainty": pt.sqrt(variance),
+            "information_gain": normal_divergence(mean, variance, new_mean, new_variance),
+        }
 
     def beliefs(self, state: State, p: Values) -> dict[str, Any]:
         return {

@@ -34,10 +34,13 @@ class WithRivals(Curious):
     def start(self, p: Values) -> State:
         return State(**vars(super().start(p)), value=p.each_arm(p.value0), kernel=p.each_arm(0.0))
 
+    def expected_reward(self, state: State, p: Values) -> Any:
+        reward = self.expectations(state, p)[0]
+        return reward + p.delta_share * (state.value - reward)
+
     def preference(self, state: State, p: Values) -> Any:
-        reward, gain = self.expectations(state, p)
-        blend = reward + p.delta_share * (state.value - reward)
-        return p.beta * blend + p.info_weight * gain + p.habit * state.kernel
+        gain = self.expectations(state, p)[1]
+        return p.beta * self.expected_reward(state, p) + p.info_weight * gain + p.habit * state.kernel
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         return State(

@@ -3,7 +3,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from trialwise.models.learners.beliefs.kalman import Kalman, kalman_update
+from trialwise.models.learners.beliefs.kalman import Kalman, kalman_latents, kalman_update
 from trialwise.models.learners.curious.recu import Curious, ReCU
 from trialwise.models.learners.outcomes import FLOOR, KnowsRange
 from trialwise.models.state import State, Values
@@ -50,7 +50,12 @@ class ReCUPoints(Curious, KnowsRange):
         variance = 1 / state.precision + p.volatility
         return state.mean, 0.5 * pt.log(1 + variance / p.noise_variance)
 
+    def _belief(self, state: State, p: Values) -> State:
+        return State(value=state.mean, variance=1 / state.precision + p.volatility)
+
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        before = State(value=state.mean, variance=1 / state.precision + p.volatility)
-        after = kalman_update(before, p.noise_variance, chosen, reward)
+        after = kalman_update(self._belief(state, p), p.noise_variance, chosen, reward)
         return State(mean=after.value, precision=1 / after.variance)
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        return kalman_latents(self._belief(state, p), p, chosen, reward)

@@ -37,3 +37,6 @@ class ExperienceWeighted(Agent):
             value=chosen * value + (1 - chosen) * state.value,
             experience=chosen * after + (1 - chosen) * state.experience,
         )
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        return {"learning_rate": 1 / (p.experience_retention * (chosen * state.experience).sum() + 1)}

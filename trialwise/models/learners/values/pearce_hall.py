@@ -43,3 +43,6 @@ class PearceHall(KnowsRange):
             value=state.value + change,
             associability=state.associability + chosen * p.associability_rate * (surprise - state.associability),
         )
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        return {"learning_rate": p.alpha * (chosen * state.associability).sum()}

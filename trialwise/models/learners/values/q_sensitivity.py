@@ -48,3 +48,6 @@ class QSensitivity(KnowsRange):
             gain=moved(state.gain, gain, p.alpha, p.forgetting),
             loss=moved(state.loss, loss, p.alpha_punishment, p.forgetting_punishment),
         )
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        return state.gain + p.reward_floor * state.loss

@@ -1,4 +1,7 @@
-"""Value and gradient on one core, against NumPyro and JAX."""
+"""Value and gradient on one core, against NumPyro and JAX.
+
+We run in the precision that a fit would sample in, and the peer in whichever is faster.
+"""
 
 import functools
 
@@ -11,43 +14,71 @@ from numpyro.infer.util import initialize_model
 import trialwise as tw
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
-from trialwise.inference.density.start import starting_effects
+from trialwise.inference.density.peaks import find_peaks
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
 
 Q = {"alpha": 0.3, "forgetting": 0.0, "beta": 3.0, "stickiness": 0.3}
+PRECISIONS = {"double": np.float64, "single": np.float32}
+SCANS = [{}, {"recompute": True}, {"unroll": 4}]
 
 
-def row(name, trials, ours, peer):
+def row(name, trials, precision, ours, peers):
+    """`peers` has some functions for each precision."""
     each = 1e9 / len(trials)
-    return {"input": name, "ours, ns a trial": ours * each, "peer": peer * each, "ratio": peer / ours}
+    ours, *others = best_times(ours, *peers["double"], *peers["single"])
+    double, single = map(min, np.split(np.array(others), 2))
+    return {
+        "input": name,
+        "our precision": precision,
+        "ours, ns a trial": ours * each,
+        "peer, double": double * each,
+        "peer, single": single * each,
+        "ratio": min(double, single) / ours,
+    }
+
+
+def as_sampled(model, trials):
+    """The objective that a fit would sample, and its coordinates."""
+    objective = Objective(Design(model, trials))
+    peak = find_peaks(Laplace(objective), np.random.default_rng(0))[0]
+    return objective.for_sampling(peak.draws[:16]), peak.coordinates
+
+
+def compiled(function, point):
+    """A call for the value and gradient at the point, in JAX's present precision."""
+    executable = jax.jit(jax.value_and_grad(function)).lower(point).compile()
+    return lambda: jax.block_until_ready(executable(point))
 
 
 def q_learning(name, trials):
     """The whole log posterior on both sides: four parameters a subject, and their population."""
-    model = tw.model("q-learning", fixed={"forgetting": 0, "value0": 0.5})
-    objective = Objective(Design(model, trials))
-    density = Density(objective, Laplace(objective)(starting_effects(objective, np.random.default_rng(0))))
-    x = np.zeros(density.size)
-    built = initialize_model(jax.random.key(0), numpyro_peer(), model_args=by_subject(trials))
-    peer, point = jax.jit(jax.value_and_grad(built.potential_fn)), built.param_info.z
-    return row(name, trials, *best_times(lambda: density(x), lambda: jax.block_until_ready(peer(point))))
+    objective, coordinates = as_sampled(tw.model("q-learning", fixed={"forgetting": 0, "value0": 0.5}), trials)
+    density = Density(objective, coordinates)
+    model, peers = numpyro_peer(), {}
+    for precision in PRECISIONS:
+        with jax.enable_x64(precision == "double"):
+            data = tuple(map(jax.numpy.asarray, by_subject(trials)))
+            built = initialize_model(jax.random.key(0), model, model_args=data)
+            peers[precision] = [compiled(built.potential_fn, built.param_info.z)]
+            assert peers[precision][0]()[0].dtype == PRECISIONS[precision]
+    return row(name, trials, objective.precision, functools.partial(density, np.zeros(density.size)), peers)
 
 
 def recu(name, trials):
-    likelihood = tw.model("recu").likelihood(trials)
-    values, (choice, reward) = likelihood.pack(RECU), by_subject(trials)
-    point = {name: jax.numpy.full(choice.shape[1], value) for name, value in RECU.items()}
-    peers = []
-    for unroll, recompute in [(1, False), (1, True), (4, False)]:
-        function = functools.partial(
-            jax_recu.log_likelihood, choice=choice, reward=reward, unroll=unroll, recompute=recompute
-        )
-        peer = jax.jit(jax.value_and_grad(function))
-        np.testing.assert_allclose(peer(point)[0], likelihood(values)[0].sum(), rtol=1e-8)
-        peers.append(lambda peer=peer: jax.block_until_ready(peer(point)))
-    ours, *others = best_times(lambda: likelihood(values), *peers)
-    return row(name, trials, ours, min(others))
+    likelihood = as_sampled(tw.model("recu"), trials)[0].likelihood
+    ours = functools.partial(likelihood, likelihood.pack(RECU))
+    peers = {}
+    for precision, dtype in PRECISIONS.items():
+        with jax.enable_x64(precision == "double"):
+            choice, reward = (each.astype(dtype) for each in by_subject(trials))
+            point = {name: jax.numpy.full(choice.shape[1], value, dtype) for name, value in RECU.items()}
+            function = functools.partial(jax_recu.log_likelihood, choice=choice, reward=reward)
+            peers[precision] = [compiled(functools.partial(function, **scan), point) for scan in SCANS]
+            for peer in peers[precision]:
+                assert peer()[0].dtype == dtype
+                np.testing.assert_allclose(peer()[0], ours()[0].sum(), rtol=1e-5)
+    return row(name, trials, likelihood.precision, ours, peers)
 
 
 def run():

@@ -6,11 +6,9 @@ import jax.numpy as jnp
 from trialwise.models.learners.curious import information as mix
 from trialwise.models.responses.choice_rule import NODES, WEIGHTS
 
-jax.config.update("jax_enable_x64", True)
-
 
 def expectations(mean, variance):
-    tail, noise = 1e-300, 0.0
+    tail, noise = jnp.finfo(mean.dtype).tiny, 0.0
     for width, cdf_weight, entropy_weight in zip(mix.WIDTHS, mix.CDF_WEIGHTS, mix.ENTROPY_WEIGHTS, strict=True):
         precision = jax.lax.rsqrt(width**2 + variance)
         z = jnp.abs(mean) * precision

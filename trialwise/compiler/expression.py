@@ -195,6 +195,14 @@ def sqrt(x: Any) -> Expr:
     return apply("sqrt", x)
 
 
+def polynomial(x: Expr, coefficients: Iterable[float]) -> Expr:
+    """The coefficients start with the constant's."""
+    total = ZERO
+    for coefficient in reversed(list(coefficients)):
+        total = total * x + coefficient
+    return total
+
+
 def with_derivatives(
     value: Any, derivatives: Mapping[Expr, Any] | Iterable[tuple[Expr, Any]], op: str = "stated"
 ) -> Expr:

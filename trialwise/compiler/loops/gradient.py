@@ -18,7 +18,7 @@ from trialwise.compiler.likelihood import SIGNATURE, Likelihood, slots_for
 from trialwise.compiler.loops.differentiation import PRESENT, Loop, Plan, plan_gradient
 from trialwise.compiler.loops.memory import Banks
 from trialwise.compiler.loops.packing import Packing
-from trialwise.compiler.machine.lanes import INDEX, Lanes
+from trialwise.compiler.machine.lanes import FUSE, INDEX, Lanes
 from trialwise.compiler.machine.linking import function_address
 from trialwise.compiler.machine.native import Arguments, aligned
 from trialwise.compiler.machine.precision import DOUBLE, SINGLE, Precision
@@ -285,7 +285,7 @@ class _Sums:
 
     def _increase(self, variable: Any, value: Any) -> None:
         builder = self.code.builder
-        builder.store(builder.fadd(builder.load(variable), value, flags=("contract",)), variable)
+        builder.store(builder.fadd(builder.load(variable), value, flags=FUSE), variable)
 
     def add(self, known: Known, time: Any) -> None:
         code, builder = self.code, self.code.builder

@@ -18,7 +18,7 @@ from trialwise.compiler.machine.linking import has_feature, is_x86
 from trialwise.compiler.machine.precision import DOUBLE, Precision
 
 BYTE, LANE, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-FUSE = ("contract",)
+FUSE = ("contract", "nsz")  # multiply-adds may fuse, and an addition of zero may be left out
 FLUSH_SUBNORMALS = 0x8040  # in x86's control register
 
 

@@ -69,10 +69,7 @@ def _erfcx_series() -> np.ndarray:
 
 def _erfcx_of_size(x: Expr) -> Expr:
     size = ex.minimum(abs(x), 1e150)
-    t, total = (size - 4) / (size + 4), ex.ZERO
-    for coefficient in _erfcx_series()[::-1]:
-        total = total * t + coefficient
-    return total / (1 + 2 * size)
+    return ex.polynomial((size - 4) / (size + 4), _erfcx_series()) / (1 + 2 * size)
 
 
 def _erfcx(x: Expr) -> Expr:

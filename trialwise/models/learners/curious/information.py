@@ -1,7 +1,8 @@
 """Expected reward and expected information for a Normal belief about an arm's log-odds."""
 
+from numpy.polynomial import Polynomial
+
 from trialwise.compiler import expression as ex
-from trialwise.compiler.derivatives import push_forward
 from trialwise.compiler.expression import Expr
 
 # The logistic function as a mixture of normal CDFs, and its entropy as a mixture of Gaussians of the same widths.
@@ -11,6 +12,9 @@ CDF_WEIGHTS = (0.25295824, 0.58502847, 0.16201329)
 ENTROPY_WEIGHTS = (0.1237092, 0.69692248, 0.49082813)
 # The normal tail beyond z is exp(−z²/2) times this cubic in 1/(1 + TAIL_RATE·z), to 1.1e-5.
 TAIL_RATE, TAIL = 0.33269293, (0.17397682, -0.04779765, 0.37382083)
+_T, _CUBIC = Polynomial([0, 1]), Polynomial([0, *TAIL])
+# That tail's derivative is −exp(−z²/2) times this quartic, since z = (1/t − 1)/TAIL_RATE.
+TAIL_DENSITY = (1 - _T) * Polynomial(TAIL) / TAIL_RATE + TAIL_RATE * _T**2 * _CUBIC.deriv()
 
 
 def _entropy(p: Expr) -> Expr:
@@ -18,25 +22,36 @@ def _entropy(p: Expr) -> Expr:
     return ex.with_derivatives(-p * log_p - (1 - p) * log_rest, {p: log_rest - log_p})
 
 
-def _bell_and_tail(z: Expr) -> list[Expr]:
-    bell, t = ex.exp(-0.5 * z * z), 1 / (1 + TAIL_RATE * z)
-    values = [bell, bell * t * (TAIL[0] + t * (TAIL[1] + t * TAIL[2]))]
-    # Taken by z once, these derivatives serve both the mean and the variance.
-    return [
-        ex.with_derivatives(value, {z: derivative})
-        for value, derivative in zip(values, push_forward(values, z), strict=True)
-    ]
-
-
 def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
-    """q = E f(w) and I = H(q) − E H(f(w)), for w ~ N(mean, variance)."""
-    tail, noise_entropy = ex.wrap(1e-300), ex.ZERO
+    """q = E f(w) and I = H(q) − E H(f(w)), for w ~ N(mean, variance).
+
+    This is half of ReCU's cost, so the derivatives are written out, as sums that the mean and the variance share.
+    """
+    distance = abs(mean)
+    tail = ex.wrap(1e-300)
+    density = density_by_precision = noise_entropy = noise_by_precision = noise_by_exponent = ex.ZERO
     for width, cdf_weight, entropy_weight in zip(WIDTHS, CDF_WEIGHTS, ENTROPY_WEIGHTS, strict=True):
-        root = 1 / ex.sqrt(width**2 + variance)
-        precision = ex.with_derivatives(root, {variance: -0.5 * root * root * root})
-        bell, beyond = _bell_and_tail(abs(mean) * precision)
-        tail += cdf_weight * beyond
-        noise_entropy += entropy_weight * precision * bell
+        inverse_sd = 1 / ex.sqrt(width**2 + variance)
+        precision = inverse_sd * inverse_sd
+        exponent = -0.5 * distance * distance * precision
+        bell = ex.exp(exponent)
+        t = 1 / (1 + TAIL_RATE * distance * inverse_sd)
+        tail += bell * t * ex.polynomial(t, cdf_weight * Polynomial(TAIL).coef)
+
+        own_density = bell * inverse_sd * ex.polynomial(t, cdf_weight * TAIL_DENSITY.coef)
+        density += own_density
+        density_by_precision += own_density * precision
+
+        own_entropy = bell * inverse_sd * entropy_weight
+        noise_entropy += own_entropy
+        noise_by_precision += own_entropy * precision
+        noise_by_exponent += own_entropy * precision * exponent
+
+    tail = ex.with_derivatives(tail, {distance: -density, variance: 0.5 * distance * density_by_precision})
+    noise_entropy = ex.with_derivatives(
+        noise_entropy,
+        {distance: -distance * noise_by_precision, variance: -0.5 * noise_by_precision - noise_by_exponent},
+    )
     return ex.select(ex.less(mean, 0), tail, 1 - tail), ex.maximum(_entropy(tail) - noise_entropy, 0)
 
 

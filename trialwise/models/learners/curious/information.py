@@ -1,5 +1,6 @@
 """Expected reward and expected information for a Normal belief about an arm's log-odds."""
 
+import numpy as np
 from numpy.polynomial import Polynomial
 
 from trialwise.compiler import expression as ex
@@ -36,9 +37,9 @@ def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
         exponent = -0.5 * distance * distance * precision
         bell = ex.exp(exponent)
         t = 1 / (1 + TAIL_RATE * distance * inverse_sd)
-        tail += bell * t * ex.polynomial(t, cdf_weight * Polynomial(TAIL).coef)
+        tail += bell * t * ex.polynomial(t, np.multiply(cdf_weight, TAIL))
 
-        own_density = bell * inverse_sd * ex.polynomial(t, cdf_weight * TAIL_DENSITY.coef)
+        own_density = bell * inverse_sd * ex.polynomial(t, np.multiply(cdf_weight, TAIL_DENSITY.coef))
         density += own_density
         density_by_precision += own_density * precision
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from trialwise.diagnostics.recovery.calibration import calibrate as calibrate
     from trialwise.diagnostics.recovery.recovering import recover_models as recover_models
     from trialwise.diagnostics.recovery.recovering import recover_parameters as recover_parameters
+    from trialwise.diagnostics.signals.plotting import plot_regression as plot_regression
+    from trialwise.diagnostics.signals.regression import regress as regress
     from trialwise.errors import InputError as InputError
     from trialwise.inference.fitting import fit as fit
     from trialwise.models import tasks as tasks
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
     from trialwise.parameters.declarations import Positive as Positive
     from trialwise.parameters.declarations import Rate as Rate
     from trialwise.parameters.declarations import Real as Real
+    from trialwise.report.figures.courses import plot_latent as plot_latent
+    from trialwise.report.figures.courses import plot_learning as plot_learning
+    from trialwise.report.figures.effect import plot_effect as plot_effect
     from trialwise.report.figures.forest import plot_forest as plot_forest
     from trialwise.report.figures.session import plot_session as plot_session
     from trialwise.report.page import write_report as write_report
@@ -67,11 +72,15 @@ _HOMES = {
     "diagnostics.checks.sensitivity": ["prior_sensitivity"],
     "diagnostics.recovery.recovering": ["recover_parameters", "recover_models"],
     "diagnostics.recovery.calibration": ["calibrate"],
+    "diagnostics.signals.regression": ["regress"],
+    "diagnostics.signals.plotting": ["plot_regression"],
     "report.page": ["write_report"],
     "diagnostics.curiosity.null_test": ["null_test"],
     "diagnostics.curiosity.following": ["what_curiosity_follows"],
     "report.figures.session": ["plot_session"],
     "report.figures.forest": ["plot_forest"],
+    "report.figures.effect": ["plot_effect"],
+    "report.figures.courses": ["plot_latent", "plot_learning"],
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted([*_MODULES, *_HOME_OF])

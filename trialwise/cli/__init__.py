@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import click
 
-from trialwise.cli import compare, demo, fit, inspect, models, null_test, report, simulate
+from trialwise.cli import compare, demo, fit, inspect, models, null_test, regress, report, simulate
 from trialwise.errors import InputError
 
-COMMANDS = [each.command for each in (demo, inspect, models, fit, compare, report, null_test, simulate)]
+COMMANDS = [each.command for each in (demo, inspect, models, fit, compare, report, null_test, regress, simulate)]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

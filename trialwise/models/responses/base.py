@@ -35,6 +35,7 @@ class Response:
     >>> model = tw.model("q-learning", response=Greedy)
     """
 
+    description: str = ""  # its rule, in a sentence or two for the methods; by default the docstring's first paragraph
     defaults: ClassVar[dict[str, Any]] = {}  # its options, which are given to the model
     two_arms: ClassVar[bool] = False
     for_more_arms: ClassVar[str] = "Use response='softmax'."  # the way out, where `two_arms` refuses a table

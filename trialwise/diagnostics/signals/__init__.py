@@ -1,0 +1,1 @@
+"""Does a measured signal follow a latent?"""

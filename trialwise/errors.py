@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
+from typing import SupportsInt
 
 
 class InputError(ValueError):
@@ -25,6 +26,11 @@ def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return InputError(f"{where + ': ' if where else ''}unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}.")
+
+
+def counted(count: SupportsInt, noun: str) -> str:
+    """Such as "1 trial" or "1,200 trials"."""
+    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
 
 
 def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:

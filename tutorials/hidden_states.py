@@ -73,7 +73,7 @@ print(fits["hidden biases"])
 
 # %%
 for states in (1, 2, 3):
-    fits[f"GLM-HMM, {states} state(s)"] = tw.fit("hmm", trials, states=states, covariates=covariates, **pooled)
+    fits[f"GLM-HMM, {states}-state"] = tw.fit("hmm", trials, states=states, covariates=covariates, **pooled)
 print(
     pd.DataFrame({name: {"log_likelihood": fit.log_likelihood, "bic": fit.info["bic"]} for name, fit in fits.items()}).T
 )
@@ -83,7 +83,7 @@ print(
 # pass through the most probable state of each trial.
 
 # %%
-state_plots.plot_trellis(fits["GLM-HMM, 3 state(s)"], sequence=0, steps=60)
+state_plots.plot_trellis(fits["GLM-HMM, 3-state"], sequence=0, steps=60)
 
 # %% [markdown]
 # ## The hierarchical GLM-HMM

@@ -7,7 +7,7 @@ import pytest
 import trialwise as tw
 from trialwise.cli import main
 from trialwise.models import registry
-from trialwise.report.findings import methods
+from trialwise.report.methods.text import methods_text
 
 PARTS = """
 import pytensor.tensor as pt
@@ -68,7 +68,7 @@ def test_the_simulation_has_the_users_response_and_task(table):
 
 def test_the_saved_fit_computes_only_with_the_users_response(parts, table, folder):
     bare = tw.load_fit(folder)
-    assert "Response model: Lapsing." in methods("mine", bare)
+    assert "The response model was Lapsing." in methods_text(bare)
     with pytest.raises(tw.InputError, match="your own response Lapsing"):
         list(bare.pointwise())
     with pytest.raises(tw.InputError, match="your own response Lapsing"):
@@ -127,9 +127,9 @@ def test_curiosity_is_not_tested_under_another_response(parts, table, folder):
 
 def test_the_methods_name_changed_options_and_jumps_alone(table):
     fit = tw.fit("biased-coin", table, "mle", seed=1)
-    plain = methods("biased-coin", fit)
-    assert "Response model: softmax." in plain
-    assert not any(noise in plain for noise in ("Options", "None", "divided", "jumps"))
-    assert "Options: carry_over = True." in methods("a", tw.fit("biased-coin", table, "mle", carry_over=True, seed=1))
+    plain = methods_text(fit)
+    assert "The response model was softmax." in plain
+    assert not any(noise in plain for noise in ("We set", "None", "divided", "jumps"))
+    assert "We set carry_over to True." in methods_text(tw.fit("biased-coin", table, "mle", carry_over=True, seed=1))
     fit.info["attempts"] = [{"with_jumps": False}, {"with_jumps": True, "peak_jumps": True, "subject_jumps": False}]
-    assert "unchanged, between the modes of the whole posterior." in methods("biased-coin", fit)
+    assert "unchanged, between the modes of the whole posterior." in methods_text(fit)

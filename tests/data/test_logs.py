@@ -51,7 +51,7 @@ def test_jspsych(tmp_path):
         with pytest.raises(InputError, match="second value after one trial"):
             read_trials(source, keep=keep, later="outcome")
         everything = read_trials(source, keep={"task": "choice"}, later="outcome")
-        assert played(everything)[1:-1] == PLAYED and "1 row(s) look like practice" in everything.describe()
+        assert played(everything)[1:-1] == PLAYED and "mark 1 row as practice" in everything.describe()
 
 
 def test_choices_without_rewards_are_refused_with_the_way_in():

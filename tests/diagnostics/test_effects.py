@@ -44,8 +44,9 @@ def test_effects_on_every_parameter_find_the_right_one(sticky_on_drug):
     contrasts = fit.contrasts().set_index("parameter")
     assert list(contrasts.index[contrasts["clear"]]) == ["stickiness"]
     assert contrasts.loc["stickiness", "lower"] < 1.2 < contrasts.loc["stickiness", "upper"]
-    (finding,) = effects(fit)
+    finding, rest = effects(fit)
     assert "stickiness is higher with drug 1 than 0" in finding.text
+    assert rest.text.startswith("No other difference")
 
 
 def test_differences_between_sessions_are_no_effect_of_a_label_on_them():

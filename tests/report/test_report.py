@@ -47,9 +47,9 @@ def test_the_page_opens_with_findings_ends_with_methods_and_needs_no_other_file(
     assert re.search(
         r"sticky converged.*sticky is best.*checks found a misfit.*missed.*run lengths", page.text["findings"], re.S
     )
-    for fact in ("Ito & Doya", "LogNormal(1.1, 1)", "forgetting = 0.1", f"numpy {np.__version__}", "as independent"):
+    for fact in ("Ito & Doya", "LogNormal(1.1, 1)", "forgetting at 0.1", f"numpy {np.__version__}", "as independent"):
         assert fact in page.text["methods"]
-    assert page.tags.count("img") == 7 and all(link.startswith(("data:", "#")) for link in page.links)
+    assert page.tags.count("img") == 9 and all(link.startswith(("data:", "#")) for link in page.links)
 
 
 def test_names_stay_text_in_a_real_browser(report, tmp_path):
@@ -76,7 +76,7 @@ def test_an_unconverged_fit_yields_no_findings_and_no_winner(sticky, tmp_path):
     broken.info = sound.info | {"converged": False, "problems": ["Chains disagree."]}
     text = page_of({"broken": broken, "sound": sound}, tmp_path).text["findings"]
     assert "broken did not converge" in text and "Chains disagree." in text and "None can be named" in text
-    assert text.count("Means and 95%") == 1
+    assert text.count("One trial ahead") == 1
 
 
 def test_an_effect_is_put_in_words_and_a_check_that_cannot_run_says_why(tmp_path):
@@ -130,3 +130,27 @@ def test_the_commands(fits, sticky, tmp_path, monkeypatch, capsys):
     ]:
         assert main(arguments) == 2
         assert message in capsys.readouterr().err
+
+
+def test_a_study_is_shown_by_condition_and_its_figures_are_kept_as_pdf(study_fit, tmp_path):
+    page = Page(tw.write_report([study_fit], tmp_path / "report.html", figures=tmp_path / "figures").read_text("utf-8"))
+    names = {"effects.pdf", "forest.pdf", "session.pdf", "learning.pdf", "checks.pdf"}
+    assert {each.name for each in (tmp_path / "figures").iterdir()} == names and page.tags.count("img") == 5
+    assert " in lesion, on: " in page.text["checks"] or " in control, on: " in page.text["checks"]
+    assert not re.search(r"\(s\)|Held", "".join(page.text.values()))
+    with pytest.raises(tw.InputError, match="no empty folder"):
+        tw.write_report([study_fit], tmp_path / "report.html", figures=tmp_path / "figures")
+
+
+def test_a_fit_with_times_is_scored_on_its_choices_alone(tmp_path):
+    values = {"alpha": 0.4, "forgetting": 0.1, "beta": 2.5, "boundary": 1.3, "non_decision": 0.3}
+    table = tw.model("q-learning", response="ddm").simulate(tw.tasks.blocks(trials=200), seed=2, **values)
+    fits = {"timed": tw.fit("q-learning", table, response="ddm", seed=1), "plain": tw.fit("q-learning", table, seed=1)}
+    choices = tw.compare(fits, choices_only=True)["elpd"]
+    both = page_of(fits, tmp_path).text
+    assert "On the choices alone" in both["findings"]
+    assert all(f"{each:,.1f}" in both["comparison"] or f"{each:.3g}" in both["comparison"] for each in choices)
+    alone = page_of([fits["timed"]], tmp_path).text["comparison"]
+    assert "The choices alone" in alone and re.search(f"{choices['timed']:,.1f}|{choices['timed']:.3g}", alone)
+    twice = page_of({"a": fits["timed"], "b": fits["timed"]}, tmp_path).text["comparison"]
+    assert twice.count("elpd_diff") == 3  # in the note, and in a table for each score

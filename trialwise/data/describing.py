@@ -10,16 +10,16 @@ import pandas as pd
 from trialwise.data.cells import Labels, listed, parse_numbers, shortened, squeezed
 from trialwise.data.roles import BLOCK_NAMES, how_to_map
 from trialwise.data.table import TrialTable
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 
 _PRACTICE = re.compile(r"(?<![a-z])prac", re.IGNORECASE)
 
 
 def describe(trials: TrialTable) -> str:
-    counts = [_counted(len(trials), "trial"), _counted(len(trials.subjects), "subject")]
-    counts.append(_counted(int(trials.session.max(initial=-1)) + 1, "session"))
+    counts = [counted(len(trials), "trial"), counted(len(trials.subjects), "subject")]
+    counts.append(counted(int(trials.session.max(initial=-1)) + 1, "session"))
     if "context" in trials.roles:
-        counts.append(f"{_counted(len(np.unique(trials.context)), 'context')} ({len(trials.sequences()):,} sequences)")
+        counts.append(f"{counted(len(np.unique(trials.context)), 'context')} ({len(trials.sequences()):,} sequences)")
     roles = [role if role == name else f"{role} = {name}" for role, name in trials.roles.items()]
     lines = [("Roles", listed(roles) or "none recognised")]
     inputs = [name if name == column else f"{name} = {column}" for name, column in trials.inputs.items() if column]
@@ -37,10 +37,6 @@ def describe(trials: TrialTable) -> str:
     lines += [("Note", note) for note in trials.notes]
     lines += [("Odd", oddity) for oddity in oddities(trials)]
     return "\n".join([f"{trials.source}: {', '.join(counts)}", *(f"  {head + ':':<12}{text}" for head, text in lines)])
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _rewards(trials: TrialTable) -> str:
@@ -81,7 +77,7 @@ def _odd_covariates(trials: TrialTable) -> Iterator[str]:
     covariates = trials.table.drop(columns=list(trials.roles.values()))
     empty = [name for name, column in covariates.items() if column.isna().all()]
     if empty:
-        yield f"No value in {_counted(len(empty), 'column')}: {listed(empty)}."
+        yield f"No value in {counted(len(empty), 'column')}: {listed(empty)}."
     practice = None
     for _, column in covariates.drop(columns=empty).items():
         practice = practice or _practice(column)
@@ -108,7 +104,7 @@ def _practice(column: pd.Series) -> str | None:
     if marked.all() or not marked.any():
         return None
     name = shortened(str(column.name))
-    return f"By column {name!r}, {marked.sum():,} row(s) look like practice. keep= (--keep) leaves rows out."
+    return f"Column {name!r} seems to mark {counted(marked.sum(), 'row')} as practice. keep= (--keep) leaves rows out."
 
 
 def _odd_choices(trials: TrialTable) -> Iterator[str]:
@@ -133,7 +129,7 @@ def _odd_choices(trials: TrialTable) -> Iterator[str]:
     rows = np.flatnonzero((((sessions > 0).sum(axis=1) == 1) & (sessions.sum(axis=1) >= 30))[trials.session])
     rows = rows[~stuck[trials.subject[rows]]]
     if len(rows):
-        count = _counted(len(np.unique(trials.session[rows])), "session")
+        count = counted(len(np.unique(trials.session[rows])), "session")
         yield f"{count} of 30 or more choices without a switch; the first is at {trials.where(rows[0])}."
     counts = chosen.sum(axis=0)
     stray = np.flatnonzero((counts > 0) & (counts < 0.04 * counts.sum() / len(counts)))

@@ -13,7 +13,7 @@ from trialwise.data.cells import Labels, identity, listed, parse_numbers
 from trialwise.data.origin import Origin
 from trialwise.data.roles import find_column, how_to_keep, how_to_map, match_column, schedule_columns
 from trialwise.data.sequences import Sequences, dense, nested, sorting
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class TrialTable:
 
     def __repr__(self) -> str:
         arms = f", arms {listed(self.arms)}" if self.arms else ""
-        return f"<Trials from {self.source}: {len(self):,} rows, {len(self.subjects):,} subject(s){arms}>"
+        return f"<Trials from {self.source}: {len(self):,} rows, {counted(len(self.subjects), 'subject')}{arms}>"
 
     def sequences(self, carry_over: bool = False) -> Sequences:
         """By subject, session and context. With `carry_over`, a subject's sessions run on into one another."""

@@ -5,12 +5,25 @@ from collections.abc import Iterator
 import pandas as pd
 
 from trialwise.diagnostics.checks.omitted import omitted_effects
+from trialwise.errors import counted
 from trialwise.models.protocols import LacksCode
+from trialwise.parameters.declarations import Parameter
 from trialwise.parameters.formulas.parsing import spelled
-from trialwise.report.wording import Finding, interval, listed
+from trialwise.report.wording import (
+    MOST_LISTED,
+    Finding,
+    capitalised,
+    declared,
+    described,
+    drifting,
+    in_words,
+    interval,
+)
 from trialwise.results.fit import Fit
 
 OBJECTS_BELOW = 0.05
+PAIR = ["parameter", "covariate", "level", "reference"]
+MOST_CONDITIONS = 4  # named in one sentence
 
 
 def effects(fit: Fit) -> Iterator[Finding]:
@@ -30,50 +43,74 @@ def effects(fit: Fit) -> Iterator[Finding]:
         )
         yield Finding("Effects", text, True)
     else:
-        drifting = {walk.parameter for walk in fit.model.walks(fit.model.parameters(fit.trials))} if has_code else set()
-        text = _differences(contrasts, clear, drifting)
-        rests_on_omissions = bool(len(omitted) and len(clear))
-        caution = " That holds only if the parameters below are indeed unaffected." * rests_on_omissions
-        yield Finding("Effects", text + caution, rests_on_omissions)
+        yield from _differences(fit, contrasts, clear)
+        if len(omitted) and len(clear):
+            yield Finding("Effects", "That holds only if the parameters below are indeed unaffected.", True)
     if len(others := omitted.drop(objections.index)):
         tested = "The data do not object, which does not show it" if others["p"].notna().all() else "It is untested"
         text = f"The model {'also ' * bool(len(objections))}assumes that there is {_none(others)}. {tested}"
         yield Finding("Effects", f"{text}; {_remedy(fit)} assumes nothing of the kind.")
 
 
-def _differences(contrasts: pd.DataFrame, clear: pd.DataFrame, drifting: set[str]) -> str:
-    lines = [_sentence(row, drifting) for _, row in clear.sort_values("p_direction", ascending=False).iterrows()]
-    if len(contrasts) == 1:
-        return f"{lines[0]}." if lines else "The one difference between conditions is not clear of zero."
-    count = f"{len(clear)} are" if len(clear) > 1 else "one is" if len(clear) else "none is"
-    text = (
-        f"Of {len(contrasts)} differences between conditions, {count} clear of zero in a 95% band that holds them all"
-    )
-    text += f"{': ' * bool(lines)}{listed(lines)}."
-    if alone := int(((contrasts["lower"] > 0) | (contrasts["upper"] < 0)).sum()) - len(clear):
-        text += f" Another {alone} would be so if taken alone, as happens by chance among so many."
+def _differences(fit: Fit, contrasts: pd.DataFrame, clear: pd.DataFrame) -> Iterator[Finding]:
+    """One finding for each pair of levels that clearly differ, the surest first; then one on all the rest."""
+    parameters, walks = declared(fit), drifting(fit)
+    surest_first = clear.fillna({"given": ""}).sort_values("p_direction", ascending=False, kind="stable")
+    alike = [*PAIR, surest_first["mean"] > 0]
+    groups = [rows.sort_index() for _, rows in surest_first.groupby(alike, sort=False)]
+    for rows in groups[:MOST_LISTED]:
+        yield Finding("Effects", _sentence(rows, parameters, walks))
+    if untold := sum(map(len, groups[MOST_LISTED:])):
+        yield Finding("Effects", f"The table under Estimates marks {counted(untold, 'more difference')} as clear.")
+    if len(rest := contrasts.drop(clear.index)):
+        yield Finding("Effects", _the_rest(rest, len(contrasts)))
+
+
+def _sentence(rows: pd.DataFrame, parameters: dict[str, Parameter], walks: set[str]) -> str:
+    """Of differences that share a parameter, a pair of levels and a sign."""
+    name, covariate, level, reference = (str(rows.iloc[0][column]) for column in PAIR)
+    quantity = name + " on the first trial" * (name in walks)
+    parts = [each.split(":") for each in (covariate, level, reference)]
+    if all(len(each) == 2 for each in parts):
+        (first, second), (level, other_level), (reference, other_reference) = parts
+        claim = (
+            f"the change in {quantity} from {first} {reference} to {level} is "
+            f"{'more positive' if rows['mean'].iloc[0] > 0 else 'more negative'} "
+            f"with {second} {other_level} than {other_reference}"
+        )
+        opening = f"The effect of {first} depends on {second}"
+    else:
+        direction = "higher" if rows["mean"].iloc[0] > 0 else "lower"
+        claim = f"{quantity} is {direction} with {covariate} {level} than {reference}"
+        opening = f"{capitalised(described(name, parameters))} differs with {covariate}"
+    sizes = [interval(row) + f" where {row['given']}" * bool(row["given"]) for _, row in rows.iterrows()]
+    return f"{opening}: {claim}. The difference is {in_words(sizes, most=MOST_CONDITIONS)}."
+
+
+def _the_rest(rest: pd.DataFrame, total: int) -> str:
+    if len(rest) < total:
+        text = "No other difference between conditions is clear of zero"
+    elif total == 1:
+        text = f"The difference in {rest['parameter'].iloc[0]}, {interval(rest.iloc[0])}, is not clear of zero"
+    else:
+        text = f"None of {total:,} differences between conditions is clear of zero"
+    text += ", which does not show that there is none."
+    alone = rest[(rest["lower"] > 0) | (rest["upper"] < 0)]
+    hints = [
+        f"{covariate} on {in_words(names.unique(), most=MOST_CONDITIONS)}"
+        for covariate, names in alone.groupby("covariate", sort=False)["parameter"]
+    ]
+    if hints and total > 1:
+        text += (
+            f" There is a hint of an effect of {in_words(hints, 'and of', MOST_CONDITIONS)}, which would count if "
+            f"tested alone, but among {total:,} differences may be chance."
+        )
     return text
 
 
-def _sentence(row: pd.Series, drifting: set[str]) -> str:
-    quantity = row["parameter"] + " on the first trial" * (row["parameter"] in drifting)
-    given = f" (given {row['given']})" if row.fillna("")["given"] else ""
-    parts = [str(row[name]).split(":") for name in ("covariate", "level", "reference")]
-    if all(len(each) == 2 for each in parts):
-        (first, second), (level, other_level), (reference, other_reference) = parts
-        return (
-            f"the change in {quantity} from {first} {reference} to {level} differs between {second} {other_level} and "
-            f"{other_reference}{given}, by {interval(row)}"
-        )
-    return (
-        f"{quantity} is {'higher' if row['mean'] > 0 else 'lower'} with {row['covariate']} {row['level']} "
-        f"than {row['reference']}{given}, a difference of {interval(row)}"
-    )
-
-
 def _none(omitted: pd.DataFrame) -> str:
-    """Such as "no effect of drug on alpha, beta"."""
-    parameters = omitted.groupby("term", sort=False)["parameter"].agg(", ".join)
+    """Such as "no effect of drug on alpha or beta"."""
+    parameters = omitted.groupby("term", sort=False)["parameter"].agg(lambda names: in_words(names, "or"))
     terms = parameters.index.to_series().groupby(parameters.to_numpy(), sort=False).agg(" or ".join)
     return ", and ".join(f"no effect of {term} on {names}" for names, term in terms.items())
 

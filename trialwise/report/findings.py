@@ -1,33 +1,26 @@
-"""The report's words: what was found, and a methods paragraph."""
+"""What a fit found, in sentences: how well it predicts, how the subjects behave and differ, and what stays unknown."""
 
+import itertools
 from collections.abc import Iterator
-from importlib.metadata import version
 
+import numpy as np
 import pandas as pd
+from scipy import special
 
-from trialwise.models import catalogue
-from trialwise.models.protocols import LacksCode
-from trialwise.parameters.declarations import setting_for
+from trialwise.diagnostics.curves import rounded
+from trialwise.models.agent import Agent
+from trialwise.models.protocols import HasDiscreteStates
+from trialwise.parameters.design import storable
+from trialwise.parameters.priors import REAL
 from trialwise.report.effect_findings import effects
 from trialwise.report.verdicts import fitted_apart
-from trialwise.report.wording import Finding, interval, listed
+from trialwise.report.wording import MOST_LISTED, Finding, declared, described, drifting, in_words, interval
+from trialwise.results.contrasts import clear_simultaneously
 from trialwise.results.fit import Fit
-from trialwise.results.posterior import LARGEST_R_HAT, SMALLEST_ESS
-from trialwise.results.storage.saving import LIBRARIES
 
-FITTED_BY = {
-    "nuts": "the No-U-Turn sampler (nutpie)",
-    "pymc": "a sampler of our choice in PyMC",
-    "smc": "sequential Monte Carlo with tempering",
-    "particle": "a self-organising particle filter, each subject apart",
-    "mle": "maximum likelihood",
-}
-WITH_JUMPS = "Hamiltonian Monte Carlo with jumps between modes"
-CONTRASTS = (
-    "A term's contrasts are centred, exchangeable between its levels and per sd of a numeric covariate; where a term "
-    "has several, they are Normal with its contrast sd. A difference was called clear if it was so in a simultaneous "
-    "95% band over all differences."
-)
+MOST_QUOTED = 3  # estimates in one sentence; the table has all
+ENTANGLED_AT = 0.8  # the correlation of two parameters' draws
+LEVEL = 0.05
 
 
 def convergence(name: str, fit: Fit) -> Finding:
@@ -37,121 +30,195 @@ def convergence(name: str, fit: Fit) -> Finding:
     return Finding("Convergence", text, True)
 
 
-def estimates(fit: Fit, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
+def estimates(fit: Fit, sensitivity: pd.DataFrame | None = None) -> Iterator[Finding]:
     summary = fit.summary().set_index("parameter")
     if "median" in summary:
         yield from fitted_apart(fit)
-        yield from _curiosity(fit)
+        yield from _curiosity(fit, summary)
         return
-    vague = summary.index[~summary["informed"].astype("string").fillna("True").eq("True")]
-    names = {name: name for name in summary.index.drop(vague) if ":" not in name}
-    if "curiosity" in names and "drift" in summary.index and "curiosity_start" not in summary.index:
-        names["curiosity"] = "curiosity on the first trial"  # as saved before format 3
-    first = sorted(names, key=lambda name: name != "curiosity")
-    centres = [f"{names[name]} {interval(summary.loc[name])}" for name in first]
-    if centres:
-        kind = "Maximum likelihood" if fit.method == "mle" else "Means and 95% intervals"
-        yield Finding("Estimates", f"{kind}: {listed(centres)}.")
-    yield from _curiosity(fit)
+    is_vague = summary["informed"].astype("string").fillna("True").ne("True")
+    centres = summary[~is_vague & ~summary.index.str.contains(":")]
     yield from effects(fit)
-    if len(vague):
-        text = f"The data did not inform {listed(list(vague), ', ')}: what is shown there is mostly the prior."
-        yield Finding("Priors", text, True)
-    if sensitivity is not None and len(leaning := sensitivity.index[sensitivity["diagnosis"] != ""].difference(vague)):
-        yield Finding("Priors", f"Sensitive to the priors: {listed(list(leaning), ', ')}.")
+    yield from _curiosity(fit, summary)
+    yield from _typical(fit, centres)
+    yield from _leanings(fit, centres)
+    yield from _dwell_times(fit)
+    yield from _individuals(fit, list(centres.index))
+    yield from _priors(summary.index[is_vague], sensitivity)
+    yield from _entangled(fit, list(centres.index))
 
 
-def _curiosity(fit: Fit) -> Iterator[Finding]:
-    if verdict := fit.curiosity_verdict:
-        yield Finding("Curiosity", verdict, not fit.info.get("rivals", {}).get("survives"))
-
-
-def methods(name: str, fit: Fit) -> str:
-    model = fit.model
-    sizes = fit.tree["posterior"].sizes
-    scored = fit.tree["observed_data"].sizes["row"]
-    title = f"{model.name} ({model.source})" if model.source else model.name
-    if name != model.name:
-        title += f", here {name},"
-    jumps = _jumps(fit)
-    by_pymc = fit.method == "pymc"
-    seed = "" if by_pymc else f", with seed {fit.info['seed']}"
-    sentences = [
-        f"We fitted the model {title} to {scored:,} scored trials of {len(fit.trials.subjects):,} subject(s), "
-        f"by {WITH_JUMPS if jumps else FITTED_BY[fit.method]}{seed}.",
-        jumps,
-        "Any terms that were added to the model in PyMC are not described here." if by_pymc else "",
-    ]
-    if responses := catalogue.response_names(model):
-        sentences.append(f"Response model: {', then '.join(responses)}.")
-    sentences += [model.conventions, catalogue.reward_note(model)]
-    if options := catalogue.notable_options(model):
-        sentences.append(f"Options: {'; '.join(f'{key} = {_plainly(value)}' for key, value in options.items())}.")
-    if not isinstance(model, LacksCode):
-        sentences += _parameters(fit)
-    if fit.method == "mle":
-        sentences.append(f"Parameters were estimated per {fit.info['per']}.")
-    else:
-        sentences.append(f"Estimates rest on {sizes['chain']} chain(s) of {sizes['draw']:,} draws.")
-    if fit.method in ("nuts", "pymc"):
-        sentences.append(
-            f"Convergence required no divergence, R-hat up to {LARGEST_R_HAT} and a bulk effective sample size of "
-            f"{SMALLEST_ESS} for every population parameter."
-        )
-    sentences.append(f"The fit {'converged' if fit.converged else 'did not converge'}.")
-    versions = fit.info.get("versions") or {each: version(each) for each in LIBRARIES}
-    sentences.append(f"Software: {', '.join(f'{key} {value}' for key, value in versions.items())}.")
-    return " ".join(filter(None, sentences))
-
-
-def _jumps(fit: Fit) -> str:
-    """The sentence for a fit whose last attempt jumped between modes, and so has no draw of NUTS; else nothing."""
-    last = (fit.info.get("attempts") or [{}])[-1]
-    if not last.get("with_jumps"):
-        return ""
-    modes = []
-    if last.get("peak_jumps"):
-        modes.append("the modes of the whole posterior")
-    if last.get("subject_jumps", True):
-        modes.append("each subject's modes (Neal's ensemble MCMC)")
-    return (
-        "The No-U-Turn sampler (nutpie) mixed poorly or left modes unweighed, so its draws were discarded; those "
-        "reported come from Hamiltonian trajectories of random length, alternating with jumps that leave the "
-        f"posterior unchanged, between {' and between '.join(modes)}."
+def prediction(fit: Fit) -> Iterator[Finding]:
+    """How well the model predicts the choices one trial ahead, and any subjects of whom it explains nothing."""
+    trials, latents = fit.trials, fit.latents()
+    # The first arm's probability is what the others leave.
+    columns = [f"choice_probability_{arm}_filtered_mean" for arm in trials.arms[1:]]
+    if not columns or not {*columns} <= {*latents.columns}:
+        return
+    rows = fit.tree["observed_data"]["row"].to_numpy()
+    rows = rows[trials.choice[rows] >= 0]
+    others = latents[columns].to_numpy()[rows]
+    chances = np.column_stack([np.maximum(1 - others.sum(axis=1), 0), others])
+    choice, subject = trials.choice[rows], trials.subject[rows]
+    counts = np.zeros((len(trials.subjects), len(trials.arms)))
+    np.add.at(counts, (subject, choice), 1)
+    favourites = np.isclose(chances, chances.max(axis=1, keepdims=True))
+    hits = favourites[np.arange(len(rows)), choice] / np.maximum(favourites.sum(axis=1), 1)
+    whose = "each subject's" if len(trials.subjects) > 1 else "the"
+    yield Finding(
+        "Prediction",
+        f"One trial ahead, the model's likeliest arm is the one chosen on {hits.mean():.0%} of the fitted trials. "
+        f"Always naming {whose} commonest choice would get {counts.max(axis=1).sum() / len(rows):.0%}.",
     )
+    with np.errstate(divide="ignore"):
+        by_model = np.bincount(subject, np.log(chances[np.arange(len(rows)), choice]), len(counts))
+    by_rates = special.xlogy(counts, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).sum(axis=1)
+    # A likelihood-ratio test, since fitting alone gains a little for each parameter.
+    freedom = max(sum(name in fit.estimates() for name in fit.summary()["parameter"]) - (len(trials.arms) - 1), 1)
+    is_unexplained = counts.any(axis=1) & (2 * (by_model - by_rates) < special.chdtri(freedom, LEVEL))
+    if is_unexplained.any():
+        yield Finding("Prediction", _unexplained(np.array(trials.subjects)[is_unexplained], len(counts)), True)
 
 
-def _plainly(value: object) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, list | tuple) and value else str(value)
+def _unexplained(subjects: np.ndarray, total: int) -> str:
+    who = (
+        f"For {len(subjects):,} of {total:,} subjects ({in_words(subjects, most=MOST_LISTED)}), it"
+        if total > 1
+        else "It"
+    )
+    return f"{who} does not clearly predict better than a fixed preference among the arms would."
 
 
-def _parameters(fit: Fit) -> list[str]:
-    model, blocks = fit.model, fit.design.blocks.values()
-    priors: dict[str, list[str]] = {}
-    for block in blocks:
-        if block.prior and fit.method != "mle":
-            priors.setdefault(str(block.prior), []).append(block.name)
-    held = [
-        f"{name} = {each.follows or format(each.fixed, 'g')}"
-        for name, each in model.parameters(fit.trials).items()
-        if name not in fit.design.parameters
+def _curiosity(fit: Fit, summary: pd.DataFrame) -> Iterator[Finding]:
+    if not (verdict := fit.curiosity_verdict):
+        return
+    if "curiosity" in summary.index and "median" not in summary:
+        is_start = "drift" in summary.index and "curiosity_start" not in summary.index  # as saved before format 3
+        quantity = "curiosity on the first trial" if is_start else "curiosity"
+        verdict = f"Taken at face value, {quantity} is {interval(summary.loc['curiosity'])}. {verdict}"
+    yield Finding("Curiosity", verdict, not fit.info.get("rivals", {}).get("survives"))
+
+
+def _subject(fit: Fit) -> str:
+    return "the typical subject" if len(fit.trials.subjects) > 1 else "the subject"
+
+
+def _signed(fit: Fit) -> list[str]:
+    """An agent's parameters for which zero means that something plays no part."""
+    if not isinstance(fit.model, Agent):
+        return []
+    return [name for name, each in declared(fit).items() if each.link == REAL and abs(each.prior.centre) < 1e-6]
+
+
+def _typical(fit: Fit, centres: pd.DataFrame) -> Iterator[Finding]:
+    if isinstance(fit.model, HasDiscreteStates):
+        return
+    parameters = declared(fit)
+    left_out = {*_signed(fit), *drifting(fit), "curiosity", "curiosity_start"}
+    names = [name for name in centres.index if name not in left_out][:MOST_QUOTED]
+    if clauses := [f"{described(name, parameters)} is {interval(centres.loc[name])}" for name in names]:
+        opening = f"For {_subject(fit)}" if len(fit.trials.subjects) > 1 else "In this fit"
+        yield Finding("Estimates", f"{opening}, {in_words(clauses)}.")
+
+
+def _draws(fit: Fit, names: list[str]) -> np.ndarray:
+    """(names, draws)"""
+    return np.stack([fit.tree["posterior"][storable(name)].to_numpy().ravel() for name in names])
+
+
+def _leanings(fit: Fit, centres: pd.DataFrame) -> Iterator[Finding]:
+    # The sign of the weight of information is for the test against its rivals to tell.
+    left_out = drifting(fit) | ({"info_weight"} if fit.model.reports_curiosity else set())
+    names = [name for name in _signed(fit) if name in centres.index and name not in left_out]
+    if not names:
+        return
+    is_clear = clear_simultaneously(_draws(fit, names))
+    sentences = [_leaning(fit, name, centres.loc[name]) for name in itertools.compress(names, is_clear)]
+    sentences = sentences[:MOST_LISTED]
+    if unclear := list(itertools.compress(names, ~is_clear)):
+        sentences.append(f"The data do not clearly tell {in_words(unclear, 'or', MOST_LISTED)} from zero.")
+    yield Finding("Estimates", " ".join(sentences))
+
+
+def _leaning(fit: Fit, name: str, row: pd.Series) -> str:
+    is_positive, arms = bool(row["mean"] > 0), fit.trials.arms
+    habits = {"stickiness": f"tends to {'repeat' if is_positive else 'switch from'} its last choice"}
+    if len(arms) == 2:
+        habits["bias"] = f"leans toward arm {arms[is_positive]}"
+    if name in habits:
+        return f"{_subject(fit).capitalize()} {habits[name]}, other things being equal: {name} is {interval(row)}."
+    quantity = described(name, declared(fit))
+    return f"The data put {quantity} {'above' if is_positive else 'below'} zero, at {interval(row)}."
+
+
+def _dwell_times(fit: Fit) -> Iterator[Finding]:
+    if not isinstance(fit.model, HasDiscreteStates):
+        return
+    transition = fit.model.specs["transition"]
+    before, after = transition.axes.values()
+    if len(before) != len(after):  # in a chain of higher order, staying depends on more than the state
+        return
+    summary = fit.summary().set_index("parameter")[["mean", "lower", "upper"]]
+    stays = {label: transition.entry((index, index)) for index, label in enumerate(after)}
+    clauses = [
+        f"{interval(1 / (1 - summary.loc[name]))} steps in state {label}"
+        for label, name in stays.items()
+        if name in summary.index and summary.loc[name, "upper"] < 1
     ]
-    varying = dict.fromkeys(each.parameter for each in blocks if each.name.endswith(":offset(subject)"))
-    parts = {
-        "Held": "; ".join(held),
-        "Formulas, on the link scale": "; ".join(_formulas(fit)),
-        f"With {'correlated ' * model.correlated}Normal offsets by subject on the link scale": ", ".join(varying),
-        "Priors": "; ".join(f"{', '.join(names)} ~ {prior}" for prior, names in priors.items()),
-    }
-    return [f"{title}: {text}." for title, text in parts.items() if text] + [CONTRASTS] * bool(fit.design.shown)
+    if clauses:
+        yield Finding("Estimates", f"A visit lasts about {in_words(clauses, most=MOST_LISTED)}.")
 
 
-def _formulas(fit: Fit) -> list[str]:
-    """Those that say more than the default, with the terms that the design added."""
-    formulas = {} if fit.info["per"] else fit.model.formulas_for(fit.trials)
-    added = fit.design.added_terms
-    return [
-        f"{name} ~{formula.text.partition('~')[2]}" + f" + {added.get(name)}" * (name in added)
-        for name, formula in formulas.items()
-        if formula.common or setting_for(name, fit.model.formulas)
+def _individuals(fit: Fit, names: list[str]) -> Iterator[Finding]:
+    if len(fit.trials.subjects) < 2:
+        return
+    each = fit.estimates("subject")
+    names = [name for name in names if f"{name}_lower" in each]
+    apart = [name for name in names if each[f"{name}_lower"].max() > each[f"{name}_upper"].min()]
+    ranges = [f"{name} (from {rounded(each[name].min())} to {rounded(each[name].max())})" for name in apart]
+    if ranges:
+        yield Finding("Subjects", f"Subjects clearly differ in {in_words(ranges, most=MOST_QUOTED)}.")
+    elif names:
+        text = "No two subjects can be told apart: their intervals overlap for every parameter that the data inform."
+        yield Finding("Subjects", text)
+
+
+def _is_spread(names: pd.Index) -> np.ndarray:
+    return np.asarray(names.str.contains(r":(?:sd|correlation)\("), bool)
+
+
+def _quantities(names: pd.Index) -> str:
+    """Rows of the summary in plain words. A parameter's effects are named together, and so are its sds."""
+    parameters = names.str.partition(":", expand=False).str[0]
+    is_centre, is_spread = ~names.str.contains(":"), _is_spread(names)
+    kinds = {"{}": is_centre, "effects on {}": ~is_centre & ~is_spread, "the spread of {}": is_spread}
+    phrases = [
+        form.format(in_words(parameters[own].unique(), most=MOST_LISTED)) for form, own in kinds.items() if own.any()
     ]
+    return ", or ".join(phrases)
+
+
+def _priors(vague: pd.Index, sensitivity: pd.DataFrame | None) -> Iterator[Finding]:
+    """An sd is seldom the question, so a vague one is no worry, and a sensitive one is left to the table."""
+    if len(vague):
+        text = f"The data say little about {_quantities(vague)}: what is shown there is mostly the prior."
+        yield Finding("Limits", text, not _is_spread(vague).all())
+    if sensitivity is not None:
+        leaning = sensitivity.index[sensitivity["diagnosis"] != ""].difference(vague, sort=False)
+        if len(leaning := leaning[~_is_spread(leaning)]):
+            yield Finding("Limits", f"Other priors could noticeably move {_quantities(leaning)}.")
+
+
+def _entangled(fit: Fit, names: list[str]) -> Iterator[Finding]:
+    """Of an agent alone: the entries of a row of probabilities are tied by their sum."""
+    names = [name for name in names if name in declared(fit)] if isinstance(fit.model, Agent) else []
+    if len(names) < 2:
+        return
+    correlations = np.triu(np.corrcoef(_draws(fit, names).argsort().argsort()), 1)
+    pairs = [
+        f"{names[first]} against {names[second]} (r = {correlations[first, second]:.2f})"
+        for first, second in np.argwhere(np.abs(correlations) > ENTANGLED_AT)
+    ]
+    if pairs:
+        text = f"The fit can trade {in_words(pairs, most=MOST_QUOTED)}, so read each of a pair only beside the other."
+        yield Finding("Limits", text)

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from trialwise.report.figures.forest import plot_forest
 from trialwise.report.figures.latents import latents_figure
-from trialwise.report.page import png, write_report
+from trialwise.report.page import write_report
+from trialwise.report.parts import png
 from trialwise.results.fit import Fit
 from trialwise.results.storage.saving import SavedFit, Steps
 

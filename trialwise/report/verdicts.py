@@ -10,9 +10,11 @@ from trialwise.diagnostics.checks.predictive import Checks
 from trialwise.diagnostics.comparison.ranking import METHODS, NOT_CONVERGED
 from trialwise.diagnostics.comparison.scores import floor_doubts
 from trialwise.diagnostics.curves import FREE_RUNNING, rounded
-from trialwise.report.wording import Finding, listed
+from trialwise.errors import counted
+from trialwise.report.wording import MOST_LISTED, Finding, in_words, listed
 from trialwise.results.fit import Fit
 
+MOST_DETAILED = 3  # missed checks whose size a finding gives
 NEGLIGIBLE = 4.0  # nats; below this a difference's standard error is itself unreliable (Sivula et al. 2020)
 
 
@@ -41,9 +43,10 @@ def _lead(ranked: pd.DataFrame) -> str:
         f"{name} by {-row['elpd_diff']:,.1f}" + (f" ± {row['dse']:,.1f}" if pd.notna(row["dse"]) else "") + " nats"
         for name, row in others.iterrows()
     ]
-    tied = listed(list(map(str, close)), ", ")
+    tied = in_words(close, "or", MOST_LISTED)
     verdict = f"scores best, but cannot be told from {tied}" if tied else "is best"
-    text = f"{best} {verdict}. In {METHODS[details['method']]}, it leads {listed(leads)}."
+    opening = "On the choices alone, " * bool(details.get("choices_only"))
+    text = f"{opening}{best} {verdict}. In {METHODS[details['method']]}, it leads {in_words(leads, most=MOST_LISTED)}."
     if details["subjects"] > 1 and details["unit"] != "subject":
         text += f" That holds for these {details['subjects']} subjects, who are too few to speak for others."
     if "frequency" in ranked:
@@ -94,28 +97,41 @@ def _quartiles(row: pd.Series) -> str:
 
 def misses(checks: Checks) -> Iterator[Finding]:
     summary = checks.summary()
-    missed = [f"{name} ({furthest})" for name, furthest in summary.loc[summary["missed"], "furthest"].items()]
-    if missed:
-        yield Finding("Checks", f"The model missed {len(missed)} of {len(summary)} checks: {listed(missed)}.", True)
+    missed = summary[summary["missed"]].sort_values("p", kind="stable")
+    if len(missed):
+        text = f"The model missed {len(missed)} of {counted(len(summary), 'check')}"
+        details = [f"“{name}” ({furthest})" for name, furthest in missed["furthest"].items()]
+        details[MOST_DETAILED:] = [f"“{name}”" for name in missed.index[MOST_DETAILED:]]
+        yield Finding("Checks", f"{text}. It does not reproduce {in_words(details, 'or', MOST_LISTED)}.", True)
     elif (summary["kind"] == FREE_RUNNING).any():
-        text = f"None of {len(summary)} checks found a misfit: {listed(list(summary.index))}."
-        yield Finding("Checks", f"{text} Other models may pass them too.")
+        where = " in any condition" * (len(checks.levels) > 1)
+        text = f"None of {counted(len(summary), 'check')} found a misfit{where}: simulations from the fit behave as the"
+        yield Finding("Checks", f"{text} data do. Other models may pass them too.")
     else:
-        text = f"Only {len(summary)} weak check(s), one trial ahead, could be run. They found no misfit, but a wrong"
-        yield Finding("Checks", f"{text} model often passes them, so this one is largely untested.", True)
+        text = f"Only {counted(len(summary), 'weak check')} could be run, one trial ahead. No misfit was found, but a"
+        yield Finding("Checks", f"{text} wrong model often passes those, so this one is largely untested.", True)
     if checks.skipped:
-        yield Finding("Checks", f"Not checked: {listed(list(checks.skipped), ', ')}. The reasons are under Checks.")
+        yield Finding("Checks", f"Not checked: {in_words(checks.skipped, most=MOST_LISTED)}. Checks, below, says why.")
 
 
 def comparison_methods(table: pd.DataFrame) -> str:
     details = table.attrs
-    text = f"Models were scored by {METHODS[details['method']]}, on the likelihood one trial ahead with any latent path"
-    text += " integrated out."
+    source = " (Vehtari et al. 2017)" if details["method"] in ("loo", "waic") else ""
+    if details.get("choices_only"):
+        text = (
+            f"The choices alone were scored by {METHODS[details['method']]}{source}: each trial was left out whole, "
+            "and only its choice predicted."
+        )
+    else:
+        text = (
+            f"Models were scored by {METHODS[details['method']]}{source}, on the likelihood one trial ahead with any "
+            "latent path integrated out."
+        )
     if details["units"] > 1:
         text += f" Standard errors take the {details['units']:,} {details['unit']}s as independent."
     if "frequency" in table:
         text += (
-            " Model frequencies and protected exceedance probabilities follow Stephan et al. (2009) and Rigoux et al."
+            " Model frequencies and protected exceedance probabilities (Stephan et al. 2009; Rigoux et al. 2014) have "
+            "each subject's score in the place of its log evidence."
         )
-        text += " (2014), with each subject's score in the place of its log evidence."
     return text

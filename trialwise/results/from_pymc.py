@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 from trialwise.parameters.blocks import Block
 from trialwise.parameters.design import Design, storable
 from trialwise.results import posterior
@@ -34,7 +34,7 @@ def adopted(
         statistics = _plain(idata.children["sample_stats"].to_dataset(), theirs, largest=1)
     problems = []
     if divergences := sum(int(statistics[name].sum()) for name in {"diverging"} & {*statistics}):
-        problems.append(f"{divergences} divergent transition(s). Raise target_accept, or narrow the priors.")
+        problems.append(f"{counted(divergences, 'divergent transition')}. Raise target_accept, or narrow the priors.")
 
     effects, check = corrected(design, relabel(design, effects), rng)
     draws = posterior.as_dataset(design, effects)

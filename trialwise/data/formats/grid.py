@@ -12,6 +12,7 @@ from trialwise.data.cells import NO_NUMBER, is_miss, label, number, parse_number
 from trialwise.data.formats.decimals import with_plain_numbers
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request, usual_role
+from trialwise.errors import counted
 
 HEAD_ROWS = 60
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
@@ -86,7 +87,7 @@ def from_grid(
     empty = rows_equal_to([""] * len(header), body)
     repeated = rows_equal_to(header, body) if len(columns) > 1 and number(header[0]) is None else empty[:0]
     if len(repeated):
-        notes.append(f"The header is repeated {len(repeated)} time(s), first at {origin.where(repeated[0])}.")
+        notes.append(f"The header is repeated {counted(len(repeated), 'time')}, first at {origin.where(repeated[0])}.")
     index = None
     if len(empty) or len(repeated):
         kept = np.ones(len(body[0]), bool)
@@ -96,7 +97,7 @@ def from_grid(
         if len(gaps) and not request.picks_rows and not any(has_key):
             # With no key to show a gap, leaving the row out would close up the time around it.
             kept[gaps] = True
-            notes.append(f"{len(gaps):,} empty row(s) count as trials with no data, first at {origin.where(gaps[0])}.")
+            notes.append(f"Empty rows count as trials with no data: {len(gaps):,}, first at {origin.where(gaps[0])}.")
         columns, origin = {name: only_rows(column, kept) for name, column in columns.items()}, origin.select(kept)
         index = pd.Index(np.flatnonzero(kept))  # pandas.read_csv counts these rows too.
     texts = with_plain_numbers(

@@ -26,7 +26,7 @@ from trialwise.data.formats.grid import HEAD_ROWS, find_header, from_grid, only_
 from trialwise.data.formats.names import split_name
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 
 # Short texts do not tell more encodings apart than these: Shift JIS, say, is also valid Windows-1252.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
@@ -62,7 +62,7 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
     above = (0, *ends)[first]
     start = ends[first] if named else above
     if any(map(any, rows[:first])):
-        notes.append(f"{above} line(s) above the header of {name} are skipped.")
+        notes.append(f"Skipped {counted(above, 'line')} above the header of {name}.")
     below = [row for row in rows[first + 1 :] if row]
     if below and len(header) > 1 and all(len(row) == len(header) + 1 for row in below):
         if not any(row[-1].strip() for row in below):
@@ -128,7 +128,7 @@ def _parse(
     short = [at for at, row in uneven.items() if len(row) < width and "".join(row).strip(" \t`")]
     if short:
         first = f"{name}, line {numbers[short[0]]}"
-        notes.append(f"{len(short):,} row(s) end early and are filled with empty cells, first at {first}.")
+        notes.append(f"Rows that end early are filled with empty cells: {len(short):,}, first at {first}.")
     return body, numbers
 
 

@@ -17,7 +17,7 @@ from trialwise.data.formats.frames import check_zip_size
 from trialwise.data.formats.grid import HEAD_ROWS, find_header, from_grid, known_names
 from trialwise.data.origin import Origin, RawTable
 from trialwise.data.roles import Request, match_column
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError, counted, unknown
 
 
 def read_workbook(path: Path, name: str, request: Request) -> RawTable:
@@ -38,7 +38,7 @@ def read_workbook(path: Path, name: str, request: Request) -> RawTable:
         raise InputError(f"{name} has no trials: sheet {title!r} has no rows under a header. Export it again.")
     notes = [f"Of the sheets {listed(sheets)}, {title!r} is read."] if len(sheets) > 1 else []
     if any(rows[:first]):
-        notes.append(f"{first} row(s) above the header of {name} are skipped.")
+        notes.append(f"Skipped {counted(first, 'row')} above the header of {name}.")
     columns = list(zip_longest(*rows[first:], fillvalue=""))
     body = [pa.array(column[named:], pa.large_string()).dictionary_encode() for column in columns]
     place = f"{name}, sheet {title}, row" if len(sheets) > 1 else f"{name}, row"

@@ -22,7 +22,7 @@ from trialwise.data.cells import (
 )
 from trialwise.data.origin import RawTable
 from trialwise.data.roles import schedule_columns
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 
 _OTHER_PLACES = {"center", "centre", "middle", "mid", "c", "m", "up", "down", "top", "bottom", "u", "d", "forward"}
 _PAIRS = [
@@ -136,7 +136,8 @@ def _misses_scored_as_errors(raw: RawTable, name: str, scores: Labels, notes: li
         notes.append(f"Trials with no {columns[witness]!r} are not read as missed, as some are scored correct.")
         return none
     notes.append(
-        f"Read as missed: {misses.sum():,} trial(s) that {name!r} scores as errors, with no {columns[witness]!r}."
+        f"Read as missed: {counted(misses.sum(), 'trial')} that {name!r} scores as errors, "
+        f"with no {columns[witness]!r}."
     )
     return misses
 

@@ -11,7 +11,7 @@ from trialwise.data import Trials
 from trialwise.diagnostics.batches import quiet_fit, run_batch
 from trialwise.diagnostics.comparison.scores import PARTICLE_DRAWS, Score, scored_rows
 from trialwise.diagnostics.comparison.unseen import Group, Population, effective_size
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 from trialwise.results.fit import Fit
 from trialwise.results.pointwise import log_mean_exp
 
@@ -72,7 +72,9 @@ def held_out(fit: Fit, folds: list[Fold], **batch: Any) -> Score:
     doubts = [f"A refit did not converge. {each['problems'][0]}" for each in results if each["problems"]][:1]
     converged = not doubts
     if poor := sum(each["poor"] for each in results):
-        doubts.append(f"{poor} held-out group(s) rest on under {DOUBTFUL} effective samples, so the score may be low.")
+        doubts.append(
+            f"Under {DOUBTFUL} effective samples bear on {counted(poor, 'held-out group')}, so the score may be low."
+        )
     return Score(values, doubts=doubts, converged=converged)
 
 

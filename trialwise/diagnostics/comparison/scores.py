@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trialwise.cores import in_threads
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 from trialwise.results.fit import Fit
 from trialwise.results.pointwise import log_mean_exp, scoring_chunks
 
@@ -76,7 +76,8 @@ def loo(fit: Fit, draws: int | None = None, part: Fit | None = None) -> Score:
     limit = min(1 - 1 / np.log10(max(counts)), 0.7)
     high = int((shapes > limit).sum())
     columns = {"p": np.nansum(within) - np.nansum(values), "pareto_k": np.fmax.reduce(shapes), "high_k": high}
-    doubt = f"Pareto k is over {limit:.2g} on {high:,} trial(s), so LOO may flatter it; 'sessions' or 'future' refit."
+    doubt = f"Pareto k is over {limit:.2g} on {counted(high, 'trial')}, so LOO may flatter it; "
+    doubt += "'sessions' or 'future' refit."
     return Score(values, columns=columns, pareto_k=shapes, doubts=[doubt] * bool(high))
 
 
@@ -87,7 +88,7 @@ def waic(fit: Fit, draws: int | None = None) -> Score:
             variances[rows] = np.nan_to_num(chunk.var(axis=1, ddof=1), nan=np.inf)
         values[rows] = log_mean_exp(chunk) - variances[rows]
     high = int((variances > LARGEST_WAIC_VARIANCE).sum())
-    doubt = f"The log-likelihood of {high:,} trial(s) varies too much for WAIC; use 'loo'."
+    doubt = f"The log-likelihood of {counted(high, 'trial')} varies too much for WAIC; use 'loo'."
     return Score(values, columns={"p": np.nansum(variances)}, doubts=[doubt] * bool(high))
 
 

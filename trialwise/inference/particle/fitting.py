@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from trialwise.errors import InputError, whole_number
+from trialwise.errors import InputError, counted, whole_number
 from trialwise.inference.optimise.edges import names_by_unit, never_touched
 from trialwise.inference.particle.swarm import Swarm
 from trialwise.models.protocols import HasPlayer
@@ -55,8 +55,9 @@ def fit_particle(
     problems = []
     if smallest_ess.min() < COLLAPSED_BELOW:
         problems.append(
-            f"The filter's weights collapsed onto {smallest_ess.min():.0f} effective particle(s) for subject "
-            f"{subjects[smallest_ess.argmin()]}, so its intervals and evidence are not to be trusted. The priors "
+            f"The filter's weights collapsed onto {counted(round(smallest_ess.min()), 'effective particle')} "
+            f"for subject {subjects[smallest_ess.argmin()]}, so its intervals and evidence are not to be trusted. "
+            "The priors "
             "likely leave out the values that the data need: widen them, use more particles, or use method='nuts'."
         )
     groups = {

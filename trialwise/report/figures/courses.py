@@ -14,7 +14,7 @@ from trialwise.diagnostics import style
 from trialwise.diagnostics.checks import behaviour
 from trialwise.diagnostics.checks.splits import By, Split
 from trialwise.diagnostics.style import GREY, Key, Margins, Width
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError
 from trialwise.models.agent import Agent
 from trialwise.models.inputs import Played
 from trialwise.models.protocols import LacksCode
@@ -224,11 +224,13 @@ def plot_latent(fit: Fit, latent: str = "curiosity", by: By = None, width: Width
     split = Split.of(trials, factors(fit) if by is None else by)
     inches = style.inches(width, 1)
     bins = Bins.by_trial(trials, LATENT_BINS, np.ones(len(trials), bool))
-    draws = _latent_draws(fit, latent)[bins.rows]
+    count = int(np.clip(LATENT_VALUES / len(trials), 32, 208)) // 16 * 16
+    draws = fit.latent_draws([latent], count)[latent].to_numpy().T[bins.rows]
     figure, (panel,) = style.sheet(1, 1, inches, 1.6, Margins(top=0.08), _level_keys(split))
     for (_, within), shade in zip(split, style.colours(len(split.labels)), strict=True):
         means = bins.by_subject(trials, draws, within)
-        if 1 < np.isfinite(means[0]).any(axis=1).sum() <= MOST_TRACES / len(split.labels):
+        means = means[:, np.isfinite(means[0]).any(axis=1)]  # the level's own subjects
+        if 1 < means.shape[1] <= MOST_TRACES / len(split.labels):
             panel.plot(bins.x, means.mean(axis=0).T, color=shade, linewidth=0.4, alpha=0.45)
         centre, reach = _mean_and_reach(means)
         style.band(panel, bins.x, centre, centre - reach, centre + reach, shade)
@@ -236,17 +238,6 @@ def plot_latent(fit: Fit, latent: str = "curiosity", by: By = None, width: Width
         panel.axhline(0, color=GREY, linewidth=0.5, zorder=0)
     style.label(panel, x=bins.title, y=latent.replace("_", " "))
     return figure
-
-
-def _latent_draws(fit: Fit, latent: str) -> np.ndarray:
-    """(rows, draws)"""
-    count = int(np.clip(LATENT_VALUES / len(fit.trials), 32, 208)) // 16 * 16
-    values = np.full((len(fit.trials), count), np.nan, np.float32)
-    for chunk in fit.model.latent_draws(fit.trials, fit.draws(count), np.random.default_rng(fit.info["seed"])):
-        if latent not in chunk.smoothed:
-            raise unknown("latent", latent, chunk.smoothed, fit.model.name)
-        values[chunk.rows] = chunk.smoothed[latent]
-    return values
 
 
 def _mean_and_reach(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

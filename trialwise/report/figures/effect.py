@@ -15,6 +15,7 @@ from trialwise.errors import InputError, unknown
 from trialwise.models.base import as_list
 from trialwise.parameters.formulas.covariates import combined
 from trialwise.report.conditions import covariates, is_between_subjects
+from trialwise.report.wording import drifting
 from trialwise.results import posterior
 from trialwise.results.contrasts import typical_values
 from trialwise.results.fit import Fit
@@ -67,7 +68,6 @@ def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By 
     shades = style.colours(len(cells.series.labels))
     keys = [Key(label, shade, "o") for label, shade in zip(cells.beside.labels, shades, strict=False) if label]
     figure, axes = style.sheet(len(names), across, inches, 1.5, margins, keys)
-    drifting = {walk.parameter for walk in fit.model.walks(fit.model.parameters(fit.trials))}
     for panel, name in zip(axes, names, strict=True):
         for series, shade in enumerate(shades):
             _draw_subjects(panel, subjects[subjects["series"] == series], name, shade)
@@ -78,7 +78,7 @@ def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By 
         if ticks:
             ticks.set_on(panel)
             panel.set_xlim(-0.6, len(cells.along.labels) - 0.4)
-        style.label(panel, x=columns[0], y=name + ", first trial" * (name in drifting))
+        style.label(panel, x=columns[0], y=name + ", first trial" * (name in drifting(fit)))
     return figure
 
 

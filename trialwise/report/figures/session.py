@@ -15,12 +15,11 @@ from trialwise.diagnostics import style
 from trialwise.diagnostics.style import ACCENT, GREY, SMALL_TYPE, Key, Margins, Width, band, colour, plain
 from trialwise.errors import unknown
 from trialwise.models.base import as_list
+from trialwise.models.trial.latents import AT_OUTCOME
 from trialwise.results.fit import Fit
 
-# The top panel and the panels of values show what these would.
-RESTATED = ("choice_probability", "chosen_value", "unchosen_value", "surprise")
 RESTATED_BY_BELIEF = ("mean", "precision", "expected_reward")
-MOST_PANELS = 7
+MOST_PANELS = 6  # of what is held before the outcome
 MOST_POINTS = 4000
 MOST_KEYS = 8
 KEY_ROLES = ("subject", "session", "context")
@@ -66,7 +65,7 @@ def plot_session(
     table = fit.latents().iloc[rows]
     has_choice = "choice" in fit.tree["observed_data"]
     arms = trials.arms if has_choice else tuple((fit.model.options["labels"] or {}).get("stimulus", ()))
-    groups = _chosen(_groups(table.columns[trials.keys().shape[1] :], arms), as_list(latents))
+    groups = _chosen(_groups(table.columns[trials.keys().shape[1] :], arms), as_list(latents), table)
     schedule = trials.schedule()
     inches = style.inches(width, len(groups))
     keys = [f"{role} {trials.column(role).iloc[rows[0]]}" for role in KEY_ROLES if role in trials.roles]
@@ -103,11 +102,14 @@ def plot_session(
     return figure
 
 
-def _chosen(groups: Groups, names: list[str]) -> Groups:
+def _chosen(groups: Groups, names: list[str], latents: pd.DataFrame) -> Groups:
     for name in set(names) - groups.keys():
         raise unknown("latent", name, groups)
-    left_out = RESTATED + RESTATED_BY_BELIEF * ("belief" in groups)
+    # The top panel has the choice's probability, and most latents at the outcome restate the values.
+    left_out = ("choice_probability", *AT_OUTCOME, *RESTATED_BY_BELIEF * ("belief" in groups))
     usual = [name for name in groups if name not in left_out][:MOST_PANELS]
+    at_outcome = ["prediction_error", *["learning_rate"] * (len(usual) < MOST_PANELS - 1)]
+    usual += [name for name in at_outcome if f"{name}_mean" in latents and latents[f"{name}_mean"].std() > 1e-9]
     return {name: groups[name] for name in names or usual}
 
 
@@ -187,6 +189,10 @@ def _latent(panel: Any, group: str, members: list, x: np.ndarray, latents: pd.Da
     for name, arm in members:
         mean, lower, upper = (latents[f"{name}_{part}"] for part in ("mean", "lower", "upper"))
         shade = ACCENT if arm is None else colour(arms.index(arm))
+        if group in AT_OUTCOME:  # each stands alone, and a miss has none
+            panel.vlines(x, lower, upper, color=shade, alpha=0.3, linewidth=0.6)
+            panel.plot(x, mean, "o", color=shade, markersize=1.2)
+            continue
         band(panel, x, mean, lower, upper, shade)
         if arm is None and not mean.equals(latents[f"{name}_filtered_mean"]):
             panel.plot(x, latents[f"{name}_filtered_mean"], color=shade, linewidth=0.7, linestyle=":")

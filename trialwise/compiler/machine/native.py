@@ -64,12 +64,27 @@ class _StoreCache(caching.NullCache):
             store.write(self._key(sig, cres.codegen), serialize.dumps(cres._reduce()))
 
 
+def inner(function: Any, **options: Any) -> Any:
+    """A compiled function that only other compiled functions call, and that is stored as a part of them.
+
+    It needs no wrapper for Python, and is compiled once, where Numba would do so for each constant argument.
+    """
+    dispatcher = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **(OPTIONS | options))
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
+    return dispatcher
+
+
 def jit(function: Any = None, **options: Any) -> Any:
     """`numba.njit` for a module-level function: cached in the store, and free of the interpreter's lock."""
     if function is None:
         return functools.partial(jit, **options)
-    dispatcher = numba.njit(function, nogil=True, **(OPTIONS | options))
+    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **(OPTIONS | options))
     dispatcher._cache = _StoreCache(function)
+    # Compiled callers get the form that is quicker to compile.
+    as_inner = inner(function, **options)
+    dispatcher.get_call_template = as_inner.get_call_template
+    dispatcher.get_overload = as_inner.get_overload
     return dispatcher
 
 

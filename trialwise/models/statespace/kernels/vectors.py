@@ -33,10 +33,7 @@ def unrolled(function: Any) -> Any:
 
 def kernel(function: Any) -> Any:
     """As `unrolled`, but compiled once."""
-    dispatcher = unrolled(function)
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
-    return dispatcher
+    return native.inner(function, _nrt=False, forceinline=True)
 
 
 class _Sized(types.Type):

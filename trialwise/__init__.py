@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from trialwise.report.figures.effect import plot_effect as plot_effect
     from trialwise.report.figures.forest import plot_forest as plot_forest
     from trialwise.report.figures.session import plot_session as plot_session
+    from trialwise.report.methods.text import methods_text as methods_text
     from trialwise.report.page import write_report as write_report
     from trialwise.results.fit import Fit as Fit
     from trialwise.results.loading import load_fit as load_fit
@@ -75,6 +76,7 @@ _HOMES = {
     "diagnostics.signals.regression": ["regress"],
     "diagnostics.signals.plotting": ["plot_regression"],
     "report.page": ["write_report"],
+    "report.methods.text": ["methods_text"],
     "diagnostics.curiosity.null_test": ["null_test"],
     "diagnostics.curiosity.following": ["what_curiosity_follows"],
     "report.figures.session": ["plot_session"],

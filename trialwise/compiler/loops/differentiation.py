@@ -7,7 +7,7 @@ expensive to compute, from one loop to the next.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trialwise.compiler import expression as ex
@@ -17,6 +17,7 @@ from trialwise.compiler.step import Memory, Step
 
 EXPENSIVE = ("exp", "log", "reciprocal", "sqrt", "library", "block")
 MOST_TANGENTS = 2  # for each state; beyond this, adjoints were measured to be quicker
+MOST_ADJOINTS_AS_MATRIX = 10  # beyond this, the matrix was measured to cost more than it saves
 PRESENT = "step is present"  # an input, which is zero past the end of a lane's sequence
 IS_PRESENT = ex.less(0, ex.symbol(PRESENT))
 
@@ -67,6 +68,7 @@ class Plan:
 
 def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str], split: bool) -> Plan:
     """The loops for a step with one output. `changing` names the inputs that differ from step to step."""
+    split = split and not step.memory.banks  # a bank's states must stay in one loop
     (output,) = step.outputs.values()
     score = ex.select(IS_PRESENT, output, 0)
     plain, factor = _split_logs(score)
@@ -86,10 +88,11 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
             return Plan([derivatives.forward], plain, factor, derivatives)
     else:
         derivatives = _by_adjoints(score, forward, sources, active)
+        if split and len(active) <= MOST_ADJOINTS_AS_MATRIX:
+            derivatives = replace(derivatives, backward=_as_matrix(score, forward, derivatives.backward, active))
 
     sums = [plain, factor, *derivatives.of_step.values()]
-    # A bank's states must stay in one loop.
-    loops = _schedule(derivatives.forward, derivatives.backward, sums, changing, split and not step.memory.banks)
+    loops = _schedule(derivatives.forward, derivatives.backward, sums, changing, split)
     return Plan(loops, plain, factor, derivatives)
 
 
@@ -125,6 +128,17 @@ def _by_adjoints(score: Expr, forward: Loop, sources: list[Expr], active: list[E
     following = {each: ex.select(IS_PRESENT, value, each) for each, value in forward.following.items()}
     of_step = {each: derivative[each] for each in sources}
     return Derivatives(Loop("forwards", forward.start, following), backward, of_step, through_start)
+
+
+def _as_matrix(score: Expr, forward: Loop, backward: Loop, active: list[Expr]) -> Loop:
+    """The adjoints' recursion as a matrix and a vector, which can be found beforehand for many steps at once."""
+    jacobian = {state: pull_back([(forward.following[state], ONE)], active) for state in active}
+    of_score = pull_back([(score, ONE)], active)
+    following = {}
+    for state in active:
+        terms = (ex.sealed(jacobian[later][state]) * _adjoint_of(later) for later in active)
+        following[_adjoint_of(state)] = sum(terms, ex.sealed(of_score[state]))
+    return replace(backward, following=following)
 
 
 def _schedule(forward: Loop, backward: Loop, sums: list[Expr], changing: Sequence[str], split: bool) -> list[Loop]:

@@ -81,28 +81,42 @@ def log_probability(lead: Sequence[Expr], lapse: Expr, arms: Expr | None = None)
     return ex.with_derivatives(-(top + ex.log(total)), zip(lead, (-other / total for other in others), strict=True))
 
 
-def _moments(values: Sequence[Expr], orders: int, sign: float = 1.0) -> list[Expr]:
-    """Σ weight × node**order × value, for each order. Mirrored nodes share their weight."""
-    pairs = [(values[8 + k] + values[7 - k], values[8 + k] - values[7 - k]) for k in range(8)]
-    weights = [sign * WEIGHTS[8:] * NODES[8:] ** order for order in range(orders)]
+def _moments(mirrored: Sequence[tuple[Expr, Expr]], orders: int) -> list[Expr]:
+    """Σ weight × node**order × value, for each order, from the values at each positive node and at its mirror image."""
+    parts = [(above + below, above - below) for above, below in mirrored]
+    weights = [WEIGHTS[8:] * NODES[8:] ** order for order in range(orders)]
     return [
-        sum((pair[order % 2] * w for pair, w in zip(pairs, each, strict=True)), ZERO)
+        sum((part[order % 2] * weight for part, weight in zip(parts, each, strict=True)), ZERO)
         for order, each in enumerate(weights)
     ]
+
+
+def _at_positive_nodes(spread: Expr) -> list[Expr]:
+    """exp(spread × node), which are the odd powers of the first."""
+    first = ex.exp(spread * NODES[8])
+    return list(itertools.accumulate([first, *[first * first] * 7], operator.mul))
+
+
+def _reciprocals(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """By one division, which takes far longer than three multiplications."""
+    of_product = 1 / (a * b)
+    return b * of_product, a * of_product
 
 
 def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr, list[Expr]]:
     """The largest lead, exp(−that), and the first three moments of the choice's probability divided by the latter."""
     top, own, others = _shifted(lead)
-    series = []
-    for other, each in zip(others, spread, strict=True):
-        up, down = ex.exp(each * NODES[8]), ex.exp(each * NODES[7])
-        sides = [list(itertools.accumulate([other * half, *[half * half] * 7], operator.mul)) for half in (down, up)]
-        series.append(sides[0][::-1] + sides[1])
-    shares = [1 / sum(terms, own) for terms in zip(*series, strict=True)]
+    growths = [list(zip(_at_positive_nodes(each), _at_positive_nodes(-each), strict=True)) for each in spread]
+
+    def denominator(node: int, side: int) -> Expr:
+        return sum((other * growth[node][side] for other, growth in zip(others, growths, strict=True)), own)
+
+    shares = [_reciprocals(denominator(node, 0), denominator(node, 1)) for node in range(8)]
+    squares = [(above * above, below * below) for above, below in shares]
     # The derivatives by a lead and by its spread are the same sums, one order apart, so they are stated to share them.
     derivatives = [
-        _moments([term * share * share for term, share in zip(each, shares, strict=True)], 4, -1.0) for each in series
+        [-other * moment for moment in _moments(np.multiply(growth, squares).tolist(), 4)]
+        for other, growth in zip(others, growths, strict=True)
     ]
     sums = []
     for order, value in enumerate(_moments(shares, 3)):
@@ -122,8 +136,9 @@ def averaged(
     excess = [ex.maximum(abs(each) / LARGEST_SPREAD, 1) for each in spread]
     shrinkage = [1 / ex.sqrt(1 + (each * each - 1) * SPREAD_SHARE) for each in excess]
     gain = functools.reduce(ex.maximum, map(operator.mul, excess, shrinkage))
-    gentler = list(map(operator.mul, lead, shrinkage)), list(map(operator.truediv, spread, excess))
-    top, own, (total, first, second) = _node_sums(*gentler)
+    gentler_lead = list(map(operator.mul, lead, shrinkage))
+    gentler_spread = [ex.clip(each, -LARGEST_SPREAD, LARGEST_SPREAD) for each in spread]
+    top, own, (total, first, second) = _node_sums(gentler_lead, gentler_spread)
     if lapse is not ZERO:
         attentive, floor, top = (1 - lapse) * own, _guess(lead, lapse, arms), ZERO
         total, first, second = floor + attentive * total, attentive * first, floor + attentive * second

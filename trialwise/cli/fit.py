@@ -32,6 +32,7 @@ INTERRUPTED = 130
 )
 @click.option("--method", default="nuts", show_default=True, help="nuts, smc, particle or mle.")
 @click.option("--effects", metavar="TERMS", help="Conditions that may shift every parameter, such as 'phase * group'.")
+@click.option("--signal", metavar="FORMULA", help="A column to fit with the choices, as 'dopamine ~ prediction_error'.")
 @click.option("--formula", "formulas", multiple=True, help="Such as 'alpha ~ drug + (1|subject)'.")
 @options.assignments("--fix", "fixed", "Hold a parameter at a value.")
 @click.option("--free", multiple=True, metavar="NAME", help="Fit a parameter that is fixed or follows another.")
@@ -46,6 +47,7 @@ def command(
     out: Path,
     method: str,
     effects: str | None,
+    signal: str | None,
     settings: dict[str, Any],
     seed: int | None,
     overwrite: bool,
@@ -56,10 +58,18 @@ def command(
 
     destination = Destination(out, overwrite)
     trials = read()
-    for name in settings.keys() & {*model_settings, "effects", "response", "seed", "method", "model", "trials"}:
+    for name in settings.keys() & {
+        *model_settings,
+        "effects",
+        "signal",
+        "response",
+        "seed",
+        "method",
+        "model",
+        "trials",
+    }:
         raise InputError(f"{name} has a flag of its own, so --option does not take it. See trialwise fit --help.")
-    if effects is not None:
-        model_settings["effects"] = effects
+    model_settings |= {name: text for name, text in (("effects", effects), ("signal", signal)) if text is not None}
     result = run(model_name, trials, method=method, seed=seed, **settings, **model_settings, **response)
     return finish(result, destination)
 

@@ -31,6 +31,8 @@ class Agent(Learner):
     ----------
     response : str or subclass of Response
         How the preference becomes what was measured. By default "softmax".
+    signal : str, optional
+        A column that follows some latents, such as "dopamine ~ prediction_error". It is fitted with the choices.
     drifting : list of str
         Parameters that take a random walk on their link scale. `mean_reverting=True` pulls every walk back to zero.
     carry_over : bool
@@ -59,7 +61,8 @@ class Agent(Learner):
     """
 
     def unless_given(self) -> Mapping[str, float]:
-        return dict.fromkeys(CHOICE_RULE, 0.0) | dict(self.responses[0].unless_given)
+        theirs = {name: value for response in self.responses for name, value in response.unless_given.items()}
+        return dict.fromkeys(CHOICE_RULE, 0.0) | theirs
 
     def player(self, trials: Trials, parameters: Mapping[str, Parameter] | None = None) -> Player:
         return Player(self, trials, parameters)

@@ -5,6 +5,7 @@ import uuid
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from trialwise.data import Trials
@@ -15,6 +16,7 @@ from trialwise.models.drift.walks import Walk
 from trialwise.models.inputs import LAST_TRIAL, Input, Label, Stimulus
 from trialwise.models.responses import response_class
 from trialwise.models.responses.base import CHOICE_RULE, Response
+from trialwise.models.responses.signal import SIGNAL, Signal
 from trialwise.models.stage import Stage
 from trialwise.models.state import State, Values, attributes_of
 from trialwise.parameters.declarations import Parameter
@@ -35,6 +37,7 @@ class Definition(Model):
         "reward_scale": None,
         "inputs": None,
         "labels": None,
+        SIGNAL: None,
     }
     stages: Sequence[Stage] = (Stage(),)
     observed_name = "choice"
@@ -53,6 +56,8 @@ class Definition(Model):
     def __init__(self, **settings: Any) -> None:
         kind = response_class(settings.get("response", self.default_options()["response"]))
         response = kind(**{name: settings.pop(name) for name in kind.defaults if name in settings})
+        has_signal = settings.get(SIGNAL) is not None
+        of_signal = {name: settings.pop(name) for name in Signal.defaults if name in settings}
         super().__init__(**settings)
         self.options |= response.options
         first, *later = self.stages
@@ -67,6 +72,10 @@ class Definition(Model):
         self.responses: list[Response] = [
             stage.response or (softmax if number else response) for number, stage in enumerate(self.stages)
         ]
+        self.signal = Signal(self.has_choice, self.needs_rewards, **of_signal) if has_signal else None
+        if self.signal:
+            self.responses.append(self.signal)  # after the stages' own
+            self.options |= self.signal.options
         self.options["drifting"] = tuple(
             n.strip() for each in as_list(self.options["drifting"]) for n in each.split(",")
         )
@@ -196,8 +205,8 @@ class Definition(Model):
 
     def responded(self, first_stage: int = 0) -> list[str]:
         """The inputs that hold what the subject did from this stage on: later choices, and measures."""
-        pairs = list(zip(self.stages, self.responses, strict=True))[first_stage:]
-        names = [name for stage, response in pairs for name in (stage.choice, *response.measures())]
+        pairs = list(zip_longest((stage.choice for stage in self.stages), self.responses))[first_stage:]
+        names = [name for choice, response in pairs for name in (choice, *response.measures())]
         return [name for name in names if name and name != "choice"]
 
     def unknown_before(self, stage: int) -> set[str]:

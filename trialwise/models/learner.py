@@ -12,6 +12,7 @@ from trialwise.models.definition import STIMULUS, Definition
 from trialwise.models.inputs import Label, Played
 from trialwise.models.offers import OFFERED, offered_options
 from trialwise.models.registry import suited
+from trialwise.models.responses.signal import SIGNAL
 from trialwise.models.rewards import as_binary, reward_levels, reward_scale
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks.base import Replay
@@ -98,6 +99,17 @@ class Learner(Definition):
         return 0.0, self.options["reward_scale"] or reward_scale(trials)
 
     def scored(self, trials: Trials) -> np.ndarray:
+        return self.responds(trials) | self.has_signal(trials)
+
+    def has_signal(self, trials: Trials) -> np.ndarray:
+        """The rows whose signal is scored, forced trials among them: those that have it, a choice and an outcome."""
+        if not (self.signal and (declared := self.inputs(trials)[SIGNAL]).is_in(trials)):
+            return np.zeros(len(trials), bool)
+        measured = ~np.isnan(declared.recorded(trials, self.name)[SIGNAL])
+        return measured & ~(self.has_choice & (trials.choice < 0)) & ~(self.needs_rewards & np.isnan(trials.reward))
+
+    def responds(self, trials: Trials) -> np.ndarray:
+        """The rows on which the subject's own responses are scored."""
         trials.require(*["choice"] * self.has_choice, *["reward"] * self.needs_rewards, by=self.name)
         if not self.has_choice:
             return self._measured(trials)

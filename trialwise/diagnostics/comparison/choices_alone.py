@@ -1,4 +1,4 @@
-"""Leave-one-out scores of the choices alone, on which a model of times and a model of choices can meet."""
+"""Leave-one-out scores of the choices alone, on which a model of times or signals and a model of choices can meet."""
 
 import copy
 from dataclasses import replace
@@ -22,9 +22,10 @@ def measure_columns(fit: Fit) -> list[str]:
 
 
 def chosen_rows(fit: Fit) -> np.ndarray:
-    """The scored rows that have a choice. A deadline's misses do not."""
+    """The rows whose choice is scored. A deadline's misses are not, nor a forced trial that is there for its signal."""
     rows = scores.scored_rows(fit)
-    return rows[fit.trials.choice[rows] >= 0]
+    counts = fit.model.responds(fit.trials) if isinstance(fit.model, Agent) else True
+    return rows[((fit.trials.choice >= 0) & counts)[rows]]
 
 
 def loo(fit: Fit, draws: int | None = None) -> Score:
@@ -39,5 +40,5 @@ def loo(fit: Fit, draws: int | None = None) -> Score:
     unmeasured.design = fit.design
     unmeasured.trials = replace(fit.trials, table=fit.trials.table.assign(**dict.fromkeys(columns, np.nan)))
     score = scores.loo(fit, draws, unmeasured)
-    score.values[fit.trials.choice < 0] = np.nan
+    score.values[np.setdiff1d(np.arange(len(fit.trials)), chosen_rows(fit))] = np.nan
     return score

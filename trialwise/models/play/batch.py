@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.compiler.loops.forward import Forward
+from trialwise.models.trial.signalled import HAS_SIGNAL
 from trialwise.models.trial.wiring import SCORED
 from trialwise.parameters.declarations import Draws
 
@@ -57,7 +58,7 @@ class Batch:
                 value = self.data[name]
                 if np.ndim(value):
                     value = self.spread(
-                        (value[rows] & self.present[window] if name == SCORED else value[rows])[..., None]
+                        (value[rows] & self.present[window] if name in (SCORED, HAS_SIGNAL) else value[rows])[..., None]
                     )
                 values[name] = value
         return values

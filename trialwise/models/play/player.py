@@ -19,6 +19,7 @@ from trialwise.models.play.batch import CHUNK, Batch
 from trialwise.models.trial.offering import Offering, offering_data
 from trialwise.models.trial.outputs import step_with
 from trialwise.models.trial.scope import by_symbol
+from trialwise.models.trial.signalled import SignalledTrial, signal_data
 from trialwise.models.trial.wiring import CHOICE, MADE, REWARD, SCORED, TAUGHT, Shape, Trial, is_measured
 from trialwise.parameters.declarations import Draws, Parameter
 
@@ -79,12 +80,13 @@ class Player:
         self.data: dict[str, Any] = {
             CHOICE: np.maximum(trials.choice, 0),
             REWARD: np.nan_to_num(agent.rewards(trials)),
-            SCORED: scored,
+            SCORED: scored & agent.responds(trials) if agent.signal else scored,
             MADE: made,
             TAUGHT: (made & ~(np.isnan(trials.reward) & agent.needs_rewards)) | answered_anew,
             **{name: each.fixed for name, each in self.parameters.items() if each.fixed is not None},
             **{is_measured(name): measured for name, measured in gaps.items()},
         }
+        self.data |= signal_data(agent, trials, scored)
         for name, array in columns.items():
             if array.ndim and len(array) != len(trials):
                 raise InputError(f"{agent.name}: column {name!r} has {len(array)} values for {len(trials)} rows.")
@@ -97,6 +99,7 @@ class Player:
         self.walks = agent.walks(self.parameters)
         self.shape = Shape(
             arms=len(self.arms),
+            labels=self.arms if agent.signal else (),
             sources=tuple(
                 (name, float(each.fixed) if each.fixed == 0 else each.follows or name)
                 for name, each in self.parameters.items()
@@ -116,13 +119,13 @@ class Player:
     def starts_sequence(self) -> np.ndarray:
         return np.bincount(self.sequences.first_rows, minlength=len(self.trials)).astype(float)
 
-    def built(self, purpose: Any, modes: Mapping[str, Mode], build: Callable[[Trial], Any]) -> Any:
+    def built(self, purpose: Any, modes: Mapping[str, Mode], build: Callable[[SignalledTrial], Any]) -> Any:
         """What `build` makes of the traced trial, made once for each purpose."""
         key = self.agent.code_identity(), self.shape, tuple(modes.items()), purpose
         if key not in _built:
             if len(_built) > 256:
                 _built.clear()
-            _built[key] = build(Trial(self.agent, self.shape, modes))
+            _built[key] = build(SignalledTrial(self.agent, self.shape, modes))
         return _built[key]
 
     def every_walk(self, mode: Mode) -> dict[str, Mode]:

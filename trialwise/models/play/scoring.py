@@ -7,7 +7,7 @@ import numpy as np
 from trialwise.errors import InputError
 from trialwise.models.play import particles
 from trialwise.models.play.player import Player
-from trialwise.models.trial.wiring import LOG_LIKELIHOOD, SCORED
+from trialwise.models.trial.wiring import LOG_LIKELIHOOD
 from trialwise.parameters.declarations import Draws
 
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -20,8 +20,9 @@ def _needs_particles(player: Player, draws: Draws) -> bool:
 
 def pointwise(player: Player, draws: Draws) -> Chunks:
     if _needs_particles(player, draws):
+        scored = player.agent.scored(player.trials)
         for rows, chances in _by_particles(player, draws, "weight"):
-            yield rows, np.log(chances[..., 0]) * player.data[SCORED][rows, None]
+            yield rows, np.log(chances[..., 0]) * scored[rows, None]
         return
     forward = player.forward("log likelihood", player.modes)
     for batch in player.batches(draws):

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from trialwise.compiler import expression as ex
-from trialwise.compiler.expression import Expr, symbol
+from trialwise.compiler.expression import ONE, ZERO, Expr, symbol
 from trialwise.errors import InputError
 from trialwise.models.responses.choice_rule import one_hot
 from trialwise.models.state import State
@@ -25,11 +26,25 @@ HAS_REWARD = "has a reward"
 REWARD_SCALE, REWARD_ORIGIN = "reward scale", "reward origin"  # table's reward = origin + scale × learner's
 
 
-def all_latents(trial: Trial, labels: Sequence[str], passage: Passage | None = None) -> Named:
+class Units(NamedTuple):
+    """Those in which rewards are reported, and whether the trial has one."""
+
+    origin: Expr
+    scale: Expr
+    has_reward: Expr
+
+
+TABLES_UNITS = Units(symbol(REWARD_ORIGIN), symbol(REWARD_SCALE), flag(HAS_REWARD))
+LEARNERS_UNITS = Units(ZERO, ONE, ONE)  # an empty reward is then 0, so that no gradient meets a NaN
+
+
+def all_latents(
+    trial: Trial, labels: Sequence[str], passage: Passage | None = None, units: Units = TABLES_UNITS
+) -> Named:
     """Where the learner's `report` has a name of its own for one at the outcome, that stands."""
     passage = passage or trial.recorded
     held = before_outcome(trial, labels, passage)
-    return held | {name: each for name, each in at_outcome(trial, labels, passage).items() if name not in held}
+    return held | {name: each for name, each in at_outcome(trial, labels, passage, units).items() if name not in held}
 
 
 def before_outcome(trial: Trial, labels: Sequence[str], passage: Passage | None = None) -> Named:
@@ -47,11 +62,11 @@ def before_outcome(trial: Trial, labels: Sequence[str], passage: Passage | None 
     return named
 
 
-def at_outcome(trial: Trial, labels: Sequence[str], passage: Passage) -> Named:
+def at_outcome(trial: Trial, labels: Sequence[str], passage: Passage, units: Units) -> Named:
     """Those that every learner has, and the learner's own. Each is NaN where what it speaks of did not happen."""
     agent, outcome = trial.agent, passage.outcome
-    reward = _only_if(flag(HAS_REWARD) * outcome.made, outcome.reward)
-    scope = outcome.scope.with_values({"reward_unit": symbol(REWARD_SCALE)})
+    reward = _only_if(units.has_reward * outcome.made, outcome.reward)
+    scope = outcome.scope.with_values({"reward_unit": units.scale})
     reported = scope.call(
         lambda state, p, seen, paid: State(**agent.report_outcome(state, p, seen, paid)),
         outcome.state,
@@ -59,7 +74,7 @@ def at_outcome(trial: Trial, labels: Sequence[str], passage: Passage) -> Named:
         paid=reward,
     )
     own = _by_element(trial, reported, labels)
-    common = _values_and_error(trial, passage, reward)
+    common = _values_and_error(trial, passage, reward, units)
     if agent.has_choice:
         chance = passage.predictions[0].probabilities() @ one_hot(passage.actions[0].chosen, trial.arms)
         common["choice_surprise"] = _only_if(flag(SCORED) * passage.actions[0].made, -ex.log(chance))
@@ -70,14 +85,13 @@ def at_outcome(trial: Trial, labels: Sequence[str], passage: Passage) -> Named:
     return {name: _only_if(made, value) for name, value in (common | own).items()}
 
 
-def _values_and_error(trial: Trial, passage: Passage, reward: Expr) -> Named:
-    """In the table's units."""
+def _values_and_error(trial: Trial, passage: Passage, reward: Expr, units: Units) -> Named:
     outcome, expected = passage.outcome, expected_rewards(trial, passage)
     if expected.shape not in ((), outcome.chosen.shape):
         raise InputError(
             f"{trial.agent.name}: expected_reward must give one value an arm or one number, not shape {expected.shape}."
         )
-    scale, origin = symbol(REWARD_SCALE), symbol(REWARD_ORIGIN)
+    origin, scale = units.origin, units.scale
     chosen_value = outcome.chosen @ expected if expected.ndim else expected.item()
     named = {"chosen_value": origin + scale * chosen_value}
     if trial.agent.has_choice:

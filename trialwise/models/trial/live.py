@@ -20,21 +20,23 @@ from trialwise.models.tasks.base import Task
 from trialwise.models.trial.latents import REWARD_SCALE, all_latents
 from trialwise.models.trial.prediction import Prediction
 from trialwise.models.trial.scope import Arrays, Scope, flag, fresh_noise, symbols
+from trialwise.models.trial.signalled import SignalledTrial
 from trialwise.models.trial.wiring import CHOICE, SCORED, TAUGHT, Action, Named, Recorded, Trial, flattened
 
 OUTCOMES = "outcomes"  # what every arm paid, which a learner may be shown
 HIGH_REWARD = "high reward"
 
 
-def live_step(trial: Trial, task: Task, inputs: Mapping[str, Input], latents: bool) -> Step:
+def live_step(trial: SignalledTrial, task: Task, inputs: Mapping[str, Input], latents: bool) -> Step:
     """Its outputs are `choice`, `reward`, the inputs that were drawn, and if asked the latents."""
     source = _Live(trial, task, inputs)
     passage = trial.through(source)
     source.refuse_replays()
-    outputs = source.outputs | (all_latents(trial, trial.agent.arms(task.design), passage) if latents else {})
+    signal, after_signal = trial.drawn_signal(passage, source.noise)
+    outputs = source.outputs | signal | (all_latents(trial, trial.agent.arms(task.design), passage) if latents else {})
     step = trial.step(outputs, passage)
     start = {**step.start, **flattened(source.places, source.start)}
-    following = {**step.following, **flattened(source.places, source.state)}
+    following = {**step.following, **after_signal, **flattened(source.places, source.state)}
     return Step(start, following, outputs, step.memory).keeping(outputs)
 
 

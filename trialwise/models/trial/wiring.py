@@ -36,6 +36,7 @@ class Shape:
     """All that the compiled step depends on, beyond the agent's own code and options."""
 
     arms: int
+    labels: tuple[str, ...]  # of the arms, where a signal names latents by them
     sources: tuple[tuple[str, str | float], ...]  # each parameter: its own name, the one it follows, or a constant
     walks: tuple[tuple[Walk, Link], ...]
     columns: tuple[tuple[str, tuple[int, ...]], ...]
@@ -102,6 +103,7 @@ class Trial:
 
     def __init__(self, agent: Learner, shape: Shape, modes: Mapping[str, Mode]) -> None:
         self.agent, self.arms, self.modes, self._gaps = agent, shape.arms, modes, shape.gaps
+        self.labels = shape.labels
         self.walks = [walk for walk, _ in shape.walks]
         self.integrated = [walk for walk in self.walks if modes[walk.parameter] == "integrated"]
         self.values = _parameter_values(shape, drifted=True)
@@ -245,7 +247,7 @@ class Trial:
         learned = [each for value in self.recorded.learned.values() for each in value.flat]
         of_response = self.first.response.own_parameters(None).keys() - {"stickiness", "bias"}
         beside_logits = [value for name, value in self.values.items() if family_of(name) in of_response]
-        elsewhere = ex.symbols_in([*learned, self._later_stages(self.recorded), *beside_logits])
+        elsewhere = ex.symbols_in([*learned, *self.beyond_first_response(), *beside_logits])
         chosen: list[Walk] = []
         for walk in self.walks:
             derivatives = push_forward(list(self.first.logits[0]), symbol(walk.value))
@@ -254,6 +256,10 @@ class Trial:
             if linear and (self.arms == 2 or not chosen):
                 chosen.append(walk)
         return chosen
+
+    def beyond_first_response(self) -> list[Expr]:
+        """The log densities of whatever else is scored."""
+        return [self._later_stages(self.recorded)]
 
     def inputs_to_first_choice(self) -> set[str]:
         """The columns that bear on the first preference of their own trial."""

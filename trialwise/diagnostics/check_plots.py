@@ -14,6 +14,7 @@ from trialwise.diagnostics.curves import Curve
 from trialwise.diagnostics.style import GREY, INK, Key, Margins, Ticks, Width, band, colour, label, panels, plain
 
 MOST_PANELS = 24
+LONGEST_Y_TITLE = 25  # characters a line
 FINE, FLAGGED = colour(0), colour(1)
 MISSED = "#B00020"  # no level has this colour
 
@@ -29,7 +30,8 @@ def plot_checks(curves: Sequence[Curve], missed: pd.Series, levels: Sequence[str
     curves = curves[:MOST_PANELS]
     inches = style.inches(width, len(curves))
     columns = style.columns_for(len(curves), inches, narrowest=1.7 if len(levels) <= 2 or inches < 4 else 2.3)
-    margins = Margins()
+    y_titles = {curve.name: textwrap.fill(curve.y_title, LONGEST_Y_TITLE) for curve in curves}
+    margins = Margins(left=Margins().left + style.LINE_HEIGHT * max(each.count("\n") for each in y_titles.values()))
     room = inches / columns - margins.left - margins.right
     tables = [curve.table() for curve in curves]
     categories = [_categories(curve, table) for curve, table in zip(curves, tables, strict=True)]
@@ -64,7 +66,7 @@ def plot_checks(curves: Sequence[Curve], missed: pd.Series, levels: Sequence[str
         else:
             panel.locator_params("x", integer=True, min_n_ticks=3)
         verdict = f"{curve.kind}{', missed' * bool(missed[curve.name])}"
-        label(panel, f"{title}\n{verdict}", curve.x_title, curve.y_title, MISSED if missed[curve.name] else INK)
+        label(panel, f"{title}\n{verdict}", curve.x_title, y_titles[curve.name], MISSED if missed[curve.name] else INK)
     return figure
 
 

@@ -1,7 +1,7 @@
 """The look that all plots share: a journal's widths and type sizes, and text that stays text in a vector file."""
 
 import math
-import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -202,9 +202,10 @@ class Ticks(NamedTuple):
 
     @classmethod
     def fitted(cls, labels: Sequence[str], room: float) -> "Ticks":
-        """Upright if the words fit into `room` inches with a line for each, and otherwise slanted and thinned."""
+        """Upright if the words fit into `room` inches on a few lines, and otherwise slanted and thinned."""
         places = list(range(len(labels)))
-        stacked = [re.sub(r" (?=\S\S)", "\n", each) for each in labels]
+        letters = max(int(room / len(labels) * CHARACTERS_PER_INCH), 1)
+        stacked = [textwrap.fill(each, letters, break_long_words=False, break_on_hyphens=False) for each in labels]
         for lines in (list(labels), stacked):
             if text_width(lines) + 0.03 < room / len(labels):
                 return cls(places, lines, slanted=False)

@@ -12,12 +12,12 @@ from trialwise.parameters.formulas.parsing import spelled
 from trialwise.report.wording import (
     MOST_LISTED,
     Finding,
-    capitalised,
     declared,
     described,
     drifting,
     in_words,
     interval,
+    listed,
 )
 from trialwise.results.fit import Fit
 
@@ -82,7 +82,7 @@ def _sentence(rows: pd.DataFrame, parameters: dict[str, Parameter], walks: set[s
     else:
         direction = "higher" if rows["mean"].iloc[0] > 0 else "lower"
         claim = f"{quantity} is {direction} with {covariate} {level} than {reference}"
-        opening = f"{capitalised(described(name, parameters))} differs with {covariate}"
+        opening = f"There is a clear effect of {covariate} on {described(name, parameters)}"
     sizes = [interval(row) + f" where {row['given']}" * bool(row["given"]) for _, row in rows.iterrows()]
     return f"{opening}: {claim}. The difference is {in_words(sizes, most=MOST_CONDITIONS)}."
 
@@ -97,13 +97,13 @@ def _the_rest(rest: pd.DataFrame, total: int) -> str:
     text += ", which does not show that there is none."
     alone = rest[(rest["lower"] > 0) | (rest["upper"] < 0)]
     hints = [
-        f"{covariate} on {in_words(names.unique(), most=MOST_CONDITIONS)}"
+        f"of {covariate} on {in_words(names.unique(), most=MOST_CONDITIONS)}"
         for covariate, names in alone.groupby("covariate", sort=False)["parameter"]
     ]
     if hints and total > 1:
         text += (
-            f" There is a hint of an effect of {in_words(hints, 'and of', MOST_CONDITIONS)}, which would count if "
-            f"tested alone, but among {total:,} differences may be chance."
+            f" Some would count if tested alone, but among {total:,} differences may be chance. They hint at an effect "
+            f"{listed(hints)}."
         )
     return text
 

@@ -14,7 +14,7 @@ from trialwise.parameters.design import storable
 from trialwise.parameters.priors import REAL
 from trialwise.report.effect_findings import effects
 from trialwise.report.verdicts import fitted_apart
-from trialwise.report.wording import MOST_LISTED, Finding, declared, described, drifting, in_words, interval
+from trialwise.report.wording import MOST_LISTED, Finding, declared, described, drifting, in_words, interval, listed
 from trialwise.results.contrasts import clear_simultaneously
 from trialwise.results.fit import Fit
 
@@ -133,22 +133,28 @@ def _leanings(fit: Fit, centres: pd.DataFrame) -> Iterator[Finding]:
     if not names:
         return
     is_clear = clear_simultaneously(_draws(fit, names))
-    sentences = [_leaning(fit, name, centres.loc[name]) for name in itertools.compress(names, is_clear)]
-    sentences = sentences[:MOST_LISTED]
+    clear = centres.loc[list(itertools.compress(names, is_clear))]
+    habits = {name: habit for name, row in clear.iterrows() if (habit := _habit(fit, name, row["mean"] > 0))}
+    if clauses := [f"{habit}, with {name} at {interval(clear.loc[name])}" for name, habit in habits.items()]:
+        yield Finding("Estimates", f"Beyond what the rest of the model explains, {_subject(fit)} {listed(clauses)}.")
+    parameters = declared(fit)
+    if clauses := [
+        f"{described(name, parameters)} {'above' if row['mean'] > 0 else 'below'} zero, at {interval(row)}"
+        for name, row in clear.drop(list(habits)).iterrows()
+    ]:
+        yield Finding("Estimates", f"The data put {listed(clauses)}.")
     if unclear := list(itertools.compress(names, ~is_clear)):
-        sentences.append(f"The data do not clearly tell {in_words(unclear, 'or', MOST_LISTED)} from zero.")
-    yield Finding("Estimates", " ".join(sentences))
+        yield Finding("Estimates", f"The data do not clearly tell {in_words(unclear, 'or', MOST_LISTED)} from zero.")
 
 
-def _leaning(fit: Fit, name: str, row: pd.Series) -> str:
-    is_positive, arms = bool(row["mean"] > 0), fit.trials.arms
-    habits = {"stickiness": f"tends to {'repeat' if is_positive else 'switch from'} its last choice"}
-    if len(arms) == 2:
-        habits["bias"] = f"leans toward arm {arms[is_positive]}"
-    if name in habits:
-        return f"{_subject(fit).capitalize()} {habits[name]}, other things being equal: {name} is {interval(row)}."
-    quantity = described(name, declared(fit))
-    return f"The data put {quantity} {'above' if is_positive else 'below'} zero, at {interval(row)}."
+def _habit(fit: Fit, name: str, is_positive: bool) -> str | None:
+    """What a parameter of the choice rule says of behaviour."""
+    habits = {"stickiness": f"is drawn {'back to' if is_positive else 'away from'} its last choice"}
+    arms = fit.trials.arms
+    for arm in arms[1:]:
+        liked, other = (arm, arms[0]) if is_positive else (arms[0], arm)
+        habits["bias" if len(arms) == 2 else f"bias[{arm}]"] = f"prefers arm {liked} to {other}"
+    return habits.get(name)
 
 
 def _dwell_times(fit: Fit) -> Iterator[Finding]:

@@ -62,11 +62,6 @@ def meaning(parameter: Parameter | None) -> str:
 
 
 def described(name: str, parameters: dict[str, Parameter]) -> str:
-    """Such as "the learning rate (alpha)"."""
+    """Such as "alpha (learning rate)"."""
     words = meaning(parameters.get(name))
-    return f"the {words.removeprefix('the ')} ({name})" if words else name
-
-
-def capitalised(text: str) -> str:
-    """A parameter's name keeps its case, so only a leading article changes."""
-    return f"The {text[4:]}" if text.startswith("the ") else text
+    return f"{name} ({words})" if words else name

@@ -1,5 +1,7 @@
 """How much each estimate leans on the priors, by power-scaling (Kallioinen et al. 2024)."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,7 @@ from trialwise.results.fit import Fit
 POWERS = 0.99, 1.01
 SENSITIVE = 0.05  # the paper's threshold
 FEWEST_DRAWS = 100
+NOISE_PARAMETERS, NOISE_MARGIN = 8, 2.0
 
 
 def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
@@ -28,7 +31,7 @@ def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
     -------
     DataFrame
         One row a parameter: its sensitivity to the `prior` and to the `likelihood`, and a `diagnosis` where the first
-        is 0.05 or more.
+        is 0.05 or more, and twice what Monte Carlo error gives.
 
     Examples
     --------
@@ -40,24 +43,32 @@ def prior_sensitivity(fit: Fit, draws: int | None = None) -> pd.DataFrame:
     whole_number("draws", draws, FEWEST_DRAWS)
     design, effects = fit.design, fit.effects(min(fit.draw_count, 4000))
     priors = [each.prior.log_density(effects[:, each.span]) for each in design.blocks.values() if each.prior]
-    table = pd.DataFrame({"prior": _sensitivity(fit, effects, np.hstack(priors).sum(axis=1))})
+    log_prior = np.hstack(priors).sum(axis=1)
+    scalars = _scalars(fit, effects)
+    table = pd.DataFrame({"prior": _sensitivity(scalars, log_prior)})
+    # Set against other draws' priors, a parameter shows the sensitivity that Monte Carlo error alone gives.
+    some = dict(itertools.islice(scalars.items(), NOISE_PARAMETERS))
+    noise = _sensitivity(some, np.roll(log_prior, len(log_prior) // 2)).mean()
     count = min(draws, fit.draw_count)
     totals = fit.model.total_log_likelihoods(fit.trials, fit.draws(count))
-    table["likelihood"] = _sensitivity(fit, fit.effects(count), totals)
-    leaning = table["prior"] >= SENSITIVE
+    table["likelihood"] = _sensitivity(_scalars(fit, fit.effects(count)), totals)
+    leaning = table["prior"] >= max(SENSITIVE, NOISE_MARGIN * noise)
     table["diagnosis"] = np.select(
         [leaning & (table["likelihood"] < SENSITIVE), leaning], ["mostly the prior", "prior and data both matter"], ""
     )
     return table.rename_axis("parameter")
 
 
-def _sensitivity(fit: Fit, effects: np.ndarray, log_density: np.ndarray) -> pd.Series:
+def _scalars(fit: Fit, effects: np.ndarray) -> dict[str, np.ndarray]:
+    scalars = posterior.population(fit.design, posterior.as_dataset(fit.design, effects[None]))
+    return {name: each for name, each in scalars.items() if np.ptp(each) > 1e-12 * np.abs(each).max()}
+
+
+def _sensitivity(scalars: dict[str, np.ndarray], log_density: np.ndarray) -> pd.Series:
     from arviz_stats.base import array_stats
 
-    scalars = posterior.population(fit.design, posterior.as_dataset(fit.design, effects[None]))
-    varying = {name: each for name, each in scalars.items() if np.ptp(each) > 1e-12 * np.abs(each).max()}
     # So small a power leaves the weights nearly equal, with no tail to smooth.
     less, more = (np.exp((power - 1) * (log_density - log_density.mean()))[None] for power in POWERS)
     return pd.Series(
-        {name: float(array_stats.power_scale_sense(x, less, more, *POWERS)) for name, x in varying.items()}
+        {name: float(array_stats.power_scale_sense(x, less, more, *POWERS)) for name, x in scalars.items()}
     )

@@ -61,9 +61,8 @@ def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By 
 
     across = style.columns_for(len(names), inches, narrowest=max(1.7, 0.7 + 0.2 * cells.count))
     margins = Margins(top=0.1)
-    ticks = (
-        None if cells.continuous else Ticks.fitted(cells.along.labels, inches / across - margins.left - margins.right)
-    )
+    levels = [label.removeprefix(f"{columns[0]} ") for label in cells.along.labels]
+    ticks = None if cells.continuous else Ticks.fitted(levels, inches / across - margins.left - margins.right)
     margins = margins._replace(bottom=margins.bottom + (ticks.extra_height if ticks else 0))
     shades = style.colours(len(cells.series.labels))
     keys = [Key(label, shade, "o") for label, shade in zip(cells.beside.labels, shades, strict=False) if label]
@@ -202,10 +201,10 @@ def _draw_subjects(panel: Any, subjects: pd.DataFrame, name: str, shade: str) ->
     # One line, broken between subjects, draws far quicker than one line each.
     breaks = np.flatnonzero(np.diff(subjects["subject"])) + 1
     x, y = (np.insert(subjects[column].to_numpy(), breaks, np.nan) for column in ("x", name))
-    opacity = float(np.clip(3 / np.sqrt(len(breaks)), 0.1, 0.55))
+    opacity = float(np.clip(1.6 / np.sqrt(len(breaks)), 0.1, 0.55))
     panel.plot(x, y, "o-", color=shade, alpha=opacity, markersize=2.5, markeredgewidth=0, linewidth=0.4)
 
 
 def _draw_intervals(panel: Any, x: Any, mean: Any, lower: Any, upper: Any, shade: str) -> None:
-    panel.vlines(x, lower, upper, color=shade, linewidth=1.4, zorder=3)
-    panel.plot(x, mean, "o", color=shade, markersize=5, markeredgecolor="white", markeredgewidth=0.6, zorder=4)
+    panel.vlines(x, lower, upper, color=shade, linewidth=1.6, zorder=3)
+    panel.plot(x, mean, "o", color=shade, markersize=5, markeredgecolor=style.INK, markeredgewidth=0.6, zorder=4)

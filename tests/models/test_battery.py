@@ -72,6 +72,52 @@ def test_iowa_by_hand(name, parameters, logits):
     assert tw.model(name).log_likelihood(table, **parameters)[-1] == pytest.approx(log_softmax(logits)[3])
 
 
+def test_two_step_latents_at_the_outcome():
+    found = tw.model("two-step").latents(TWO_STEPS.assign(reward=10 * TWO_STEPS.reward), **STEPS)
+    expected = {"chosen_value": [0, 5, np.nan, 2.5], "prediction_error": [10, -5, np.nan, 7.5]}
+    expected |= {"first_chosen_value": [0, 3, 0, 2.5], "first_prediction_error": [0, 2, np.nan, 0]}
+    np.testing.assert_allclose(found[list(expected)], pd.DataFrame(expected), atol=1e-12)
+
+
+CARDS = {"choice": list("AABCB"), "reward": [64, -225, np.nan, 0, 0]}
+CUES = {"stimulus": list("abaa"), "choice": [1, 0, 1, 0], "reward": [-1, 0, 0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "parameters", "expected"),
+    [
+        (
+            "go-no-go",
+            CUES,
+            GOING | {"loss_weight": 2},
+            {"prediction_error": [-2, 0, 0.4, 1], "stimulus_prediction_error": [-2, 0, 0.4, 1.32]},
+        ),
+        (
+            "working-memory",
+            CUES | {"reward": [1, 0, 0, 1], "set_size": 2},
+            MEMORY,
+            {"prediction_error": [0.5, -0.5, -0.525, 0.5], "memory_prediction_error": [0.5, -0.5, -0.95, 0.5]},
+        ),
+        (
+            "pvl-delta",
+            CARDS,
+            PVL | {"alpha": 0.5},
+            {"chosen_value": [0, 0.4, 0, 0], "prediction_error": [0.8, -3.4, np.nan, 0]},
+        ),
+        ("pvl-decay", CARDS, PVL | {"retention": 0.75}, {"prediction_error": [0.8, -3.2, np.nan, 0]}),
+        (
+            "orl",
+            CARDS,
+            ORL | {"perseverance_retention": 0.5},
+            {"prediction_error": [64, -257, np.nan, 0], "frequency_prediction_error": [1, -1.5, np.nan, -0.175]},
+        ),
+    ],
+)
+def test_latents_at_the_outcome_by_hand(name, table, parameters, expected):
+    found = tw.model(name).latents(pd.DataFrame(table), **parameters)[:4]
+    np.testing.assert_allclose(found[list(expected)], pd.DataFrame(expected), atol=1e-12)
+
+
 def real(shared, name):
     return [pd.read_csv(shared / "data" / "tasks" / f"{name}{end}.csv.gz") for end in ("", "_fits")]
 

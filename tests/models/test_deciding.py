@@ -147,3 +147,18 @@ def test_psytracks_paths_at_its_own_steps(shared):
     paths = model.latents(folder / "rat_sounds.csv.gz", **steps, **start)
     for ours, name in (("bias", "bias"), ("weight[s1]", "s1"), ("weight[s2]", "s2")):
         assert ((paths[ours] - theirs[name]) / paths[f"{ours}_sd"])[10:].pow(2).mean() < 0.25**2
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "parameters", "worth"),
+    [
+        ("discounting", {"delay_1": 3}, {"discount_rate": 1}, 25),
+        ("prospect", {"chance_1": 0.5}, {"curvature": 1, "loss_aversion": 2}, 50),
+        ("prospect", {"chance_1": 0.5, "otherwise_1": -4}, {"curvature": 1, "loss_aversion": 2}, 46),
+    ],
+)
+def test_the_chosen_value_is_in_the_amounts_unit(name, columns, parameters, worth):
+    table = pd.DataFrame({"choice": [1, 0, None], "reward": [100, None, None], "amount_0": 20, "amount_1": 100})
+    found = tw.model(name).latents(table.assign(**columns), beta=1, **parameters)
+    expected = [[worth, 20, 100 - worth], [20, worth, np.nan], [np.nan] * 3]
+    np.testing.assert_allclose(found[["chosen_value", "unchosen_value", "prediction_error"]], expected)

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import trialwise as tw
-from trialwise.models.learners.mixture import can_be_mixed
 from trialwise.models.registry import AGENTS
 from trialwise.parameters.declarations import Draws
 
@@ -13,11 +12,7 @@ RNG = np.random.default_rng(0)
 FOUR_ARMS = pd.DataFrame({"choice": RNG.choice(list("abcd"), 60), "reward": RNG.integers(2, size=60)})
 TWO_ARMS = FOUR_ARMS.assign(choice=RNG.choice(["left", "right"], 60))
 # ReCU's variants are slow to compile, and share its code.
-DISTINCT = [
-    name
-    for name in AGENTS
-    if not name.startswith("recu-") and (name == "agent-mixture" or can_be_mixed(tw.model(name)))
-]
+DISTINCT = [name for name in AGENTS[: AGENTS.index("agent-mixture") + 1] if not name.startswith("recu-")]
 POINTS = TWO_ARMS.assign(reward=RNG.normal(0, 10, 60).round())
 
 

@@ -78,14 +78,51 @@ def test_rewards_or_the_right_arms_name_tell_the_input_as_well(guesses):
         np.testing.assert_allclose(model.log_likelihood(other, **HGF), model.log_likelihood(table, **HGF))
 
 
-def test_a_negative_precision_leaves_the_agent_guessing():
-    model = tw.model("hgf")
+@pytest.mark.parametrize("omega3", [-6.0, -4.0, -2.0])
+def test_the_edge_of_a_negative_precision_is_a_slope_that_costs_probability(omega3):
+    model, values = tw.model("hgf"), {"omega3": omega3, "beta": 1.5, "stickiness": 0, "bias": 0}
     table = model.simulate(tw.tasks.volatile(), seed=1, **HGF)[["input", "choice"]]
-    survived = len(plain_hgf(table["input"], -2, 2))
-    found = model.log_likelihood(table, **HGF | {"omega3": 2.0})
-    assert survived < 200
-    np.testing.assert_allclose(found[survived:], np.log(0.5))
-    assert found.sum() < model.log_likelihood(table, **HGF).sum() - 20
+    grid, inputs = np.arange(-3, 2, 0.02), table["input"].to_numpy(float)
+    edge = next(omega2 for omega2 in grid if len(plain_hgf(inputs, omega2, omega3)) < len(table))
+    exact = model.latents(table, omega2=edge - 0.25, **values)
+    np.testing.assert_allclose(exact["mean"], plain_hgf(inputs, edge - 0.25, omega3))
+    assert not exact["strain"].any()
+
+    likelihood = model.likelihood(tw.read_trials(table))
+    totals = np.array([likelihood(likelihood.pack(values | {"omega2": omega2}))[0].sum() for omega2 in grid])
+    assert abs(np.diff(totals)).max() < 4
+    assert totals[grid > edge + 0.5].max() < totals.max() - 10
+    assert totals[-1] > len(table) * np.log(0.5) + 5  # it still tracks
+
+
+def test_an_agent_on_the_brink_is_fitted_with_no_divergence():
+    table = tw.model("hgf").simulate(tw.tasks.volatile(), seed=1, omega2=-1.5, omega3=-5.0, beta=1.0)
+    assert tw.fit("hgf", table, seed=1, cores=1, repairs=0).converged
+
+
+def test_the_binary_trackers_latents_at_the_outcome(guesses):
+    held = plain_hgf([*guesses["input"], 0], -2, -3)
+    chance, move = expit(held[:-1]), np.diff(held)
+    error = guesses["input"] - chance
+    chosen_value = np.where(guesses["choice"] == 1, chance, 1 - chance) + 0 * guesses["choice"]
+    was_right = 1 - abs(guesses["choice"] - guesses["input"])
+    expected = {"chosen_value": chosen_value, "prediction_error": was_right - chosen_value}
+    expected |= {"input_prediction_error": error, "mean_update": move + 0 * error, "learning_rate": move / error}
+    np.testing.assert_allclose(tw.model("hgf").latents(guesses, **HGF)[list(expected)], pd.DataFrame(expected))
+    paid = guesses[["choice"]].assign(reward=10 * was_right)
+    found = tw.model("hgf").latents(paid, **HGF)
+    np.testing.assert_allclose(found["prediction_error"], paid["reward"] - found["chosen_value"])
+
+
+def test_the_continuous_trackers_latents_at_the_outcome(buckets):
+    means = plain_volatile_kalman([*buckets["reward"], 0], 0, 300, 50, 300, lambda u, m, k, s: k * (u - m))
+    values = {"volatility_rate": 0.2, "volatility0": 50, "noise_variance": 300, "mean0": 0, "variance0": 300}
+    found = tw.model("volatile-kalman-continuous").latents(buckets, **values, report_sd=20)
+    error = buckets["reward"] - means[:-1]
+    np.testing.assert_allclose(found[["chosen_value", "prediction_error"]].T, [means[:-1], error])
+    np.testing.assert_allclose(found["learning_rate"] * error, np.diff(means) + 0 * error)
+    found = tw.model("change-point").latents(buckets, **HELICOPTER, **UPDATE).drop(20)
+    np.testing.assert_allclose(found["prediction_error"], (buckets["reward"] - buckets["report"]).drop(20))
 
 
 @settings(max_examples=200)

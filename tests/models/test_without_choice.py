@@ -89,12 +89,6 @@ def test_a_model_of_choices_refuses_a_response_with_none(name):
         tw.model(name, response=Report)
 
 
-@pytest.mark.parametrize("part", [Watcher, "pvl-delta", "two-step", "go-no-go"])
-def test_a_mixture_refuses_an_agent_that_reads_the_table_its_own_way(part):
-    with pytest.raises(tw.InputError, match="cannot be mixed"):
-        tw.model("agent-mixture", agents=[part, "q-learning"])
-
-
 def test_a_miss_teaches_and_leaves_the_last_choice():
     table = pd.DataFrame({"choice": ["right", None, "left"], "light": [1.0, 1.0, 0.0]})
     found = Watcher().log_likelihood(table, alpha=0.5, stickiness=2.0)

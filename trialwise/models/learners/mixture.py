@@ -1,5 +1,4 @@
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,16 +11,20 @@ from trialwise.data import Trials
 from trialwise.errors import InputError, whole_number
 from trialwise.models.agent import Agent
 from trialwise.models.base import Latents
+from trialwise.models.inputs import Input, Played
 from trialwise.models.learners import mixture_states
 from trialwise.models.learners.baselines import BiasedCoin
-from trialwise.models.learners.options import listed
+from trialwise.models.learners.mixture_parts import entries_of, linear_weights, make_parts, own_options
 from trialwise.models.learners.outcomes import SeesOutcomes
-from trialwise.models.registry import built_in
 from trialwise.models.responses.base import CHOICE_RULE
+from trialwise.models.stage import Stage
 from trialwise.models.state import State, Values
+from trialwise.models.statistics import Statistic
+from trialwise.models.tasks import Task
 from trialwise.parameters.declarations import Draws, Parameter, Positive, Real, family_of
 
-MOST_AGENTS = 8
+WEIGHT_SD = 5.0
+VALUE_LATENTS = ("chosen_value", "unchosen_value", "prediction_error")
 
 
 class AgentMixture(SeesOutcomes):
@@ -40,14 +43,26 @@ class AgentMixture(SeesOutcomes):
         "lapse are shared by the states; biased-coin gives each state its own bias. If one agent needs two reward "
         "levels, all see 0/1. States are numbered by the first agent's weight, largest first. The latent "
         "state_z is P(z) given the whole sequence, and predicted_state_z given the earlier trials; where a parameter "
-        "drifts there is only the second."
+        "drifts there is only the second. two-step and psychometric have each of their own weights once a state. "
+        "chosen_value and prediction_error are those of the first agent that has values."
     )
     defaults = {"agents": ("q-learning", "choice-kernel"), "states": 2, "reward_levels": None}
 
     def __init__(self, **settings: Any) -> None:
-        self.parts = _parts((self.default_options() | settings)["agents"])
-        self.binary_rewards = any(part.binary_rewards for part in self.parts.values())
-        self.needs_rewards = any(part.needs_rewards for part in self.parts.values())
+        self.parts = make_parts(self.default_options() | settings)
+        parts = self.parts.values()
+        self.binary_rewards = any(part.binary_rewards for part in parts)
+        self.needs_rewards = any(part.needs_rewards for part in parts)
+        self.learns_when_missed = any(part.learns_when_missed for part in parts)
+        self.bandit_checks = all(part.bandit_checks for part in parts)
+        # The task and any second choice are those of the agent that asks most of the table.
+        self.leader = max(self.parts, key=lambda label: _demands(self.parts[label]))
+        leader = self.parts[self.leader]
+        self.usual_task = leader.usual_task
+        scales = [settings.get("reward_scale"), *(part.options["reward_scale"] for part in parts if part.needs_rewards)]
+        settings["reward_scale"] = next((each for each in scales if each is not None), None)
+        if len(leader.stages) > 1:
+            self.stages = Stage(learn=None), replace(leader.stages[1], preference="second_preference")
         self.drifts = tuple(f"{label}_{name}" for label, part in self.parts.items() for name in part.drifts)
         self.drift_names = {
             f"{label}_{name}": f"{label}_{sd}"
@@ -67,27 +82,47 @@ class AgentMixture(SeesOutcomes):
         own: dict[str, Parameter] = {}
         shared = super().own_parameters(trials)
         for label, part in self.parts.items():
-            inner = {name: each for name, each in part.own_parameters(trials).items() if name not in CHOICE_RULE}
-            if "weight" in map(family_of, inner):
-                raise InputError(f"{self.name}: {label}_weight is the mixture's. Rename {part.name}'s own weight.")
-            held = {name: value for name, value in part.unit_scale.items() if name in inner}
             if isinstance(part, BiasedCoin):
                 arms = [f",{arm}" for arm in trials.arms[1:]] if trials and len(trials.arms) > 2 else [""]
                 own |= {f"{label}_weight[{z}{arm}]": Real(f"bias in state {z}") for z in self.states for arm in arms}
                 shared["bias"] = replace(shared["bias"], fixed=0.0)
-                continue
-            for z in self.states:
-                # Where no parameter is known to scale the agent's preference, its first weight sets the scale.
-                fixed = 1.0 if z == 1 and inner and not held else None
-                own[f"{label}_weight[{z}]"] = Real(f"weight of {part.name} in state {z}", "Normal(0, 5)", fixed=fixed)
-            for name, each in inner.items():
-                follows = each.follows and f"{label}_{each.follows}"
-                own[f"{label}_{name}"] = replace(each, fixed=held.get(name, each.fixed), follows=follows)
+            else:
+                own |= {f"{label}_{name}": each for name, each in self._of_part(label, trials).items()}
         for z, j in itertools.permutations(self.states, 2):
             own[f"switch_odds[{z},{j}]"] = Positive(f"odds of moving from state {z} to {j}", "LogNormal(-3.5, 1)")
         for z in self.states:
             own[f"start_weight[{z}]"] = Positive(f"relative chance of starting in {z}", "LogNormal(0, 1)", fixed=1.0)
         return own | shared
+
+    def _of_part(self, label: str, trials: Trials | None) -> dict[str, Parameter]:
+        """An agent's weights in each state, then its other parameters."""
+        part = self.parts[label]
+        inner = {name: each for name, each in part.own_parameters(trials).items() if family_of(name) not in CHOICE_RULE}
+        linear = {name: inner.pop(name) for name in list(inner) if family_of(name) in linear_weights(part)}
+        if "weight" in map(family_of, inner):
+            raise InputError(f"{self.name}: {label}_weight is the mixture's. Rename {part.name}'s own weight.")
+        held = {name: value for name, value in part.unit_scale.items() if name in inner and not linear}
+        own = {}
+        for z in self.states:
+            for name, each in linear.items():
+                family, _, index = name.partition("[")
+                element = f"{family}[{z},{index}" if index else f"{family}[{z}]"
+                own[element] = replace(each, meaning=f"{each.meaning}, in state {z}")
+            if not linear:
+                # Where no parameter is known to scale the agent's preference, its first weight sets the scale.
+                fixed = 1.0 if z == 1 and inner and not held else None
+                own[f"weight[{z}]"] = Real(
+                    f"weight of {part.name} in state {z}", f"Normal(0, {WEIGHT_SD})", fixed=fixed
+                )
+        for name, each in inner.items():
+            own[name] = replace(
+                each, fixed=held.get(name, each.fixed), follows=each.follows and f"{label}_{each.follows}"
+            )
+        return own
+
+    def own_inputs(self) -> dict[str, Input]:
+        theirs = {name: each for part in self.parts.values() for name, each in part.own_inputs().items()}
+        return theirs | super().own_inputs()
 
     # The step.
 
@@ -98,12 +133,26 @@ class AgentMixture(SeesOutcomes):
     def preference(self, state: State, p: Values) -> Any:
         total = pt.zeros((len(self.states), p.arms))
         for label, part in self.parts.items():
+            if linear_weights(part):
+                total += pt.stack([self._in_state(z, label, state, p) for z in self.states])
+                continue
             weight = getattr(p, f"{label}_weight").reshape((len(self.states), -1))
             if isinstance(part, BiasedCoin):
                 total = total[:, 1:].inc(weight)
             else:
                 total += weight * part.preference(*self._seen_by(label, state, p))
         return pt.specify_shape(total, (len(self.states), p.arms))
+
+    def _in_state(self, z: int, label: str, state: State, p: Values) -> Any:
+        """The preference of an agent whose own weights differ by state."""
+        part = self.parts[label]
+        own_state, values = self._seen_by(label, state, p)
+        weights = {name: getattr(values, name).reshape((len(self.states), -1))[z - 1] for name in linear_weights(part)}
+        return part.preference(own_state, Values(**vars(values) | weights))
+
+    def second_preference(self, state: State, p: Values) -> Any:
+        leader = self.parts[self.leader]
+        return getattr(leader, leader.stages[1].preference)(*self._seen_by(self.leader, state, p))
 
     def mixture(self, state: State, p: Values) -> Any:
         return state.hidden
@@ -115,15 +164,49 @@ class AgentMixture(SeesOutcomes):
         return State(hidden=posterior @ (odds / odds.sum(axis=1, keepdims=True)))
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        return State(**self._of_parts(state, p, lambda part, *seen: vars(part.learn(*seen, chosen, reward))))
+        def learned(part: Agent, before: State, values: Values) -> dict[str, Any]:
+            after = vars(part.learn(before, values, self._chosen_by(part, p, chosen), reward))
+            if part.learns_when_missed or not self.learns_when_missed:
+                return after
+            return {name: pt.switch(p.responded, value, getattr(before, name)) for name, value in after.items()}
+
+        return State(**self._of_parts(state, p, learned))
+
+    def _chosen_by(self, part: Agent, p: Values, chosen: Any) -> Any:
+        """An agent of one stage credits the first choice with the reward that followed the second."""
+        return chosen if len(part.stages) == len(self.stages) else p.choice * chosen.sum()
+
+    def _valuer(self, state: State, p: Values) -> str | None:
+        """The agent whose values stand for the mixture's: the first that has any, among those that see its choice."""
+        for label, part in self.parts.items():
+            has_values = _says_expectation(part) or "value" in vars(self._seen_by(label, state, p)[0])
+            if has_values and len(part.stages) == len(self.stages):
+                return label
+        return None
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        label = self._valuer(state, p)
+        if label is None:
+            return p.each_arm(np.nan if self.needs_rewards else 0.0)
+        part, (own_state, values) = self.parts[label], self._seen_by(label, state, p)
+        return part.expected_reward(own_state, values) if _says_expectation(part) else own_state.value
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        own = self._of_parts(
+            state, p, lambda part, *seen: part.report_outcome(*seen, self._chosen_by(part, p, chosen), reward)
+        )
+        label = self._valuer(state, p) or self.leader
+        return {name: own.pop(f"{label}_{name}") for name in VALUE_LATENTS if f"{label}_{name}" in own} | own
 
     def report(self, state: State, p: Values) -> dict[str, Any]:
         predicted = {f"predicted_state_{z}": state.hidden[z - 1] for z in self.states}
         return predicted | self._of_parts(state, p, lambda part, *seen: part.report(*seen))
 
     def _seen_by(self, label: str, state: State, p: Values) -> tuple[State, Values]:
+        prefix = f"{label}_"
+
         def own(record: Any) -> dict[str, Any]:
-            return {name.removeprefix(f"{label}_"): value for name, value in vars(record).items()}
+            return {name.removeprefix(prefix): each for name, each in vars(record).items() if name.startswith(prefix)}
 
         return State(**own(state)), Values(**vars(p) | {n: v for n, v in own(p).items() if n not in vars(p)})
 
@@ -142,23 +225,45 @@ class AgentMixture(SeesOutcomes):
         return super().scored(trials)
 
     def columns(self, trials: Trials) -> Mapping[str, Any]:
-        theirs = {name: value for part in self.parts.values() for name, value in part.columns(trials).items()}
-        return theirs | dict(super().columns(trials))
+        theirs: dict[str, Any] = {}
+        for part in self.parts.values():
+            theirs |= {**part.table_constants(trials), **part.columns(trials)}
+        responded = {"responded": trials.choice >= 0} if self.learns_when_missed else {}
+        return theirs | responded | dict(super().columns(trials))
+
+    def for_table(self, trials: Trials) -> Any:
+        """What an agent with inputs takes from the table goes into its entry, so that a fit keeps it."""
+        model = super().for_table(trials)
+        entries = entries_of(self.options["agents"])
+        for entry, part in zip(entries, self.parts.values(), strict=True):
+            if part.own_inputs():
+                settled = part.for_table(trials).options
+                entry |= {name: settled[name] for name in sorted(own_options(type(part))) if settled[name] is not None}
+            elif part.needs_rewards and part.options["reward_scale"]:
+                part.with_settings(reward_scale=self.options["reward_scale"]).for_table(trials)  # may refuse the unit
+        return model.settled(agents=entries) if self.own_inputs() else model
+
+    def task_of(self, trials: Trials) -> Task:
+        leader = self.parts[self.leader]
+        return leader.task_of(trials) if _has_own_task(leader) else super().task_of(trials)
+
+    def statistics(self, trials: Trials, played: Played) -> Iterator[Statistic]:
+        theirs = (each for part in self.parts.values() for each in part.statistics(trials, played))
+        yield from {each.name: each for each in (*super().statistics(trials, played), *theirs)}.values()
 
     def code_identity(self) -> object:
         return super().code_identity(), *(part.code_identity() for part in self.parts.values())
 
     def starting_values(self, trials: Trials, rng: np.random.Generator) -> dict[str, float]:
         """States that start alike stay alike, and an agent of no weight has no gradient."""
-        names = [name for name in self.free_parameters(trials) if family_of(name) in self._weights()]
         return {
-            name: rng.uniform(1, 4) / mixture_states.state_of(name)
-            for name in names
-            if not name.startswith("biased_coin")
+            name: rng.uniform(1, 4) / mixture_states.state_of(name) * each.prior.scale / WEIGHT_SD
+            for name, each in self.free_parameters(trials).items()
+            if family_of(name) in self._weights() and not name.startswith("biased_coin")
         }
 
     def _weights(self) -> list[str]:
-        return [f"{label}_weight" for label in self.parts]
+        return [f"{label}_{name}" for label, part in self.parts.items() for name in linear_weights(part) or ["weight"]]
 
     def relabelling(self, trials: Trials, centres: dict[str, np.ndarray]) -> np.ndarray | None:
         by_state = dict.fromkeys([*self._weights(), "start_weight"], 1) | {"switch_odds": 2}
@@ -187,40 +292,13 @@ class AgentMixture(SeesOutcomes):
         return table
 
 
-def _parts(entries: Any) -> dict[str, Agent]:
-    """The agents, by their parameters' prefix. Text names only built-in models, so saved settings run no file."""
-    parts: dict[str, Agent] = {}
-    if not 1 <= len(listed(entries)) <= MOST_AGENTS:
-        raise InputError(
-            f"agent-mixture: agents must name 1 to {MOST_AGENTS} agents, such as q-learning,choice-kernel."
-        )
-    for entry in listed(entries):
-        options = dict(entry) if isinstance(entry, Mapping) else {"model": entry}
-        which = options.pop("model", "")
-        kind = built_in(which) if isinstance(which, str) else which
-        if not (isinstance(kind, type) and issubclass(kind, Agent)) or kind.mixture is not Agent.mixture:
-            raise InputError(f"agent-mixture: {which!r} cannot be mixed. Give the name or class of a single agent.")
-        for option in options.keys() - (kind.default_options().keys() - SeesOutcomes.default_options().keys()):
-            raise InputError(f"agent-mixture: {kind.name} takes no {option!r} here. Give it to the mixture itself.")
-        label = re.sub(r"\W", "_", kind.name).lower()
-        while label in parts:
-            label += "2"
-        parts[label] = kind(**options)
-        if not can_be_mixed(parts[label]):
-            raise InputError(
-                f"agent-mixture: {kind.name} cannot be mixed, as it reads the table in a way of its own. Mix agents "
-                "that need only choices and rewards, such as q-learning."
-            )
-    return parts
+def _has_own_task(part: Agent) -> bool:
+    return type(part).task_of is not Agent.task_of
 
 
-def can_be_mixed(agent: Agent) -> bool:
-    """The mixture reads the table for all its agents, so an agent's own way of doing that would be lost."""
-    return (
-        agent.bandit_checks
-        and len(agent.stages) == 1
-        and not agent.inputs()
-        and not agent.runs_without_choice()
-        and agent.options["reward_scale"] is None
-        and type(agent).sequences is Agent.sequences
-    )
+def _says_expectation(part: Agent) -> bool:
+    return type(part).expected_reward is not Agent.expected_reward
+
+
+def _demands(part: Agent) -> tuple[int, ...]:
+    return len(part.stages), part.needs_rewards and _has_own_task(part), _has_own_task(part), len(part.own_inputs())

@@ -49,12 +49,22 @@ class GoNoGo(Agent):
     def preference(self, state: State, p: Values) -> Any:
         return p.beta * (state.value + pt.stack([0.0, p.pavlovian * state.stimulus_value]))
 
+    def outcome(self, p: Values, reward: Any) -> Any:
+        return pt.switch(reward < 0, p.loss_weight * reward, reward)
+
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        outcome = pt.switch(reward < 0, p.loss_weight * reward, reward)
+        outcome = self.outcome(p, reward)
         return State(
             value=state.value + p.alpha * chosen * (outcome - state.value),
             stimulus_value=state.stimulus_value + p.alpha * chosen.sum() * (outcome - state.stimulus_value),
         )
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        outcome = self.outcome(p, reward)
+        return {
+            "prediction_error": p.reward_unit * (outcome - chosen @ state.value),
+            "stimulus_prediction_error": p.reward_unit * (outcome - state.stimulus_value),
+        }
 
     def suits(self, trials: Trials) -> bool:
         return "context" in trials.roles or trials.has("stimulus")

@@ -12,6 +12,7 @@ from trialwise.models.agent import Agent
 from trialwise.models.inputs import Played
 from trialwise.models.learners.battery import iowa_task
 from trialwise.models.learners.battery.counting import shares_by_group
+from trialwise.models.learners.own_units import in_own_units
 from trialwise.models.state import State, Values
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks import Task
@@ -19,6 +20,10 @@ from trialwise.parameters.declarations import Positive, Rate, Real
 
 USUAL_SCALE = 100
 BLOCK = 20  # trials
+
+
+def sign_of(reward: Any) -> Any:
+    return 1.0 * (reward > 0) - (reward < 0)
 
 
 class DeckLearner(Agent):
@@ -61,6 +66,8 @@ class DeckLearner(Agent):
 class ProspectValence(DeckLearner):
     """Values of a card's utility, as in prospect theory."""
 
+    conventions = DeckLearner.conventions + " chosen_value and prediction_error are in units of utility."
+
     curvature = Positive("power that turns an amount into utility", "Uniform(0, 2)")
     loss_aversion = Positive("weight of a loss against a gain", "LogNormal(0, 1)")
     beta = Positive("inverse temperature: how much value drives choice", "LogNormal(0, 1)")
@@ -74,6 +81,12 @@ class ProspectValence(DeckLearner):
     def utility(self, p: Values, reward: Any) -> Any:
         size = pt.switch(pt.eq(reward, 0), 1, abs(reward))  # the gradient of 0^curvature would be NaN
         return ((reward > 0) - p.loss_aversion * (reward < 0)) * pt.exp(p.curvature * pt.log(size))
+
+    def expected_utility(self, state: State, p: Values) -> Any:
+        return state.value
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        return in_own_units(self.expected_utility(state, p), p, chosen, self.utility(p, reward))
 
 
 class PVLDelta(ProspectValence):
@@ -107,6 +120,10 @@ class PVLDecay(ProspectValence):
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         return State(value=p.retention * state.value + chosen * self.utility(p, reward))
 
+    def expected_utility(self, state: State, p: Values) -> Any:
+        """V is a fading sum, and this is the mean that it stands for."""
+        return (1 - p.retention) * state.value
+
 
 class OutcomeRepresentation(DeckLearner):
     """Learns each deck's value and how often it wins apart, and perseveres, in the Iowa gambling task."""
@@ -134,7 +151,7 @@ class OutcomeRepresentation(DeckLearner):
         return state.value + p.frequency_weight * state.frequency + p.perseverance_weight * state.perseverance
 
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
-        sign = 1.0 * (reward > 0) - (reward < 0)
+        sign = sign_of(reward)
         rate = pt.switch(reward < 0, p.alpha_loss, p.alpha_gain)
         other_rate = pt.switch(reward < 0, p.alpha_gain, p.alpha_loss) * chosen.sum()
         own_step = rate * (sign - state.frequency)
@@ -144,3 +161,7 @@ class OutcomeRepresentation(DeckLearner):
             frequency=state.frequency + pt.switch(chosen, own_step, other_step),
             perseverance=p.perseverance_retention * pt.switch(chosen, 1, state.perseverance),
         )
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        sign = pt.switch(pt.isnan(reward), np.nan, sign_of(reward))
+        return {"frequency_prediction_error": sign - chosen @ state.frequency}

@@ -35,10 +35,12 @@ class TwoStep(Agent):
     conventions = (
         "Values start at 0. The first arm commonly leads to the first state. A trial's likelihood is that of both "
         "choices; if the second is missed, the first is scored and nothing is learned. Simulations take the chances "
-        "of a reward from the columns p11, p12, p21 and p22, or without them from Daw's random walk."
+        "of a reward from the columns p11, p12, p21 and p22, or without them from Daw's random walk. "
+        "prediction_error is d2, and first_prediction_error is d1."
     )
     two_arms = True
     bandit_checks = False
+    linear_weights = "beta_mb", "beta_mf"
     usual_task = "two_step"
     stages = Stage("choice", learn=None), Stage("choice2", preference="second_preference")
 
@@ -79,6 +81,17 @@ class TwoStep(Agent):
     def report(self, state: State, p: Values) -> dict[str, Any]:
         second = {f"value{place + 1}{option + 1}": state.second[place, option] for place, option in np.ndindex(2, 2)}
         return {"model_free": state.first, "model_based": self.planned(state, p), **second}
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        return p.state @ state.second
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        first = p.choice @ state.first
+        reached = pt.switch(chosen.sum(), self.expected_reward(state, p) @ chosen, np.nan)
+        return {
+            "first_chosen_value": p.reward_unit * first,
+            "first_prediction_error": p.reward_unit * (reached - first),
+        }
 
     def scored(self, trials: Trials) -> np.ndarray:
         scored = super().scored(trials)

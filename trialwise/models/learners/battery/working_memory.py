@@ -17,6 +17,7 @@ from trialwise.models.state import State, Values
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks import Task
 from trialwise.parameters.declarations import Positive, Rate, Real
+from trialwise.parameters.priors import Prior
 
 LARGEST_SET = 20
 SHOWINGS = 9  # of a learning curve
@@ -54,7 +55,10 @@ class WorkingMemory(Agent):
         every W += forgetting·(1/arms − W);  then, only if rewarded, the chosen W = 1 and Q += alpha·(1 − Q)
     """
     source = "Collins & Frank (2012), European Journal of Neuroscience 35:1024"
-    conventions = "Each block is a session with new stimuli. Q and W start at 1/arms, and fade on no missed trial."
+    conventions = (
+        "Each block is a session with new stimuli. Q and W start at 1/arms, and fade on no missed trial. chosen_value "
+        "and prediction_error are those of Q."
+    )
     binary_rewards = True
     bandit_checks = False
     usual_task = "working_memory"
@@ -63,7 +67,10 @@ class WorkingMemory(Agent):
     set_size = Number("how many stimuli the block has", lower=1, upper=LARGEST_SET)
 
     alpha = Rate("learning rate of the slow learner", "LogitNormal(-2.5, 1.2)")
-    reliance = Rate("weight of working memory within its capacity", "LogitNormal(1.5, 1.2)")
+    # Near 1, choices hardly tell subjects apart, and an sd that may vanish is then sampled ten times as slowly.
+    reliance = Rate(
+        "weight of working memory within its capacity", "LogitNormal(1.5, 1.2)", spread=Prior.of("Gamma", 8, 10)
+    )
     capacity = Positive("stimuli that working memory holds", "LogNormal(1.2, 0.4)")
     forgetting = Rate("share of working memory lost a trial", "LogitNormal(-2, 1.2)")
     perseveration = Real("value added to the last action, in both systems", "Normal(0, 0.05)")
@@ -71,6 +78,10 @@ class WorkingMemory(Agent):
     stickiness = Real("pull toward the last choice, after the two are mixed", fixed=0.0)
     bias = Real("pull toward an arm, against the first", fixed=0.0)
     lapse = Rate("share of choices made at random", "LogitNormal(-3, 1.2)")
+
+    @property
+    def unit_scale(self) -> dict[str, float]:
+        return {}  # beta acts within the two systems
 
     def start(self, p: Values) -> State:
         even = pt.outer(pt.ones_like(p.stimulus), p.each_arm(1 / p.arms))
@@ -96,6 +107,12 @@ class WorkingMemory(Agent):
             memory=pt.switch(rewarded, 1, faded),
             last=chosen,
         )
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        return p.stimulus @ state.value
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        return {"memory_prediction_error": p.reward_unit * (reward - p.stimulus @ state.memory @ chosen)}
 
     def scored(self, trials: Trials) -> np.ndarray:
         if self.options["carry_over"] or trials.context.any():

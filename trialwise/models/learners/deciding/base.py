@@ -1,18 +1,22 @@
 """What the models with no learning share: scaled amounts and curves of choices."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.models.agent import Agent
 from trialwise.models.inputs import Played
+from trialwise.models.learners.own_units import in_own_units
 from trialwise.models.responses.softmax import Softmax
 from trialwise.models.rewards import largest_reward
+from trialwise.models.state import State, Values
 
 MOST_POINTS = 11
 
@@ -39,6 +43,21 @@ class AmountDecider(Decider):
 
     stickiness = replace(Softmax.stickiness, fixed=0.0)
     bias = replace(Softmax.bias, fixed=0.0)
+
+    @abstractmethod
+    def worth(self, p: Values) -> Any:
+        """Of each arm, in units of `p.amount_scale`."""
+
+    def utility(self, amount: Any, p: Values) -> Any:
+        """The worth of an amount that is sure, and paid now."""
+        return amount / p.amount_scale
+
+    def preference(self, state: State, p: Values) -> Any:
+        return p.beta * self.worth(p)
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        paid = pt.switch(pt.isnan(reward), np.nan, self.utility(p.reward_unit * reward, p))
+        return in_own_units(p.amount_scale * self.worth(p), p, chosen, p.amount_scale * paid)
 
     def amount_scale(self, trials: Trials) -> float:
         return self.options["reward_scale"] or largest_reward(np.array([self.shown(n, trials) for n in self.amounts]))

@@ -54,10 +54,7 @@ class Discounting(AmountDecider):
         return super().for_table(trials).settled(typical_delay=self.typical_delay(trials))
 
     def worth(self, p: Values) -> Any:
-        return p.amount / p.amount_scale * FORMS[self.options["form"]](p.discount_rate * p.delay)
-
-    def preference(self, state: State, p: Values) -> Any:
-        return p.beta * self.worth(p)
+        return self.utility(p.amount, p) * FORMS[self.options["form"]](p.discount_rate * p.delay)
 
     def report(self, state: State, p: Values) -> dict[str, Any]:
         return {"value": self.worth(p)}

@@ -51,9 +51,6 @@ class Prospect(AmountDecider):
         weight = (p.chance > 0) * pt.exp(-power(surprise, p.distortion))
         return weight * self.utility(p.amount, p) + (1 - weight) * self.utility(p.otherwise, p)
 
-    def preference(self, state: State, p: Values) -> Any:
-        return p.beta * self.worth(p)
-
     def report(self, state: State, p: Values) -> dict[str, Any]:
         return {"utility": self.worth(p)}
 

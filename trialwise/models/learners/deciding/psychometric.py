@@ -38,6 +38,7 @@ class Psychometric(Decider):
     defaults = {"covariates": ("stimulus",), "typical_sizes": None, "carry_over": True}
     usual_task = "psychometric"
     two_arms = True
+    linear_weights = ("weight",)
 
     def __init__(self, **settings: Any) -> None:
         options = self.default_options() | settings

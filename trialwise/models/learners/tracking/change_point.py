@@ -46,7 +46,7 @@ class ChangePoint(ContinuousTracker):
     hazard = Rate("assumed chance a trial that the mean jumps", "LogitNormal(-1.5, 1.2)")
     surprise_sensitivity = Rate("weight of an outcome's evidence for a jump; 1 is Bayes", "LogitNormal(0, 1.2)")
     underestimation = Real("log of the factor by which uncertainty is underestimated", "Normal(0, 2)")
-    reward_bias = Real("added to the learning rate for an outcome of high value", "Normal(0, 0.1)")
+    reward_bias = Real("added to the learning rate for an outcome of high value", "Normal(0, 0.1)", fixed=0.0)
 
     def in_units(self, units: Mapping[str, float]) -> dict[str, Parameter]:
         prior = f"LogNormal({math.log(units['input_noise'])}, 1)"
@@ -57,9 +57,8 @@ class ChangePoint(ContinuousTracker):
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         own = super().own_parameters(trials)
-        for name, needed, unused in (("reward_bias", "high_value", 0.0), ("cue_sd", "visible", 1.0)):
-            if trials is not None and not self.inputs()[needed].is_in(trials):
-                own[name] = replace(own[name], fixed=unused)
+        if trials is not None and not self.inputs()["visible"].is_in(trials):
+            own["cue_sd"] = replace(own["cue_sd"], fixed=1.0)
         return own
 
     def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
@@ -119,6 +118,14 @@ class ChangePoint(ContinuousTracker):
             variance=variance,
             relative_uncertainty=variance / (variance + noise),
         )
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        held = self.at_report(state, p)
+        return {
+            "chosen_value": held.mean,
+            "prediction_error": p.input - held.mean,
+            "chosen_uncertainty": pt.sqrt(held.variance),
+        }
 
     def report(self, state: State, p: Values) -> Mapping[str, Any]:
         held = self.at_report(state, p)

@@ -7,32 +7,38 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from trialwise.models.learners.tracking.trackers import BinaryTracker, ContinuousTracker, where
+from trialwise.models.learners.tracking.trackers import BinaryTracker, ContinuousTracker
 from trialwise.models.state import State, Values
 from trialwise.parameters.declarations import Parameter, Positive, Real
 
-LEAST_PRECISION_KEPT = 0.05  # of the top level's predicted precision; below this share the filter is failing
+# The published filter has a cliff: its volatility runs away, and the top level's precision then turns negative.
+# Both are held back shortly before that, and smoothly, so that a sampler meets a slope.
+EXACT_PRECISION_LOSS = 0.5  # the share of its predicted precision that the top level may lose on a trial
+EXACT_LOG_VOLATILITY = 0.0  # of the log-odds
+LEEWAY = 0.25  # how far either may pass its limit
+STRAIN_RATE = 0.01
 LARGEST_LOG_VOLATILITY = 100.0  # keeps its exponential, and that one's square, in range
 FAILURE = (
-    "Where the top level keeps under 5% of its predicted precision, the filter is failing: the latent `intact` falls "
-    "from 1, and is 0 once that precision is negative. From then on the agent can only guess."
+    "The equations are exact while the latent `strain` is 0. Where the top level would lose over half its precision "
+    "on a trial, the loss is held below three quarters; strain then grows, and the prediction is divided by 1 + strain."
 )
 
 
-def step_variance(log_volatility: Any) -> Any:
-    return pt.exp(pt.minimum(log_volatility, LARGEST_LOG_VOLATILITY))
+def held_back(value: Any, limit: float) -> tuple[Any, Any]:
+    """The value, which past the limit levels off within the leeway; and the strain of holding it there."""
+    excess = pt.maximum(value - limit, 0)
+    return pt.minimum(value, limit) + excess / (1 + excess / LEEWAY), STRAIN_RATE * (excess / (1 + excess)) ** 2
 
 
 def top_level(state: State, omega: Any, weight: Any, error: Any) -> State:
     """The belief about log volatility, from the volatility's `weight` in the level below and that level's `error`."""
     predicted = state.volatility_variance + pt.exp(omega)
-    kept = 1 + predicted / 2 * weight * (weight + (2 * weight - 1) * error)
-    variance = predicted / pt.maximum(kept, LEAST_PRECISION_KEPT)
+    loss, strain = held_back(-predicted / 2 * weight * (weight + (2 * weight - 1) * error), EXACT_PRECISION_LOSS)
+    variance = predicted / (1 - loss)
     return State(
         volatility=state.volatility + variance * weight * error / 2,
         volatility_variance=variance,
-        # A ramp, so that the likelihood falls without a jump and its gradient points away from the failure.
-        intact=state.intact * pt.clip(kept / LEAST_PRECISION_KEPT, 0, 1),
+        strain=state.strain + strain,
     )
 
 
@@ -49,10 +55,10 @@ class HGF(BinaryTracker):
         σ3 ← 1/(1/(σ3 + exp omega3) + w·(w + (2w − 1)·d)/2);  μ3 ← μ3 + σ3·w·d/2
     """
     source = "Mathys, Daunizeau, Friston & Stephan (2011), Frontiers in Human Neuroscience 5:39"
-    conventions = f"{BinaryTracker.conventions} {FAILURE}"
+    conventions = f"{BinaryTracker.conventions} {FAILURE} Likewise, a v above 1 is held below 1.28."
 
     omega2 = Real("tonic log volatility of the log-odds", "Normal(-3, 1.5)")
-    omega3 = Real("tonic log volatility of the volatility", "Normal(-6, 1.5)")
+    omega3 = Real("tonic log volatility of the volatility", "Normal(-6, 1)")
     mean0 = Real("log-odds at the start", fixed=0.0)
     variance0 = Positive("their variance at the start", "LogNormal(0, 1)", fixed=1.0)
     volatility0 = Real("phasic log volatility at the start", "Normal(1, 1)", fixed=1.0)
@@ -64,21 +70,22 @@ class HGF(BinaryTracker):
             variance=p.variance0,
             volatility=p.volatility0,
             volatility_variance=p.volatility_variance0,
-            intact=1.0,
+            strain=0.0,
         )
 
     def log_odds(self, state: State) -> Any:
-        return state.intact * state.mean
+        return state.mean / (1 + state.strain)
 
     def update(self, state: State, p: Values, seen: Any) -> State:
         expected = pt.sigmoid(state.mean)
-        step = step_variance(state.volatility + p.omega2)
+        log_step, strain = held_back(state.volatility + p.omega2, EXACT_LOG_VOLATILITY)
+        step = pt.exp(log_step)
         predicted = state.variance + step
         precision = 1 / predicted
         variance = predicted / (1 + predicted * expected * (1 - expected))
         move = variance * (seen - expected)
         top = top_level(state, p.omega3, step * precision, (variance + move**2) * precision - 1)
-        return where(state.intact > 0, State(mean=state.mean + move, variance=variance, **vars(top)), state)
+        return State(**vars(top) | {"mean": state.mean + move, "variance": variance, "strain": top.strain + strain})
 
 
 class ContinuousHGF(ContinuousTracker):
@@ -107,12 +114,12 @@ class ContinuousHGF(ContinuousTracker):
         return super().in_units(units) | {"omega1": Real(self.omega1.meaning, f"Normal({centre}, 2)")}
 
     def preference(self, state: State, p: Values) -> Any:
-        return p.mean0 + state.intact * (state.mean - p.mean0)
+        return p.mean0 + (state.mean - p.mean0) / (1 + state.strain)
 
     def update(self, state: State, p: Values, seen: Any) -> State:
-        step = step_variance(state.volatility + p.omega1)
+        step = pt.exp(pt.minimum(state.volatility + p.omega1, LARGEST_LOG_VOLATILITY))
         precision = 1 / (state.variance + step)
         variance = 1 / (precision + 1 / p.noise_variance)
         move = variance * (seen - state.mean) / p.noise_variance
         top = top_level(state, p.omega2, step * precision, (variance + move**2) * precision - 1)
-        return where(state.intact > 0, State(mean=state.mean + move, variance=variance, **vars(top)), state)
+        return State(mean=state.mean + move, variance=variance, **vars(top))

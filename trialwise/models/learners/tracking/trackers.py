@@ -29,6 +29,11 @@ def where(condition: Any, new: State, old: State) -> State:
     return State(**{name: pt.switch(condition, value, getattr(old, name)) for name, value in vars(new).items()})
 
 
+def changes(before: State, after: State) -> dict[str, Any]:
+    """The precision-weighted prediction errors."""
+    return {"mean_update": after.mean - before.mean, "volatility_update": after.volatility - before.volatility}
+
+
 def mixes_stimuli(trials: Trials) -> bool:
     return not trials.context.any() and trials.has("stimulus") and trials.column("stimulus").nunique() > 1
 
@@ -73,10 +78,31 @@ class BinaryTracker(Agent):
     def prediction(self, state: State, p: Values) -> Any:
         return pt.sigmoid(self.log_odds(state))
 
-    def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
+    def seen(self, p: Values, chosen: Any, reward: Any) -> tuple[Any, Any]:
+        """The input, and whether there was one."""
         by_reward = pt.eq(chosen[1], reward) if self.has_choice else reward
-        seen = pt.switch(p.reward_tells, by_reward, p.input[1])
-        return where(p.reward_tells + p.input.sum(), self.update(state, p, seen), state)
+        return pt.switch(p.reward_tells, by_reward, p.input[1]), p.reward_tells + p.input.sum()
+
+    def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
+        seen, is_shown = self.seen(p, chosen, reward)
+        return where(is_shown, self.update(state, p, seen), state)
+
+    def expected_reward(self, state: State, p: Values) -> Any:
+        chance = self.prediction(state, p)
+        return pt.stack([1 - chance, chance]) if self.has_choice else chance
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        seen, is_shown = self.seen(p, chosen, reward)
+        seen = pt.switch(is_shown, seen, np.nan)
+        error = seen - self.prediction(state, p)
+        updates = changes(state, self.update(state, p, seen))
+        # A chosen arm gains by an input that proves it right.
+        side = pt.switch(chosen.sum(), chosen[1] - chosen[0], np.nan) if self.has_choice else 1
+        return updates | {
+            "prediction_error": p.reward_unit * side * error,
+            "input_prediction_error": error,
+            "learning_rate": updates["mean_update"] / (seen - pt.sigmoid(state.mean)),
+        }
 
     def own_parameters(self, trials: Trials | None) -> dict[str, Parameter]:
         own = super().own_parameters(trials)
@@ -151,6 +177,15 @@ class ContinuousTracker(Agent):
     def learn(self, state: State, p: Values, chosen: Any, reward: Any) -> State:
         empty = pt.isnan(p.input)
         return where(~empty, self.update(state, p, pt.switch(empty, p.input_centre, p.input)), state)
+
+    def report_outcome(self, state: State, p: Values, chosen: Any, reward: Any) -> dict[str, Any]:
+        after, prediction = self.update(state, p, p.input), self.prediction(state, p)
+        return changes(state, after) | {
+            "chosen_value": prediction,
+            "prediction_error": p.input - prediction,
+            "learning_rate": after.variance / p.noise_variance,
+            "chosen_uncertainty": pt.sqrt(state.variance),
+        }
 
     def from_table(self, trials: Trials, inputs: Mapping[str, Input]) -> Mapping[str, float]:
         values = inputs["input"].recorded(trials, self.name)["input"][trials.sequences().rows]

@@ -213,3 +213,69 @@ def test_hbayesdm_timed_selection_file():
     np.testing.assert_allclose(
         model.log_likelihood(table, alpha=0.2, beta=2.5, boundary=1.6, non_decision=0.3), expected
     )
+
+
+@few
+@given(rates, rates, rates, rates)
+def test_hbayesdm_two_step_file(a1, a2, w, trace):
+    rng = np.random.default_rng(0)
+    first = rng.integers(2, size=60)
+    second = 2 * (first ^ (rng.random(60) < 0.3)) + rng.integers(2, size=60)
+    table = pd.DataFrame({"subjID": 1, "level1_choice": first + 1, "level2_choice": second + 1})
+    table["reward"] = rng.integers(2, size=60)
+    rockets, aliens, last, expected = np.zeros(2), np.zeros(4), np.zeros(2), []
+    for rocket, alien, reward in zip(first, second, table["reward"], strict=True):
+        planets = aliens.reshape(2, 2)
+        planned = np.array([[0.7, 0.3], [0.3, 0.7]]) @ planets.max(axis=1)
+        at_first = softmax(3 * (w * planned + (1 - w) * rockets) + 0.4 * last)[rocket]
+        expected.append(np.log(at_first * softmax(2 * planets[alien // 2])[alien % 2]))
+        rockets[rocket] += a1 * (aliens[alien] - rockets[rocket])
+        aliens[alien] += a2 * (reward - aliens[alien])
+        rockets[rocket] += trace * a1 * (reward - aliens[alien])
+        last = np.eye(2)[rocket]
+    own = {"alpha": a1, "alpha2": a2, "eligibility": trace * (1 - a2), "beta_mb": 3 * w, "beta_mf": 3 * (1 - w)}
+    np.testing.assert_allclose(tw.model("two-step").log_likelihood(table, **own, beta2=2, stickiness=0.4), expected)
+
+
+def test_hbayesdm_go_no_go_file():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"subjID": 1, "cue": rng.integers(1, 5, 80), "keyPressed": rng.integers(2, size=80)})
+    table["outcome"] = rng.integers(-1, 2, 80)
+    actions, cues, expected = np.zeros((5, 2)), np.zeros(5), []
+    for _, cue, pressed, outcome in table.itertuples(index=False):
+        go = 0.9 * expit(actions[cue, 1] + 0.5 + 0.3 * cues[cue] - actions[cue, 0]) + 0.05
+        expected.append(go if pressed else 1 - go)
+        felt = outcome * (4 if outcome >= 0 else 6)
+        cues[cue] += 0.2 * (felt - cues[cue])
+        actions[cue, pressed] += 0.2 * (felt - actions[cue, pressed])
+    own = {"alpha": 0.2, "beta": 4, "loss_weight": 6 / 4, "lapse": 0.1, "bias": 0.5, "pavlovian": 0.3}
+    np.testing.assert_allclose(np.exp(tw.model("go-no-go").log_likelihood(table, **own)), expected)
+
+
+def test_hbayesdm_iowa_file():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"subjID": 1, "choice": rng.integers(1, 5, 60), "gain": rng.choice([50, 100], 60)})
+    table["loss"] = rng.choice([0, 0, -50, -250], 60)
+    delta, decay, value, frequency, last = np.zeros((5, 4))
+    expected = []
+    for deck, net in zip(table["choice"] - 1, (table["gain"] + table["loss"]) / 100, strict=True):
+        logits = (3**0.8 - 1) * delta, (3**0.8 - 1) * decay, value + 1.5 * frequency - 0.7 * last
+        expected.append([softmax(each)[deck] for each in logits])
+        utility = net**0.6 if net >= 0 else -1.4 * (-net) ** 0.6
+        delta[deck] += 0.3 * (utility - delta[deck])
+        decay *= 0.3
+        decay[deck] += utility
+        own_rate, other_rate = (0.4, 0.1) if net >= 0 else (0.1, 0.4)
+        value[deck] += own_rate * (net - value[deck])
+        own_frequency = frequency[deck] + own_rate * (np.sign(net) - frequency[deck])
+        frequency += other_rate * (-np.sign(net) / 3 - frequency)
+        frequency[deck], last[deck] = own_frequency, 1
+        last /= 3**0.5
+    valence = {"curvature": 0.6, "loss_aversion": 1.4, "beta": 3**0.8 - 1}
+    orl = {"alpha_gain": 0.4, "alpha_loss": 0.1, "frequency_weight": 1.5, "perseverance_weight": -0.7}
+    found = [
+        tw.model("pvl-delta").log_likelihood(table, **valence, alpha=0.3),
+        tw.model("pvl-decay").log_likelihood(table, **valence, retention=0.3),
+        tw.model("orl").log_likelihood(table, **orl, perseverance_retention=3**-0.5),
+    ]
+    np.testing.assert_allclose(np.exp(found).T, expected)

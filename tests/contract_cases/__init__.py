@@ -19,6 +19,11 @@ class Case:
     recovery: tuple[int, int] = (150, 128)  # trials and sessions
 
 
+def rotated(table, truth):
+    arms = table.choice.cat.categories
+    return table.assign(choice=table.choice.cat.rename_categories([*arms[1:], arms[0]]).astype(str)), truth
+
+
 def own_cases():
     modules = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
     return {label: case for module in modules for label, case in module.CASES.items()}

@@ -1,15 +1,10 @@
 import trialwise as tw
-from contract_cases import Case
+from contract_cases import Case, rotated
 
 
 def mirrored_two_step(table, truth):
     swapped = {name: table[name].map({"1": "2", "2": "1"}).astype(str) for name in ("choice", "state")}
     return table.assign(**swapped), truth | {"bias": -truth["bias"]}
-
-
-def rotated(table, truth):
-    arms = table.choice.cat.categories
-    return table.assign(choice=table.choice.cat.rename_categories([*arms[1:], arms[0]]).astype(str)), truth
 
 
 def iowa(name, **truth):

@@ -93,6 +93,7 @@ CASES = {
     "race": ("biased-coin", {"response": "race"}, RACE, 3),
     "lba": ("biased-coin", {"response": "lba"}, RACE | {"start_range": 0.5, "urgency": 0.6}, 3),
     "deadline": ("ddm", {"deadline": 1.2}, DDM | {"lapse": 0.1, "lapse_missed": 0.05}, 2),
+    "fast guesses": ("ddm", {}, DDM | {"lapse": 0.1, "lapse_fast": 0.7}, 2),
 }
 
 
@@ -100,7 +101,7 @@ CASES = {
 def test_the_density_sums_to_one_and_is_what_the_sampler_draws(case):
     name, options, values, arms = CASES[case]
     model, end = tw.model(name, longest_time=2.0, **options), options.get("deadline", 1e6)
-    grid = np.unique(np.r_[np.linspace(0, 3, 6001), 2 + 1e-9, np.geomspace(3, 1e6, 3000)].clip(max=end))
+    grid = np.unique(np.r_[np.linspace(0, 3, 6001), 0.3 - 1e-9, 2 + 1e-9, np.geomspace(3, 1e6, 3000)].clip(max=end))
     densities = np.exp(
         model.log_likelihood(table(np.arange(arms).repeat(len(grid)), np.tile(grid, arms), arms), **values)
     )
@@ -125,6 +126,16 @@ def test_a_late_or_missed_response_is_censored(deadline, sd):
     found = tw.model("ddm", deadline=deadline).log_likelihood(table([0, np.nan, 1], [0.4, np.nan, 5.0]), **values)
     late = integrate.quad(lambda t: np.exp(long_series(np.arange(2), [t, t], **values)).sum(), deadline, 60)[0]
     np.testing.assert_allclose(found, [long_series(0, 0.4, **values)[0], np.log(late), np.log(late)], atol=1e-6)
+
+
+@pytest.mark.parametrize("case", ["ranges", "race", "lba"])
+def test_a_missed_deadline_has_the_probability_of_all_later_times(case):
+    name, options, values, arms = CASES[case]
+    grid = np.geomspace(0.8, 1e5, 2000)
+    later = table(np.arange(arms).repeat(len(grid)), np.tile(grid, arms), arms)
+    densities = np.exp(tw.model(name, longest_time=2.0, **options).log_likelihood(later, **values))
+    found = tw.model(name, deadline=0.8, **options).log_likelihood(table([0, np.nan], [0.5, np.nan], arms), **values)
+    assert np.exp(found[1]) == pytest.approx(integrate.simpson(densities.reshape(arms, -1), grid).sum(), abs=1e-4)
 
 
 @pytest.mark.parametrize("response", ["ddm", "race", "lba"])

@@ -8,7 +8,7 @@ from trialwise.compiler import expression as ex
 from trialwise.compiler.derivatives import push_forward
 from trialwise.compiler.expression import Expr
 from trialwise.models.responses.diffusion import Diffusion
-from trialwise.models.responses.timed import TimedResponse, WithLapses
+from trialwise.models.responses.timed import WITH_LAPSES, TimedResponse, WithLapses
 from trialwise.models.state import State, Values
 from trialwise.parameters.declarations import Positive, Rate
 
@@ -16,6 +16,10 @@ from trialwise.parameters.declarations import Positive, Rate
 class DriftDiffusion(TimedResponse):
     """Evidence with unit noise drifts between 0 and `boundary`, at the second arm's logit less the first's."""
 
+    description = (
+        "evidence with unit noise started at start_point of the way from 0 to boundary, and drifted at the second "
+        "arm's logit less the first's (Ratcliff 1978)."
+    ) + WITH_LAPSES
     two_arms = True
     integrates_walks = True
     for_more_arms = "Use response='race' or 'lba', which take any number."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from trialwise.compiler.expression import ZERO, Expr
 from trialwise.models.responses.accumulators import BallisticAccumulators, WaldAccumulators
-from trialwise.models.responses.timed import TimedResponse
+from trialwise.models.responses.timed import WITH_LAPSES, TimedResponse
 from trialwise.models.state import Values
 from trialwise.parameters.declarations import Positive, Rate
 
@@ -22,6 +22,11 @@ def _rates(logits: Sequence[Expr], available: Sequence[Expr], urgency: Expr) -> 
 class Race(TimedResponse):
     """Each arm's evidence diffuses from 0 to `boundary`, at `urgency` plus its logit's lead over the mean."""
 
+    description = (
+        "each arm's evidence diffused with unit noise from 0 to boundary, at urgency plus its logit's lead over the "
+        "mean."
+    ) + WITH_LAPSES
+
     urgency = Positive("rate that all arms share", "LogNormal(0.5, 0.7)")
 
     def process(self, logits: Sequence[Expr], available: Sequence[Expr], p: Values) -> WaldAccumulators:
@@ -33,6 +38,12 @@ class Race(TimedResponse):
 
 class LinearBallistic(TimedResponse):
     """The linear ballistic accumulator, with the rates of `Race`, given that at least one is positive."""
+
+    description = (
+        "each arm's evidence rose in a line from a uniform start, up to start_range of boundary, at a Normal rate with "
+        "sd drift_rate_sd around urgency plus its logit's lead over the mean; at least one rate was positive (Brown & "
+        "Heathcote 2008)."
+    ) + WITH_LAPSES
 
     urgency = Race.urgency
     start_range = Rate("highest start, as a share of the boundary", "LogitNormal(0, 1)")

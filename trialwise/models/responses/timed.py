@@ -22,11 +22,19 @@ from trialwise.models.statistics import Statistic
 from trialwise.parameters.declarations import Parameter, Positive, Rate
 
 LONGEST_WITHOUT_TIMES = 5.0  # seconds over which lapses are spread in a task that has no times yet
+FAST_GUESS = 0.3  # seconds
+WITH_LAPSES = (  # ends each response's description
+    " non_decision seconds were added, and the share lapse of responses was uniform over the arms and from 0 to the "
+    "longest time or the deadline. No time was trimmed, and a choice with no time was scored alone."
+)
 
 
 @dataclass(frozen=True)
 class WithLapses:
-    """A process, but for a share of responses that are uniform over the arms on offer and from 0 to `longest`."""
+    """A process, but for a share of responses that are uniform over the arms on offer and from 0 to `longest`.
+
+    Of those, the share `lapse_fast` end sooner, as fast guesses.
+    """
 
     process: Process
     available: Sequence[Expr]
@@ -34,11 +42,16 @@ class WithLapses:
     longest: Expr
     deadline: Expr | None
     lapse_missed: Expr
+    lapse_fast: Expr
 
     @property
     def _guess(self) -> Expr:
         """The probability of a lapse to one given arm."""
         return self.lapse / sum(self.available, ZERO)
+
+    @property
+    def _longest_guess(self) -> Expr:
+        return ex.minimum(self.longest, FAST_GUESS)
 
     def log_density(self, choice: Expr, time: Expr) -> Expr:
         factor, exponent = self.process.density(choice, time)
@@ -48,7 +61,9 @@ class WithLapses:
             beyond = ex.less(self.longest, time)
             kept = beyond * exponent  # with no lapses to fall back on, the density may underflow
             attentive = (1 - self.lapse) * factor * ex.exp(exponent - kept)
-            value = kept + ex.log(attentive + ex.select(beyond, 0, self._guess / self.longest))
+            slow = self._guess * (1 - self.lapse_fast) / self.longest
+            fast = self._guess * self.lapse_fast / self._longest_guess * ex.less(time, self._longest_guess)
+            value = kept + ex.log(attentive + ex.select(beyond, 0, slow) + fast)
         if self.deadline is None:
             return value
         return ex.select(ex.less(self.deadline, time), self.log_missed(), value + ex.log(1 - self.lapse_missed))
@@ -71,7 +86,8 @@ class WithLapses:
             guess = sum((ex.less(each, for_arm * passed[-1]) for each in passed[:-1]), ZERO)
             lapsed = ex.less(for_lapse, self.lapse)
             choice = ex.select(lapsed, guess, choice)
-            time = ex.select(lapsed, for_time * self.longest, time)
+            is_fast = ex.less(for_lapse, self.lapse * self.lapse_fast)
+            time = ex.select(lapsed, for_time * ex.select(is_fast, self._longest_guess, self.longest), time)
         if self.deadline is None:
             return choice, time
         missed = ex.select(ex.less(self.deadline, time), 1, ex.less(for_missing, self.lapse_missed))
@@ -92,6 +108,7 @@ class TimedResponse(Response, ABC):
     boundary = Positive("evidence needed for a response", "LogNormal(0.4, 0.6)")
     non_decision = Positive("seconds spent on sensing and moving", "LogNormal(-1.2, 0.6)")
     lapse = Rate("share of responses made at random, at any time", "LogitNormal(-4, 1.2)")
+    lapse_fast = Rate(f"share of the lapses that are guesses within {FAST_GUESS} s", "LogitNormal(0, 1.5)", fixed=0.0)
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -143,8 +160,15 @@ class TimedResponse(Response, ABC):
         def on_scalars(logits: list[Expr], available: list[Expr], *values: Any) -> Any:
             own = dict(zip(names, values, strict=False))
             process = self.process(logits, available, Values(**own))
-            missed = own.get("lapse_missed", ZERO)
-            trial = WithLapses(process, available, own["lapse"], own[limit], own.get("deadline"), missed)
+            trial = WithLapses(
+                process,
+                available,
+                own["lapse"],
+                longest=own[limit],
+                deadline=own.get("deadline"),
+                lapse_missed=own.get("lapse_missed", ZERO),
+                lapse_fast=own["lapse_fast"],
+            )
             return function(trial, *values[len(names) :])
 
         available = vars(p).get("available", np.ones(p.arms))

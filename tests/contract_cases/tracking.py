@@ -22,7 +22,9 @@ def conditioning(trials, sessions):
 
 
 CASES = {
-    "hgf": guessing("hgf", "test_the_binary_hgf_against_a_plain_loop", truth={"omega2": -2.0, "omega3": -3.0}),
+    "hgf": guessing(
+        "hgf", "test_the_binary_hgf_against_a_plain_loop", truth={"omega2": -2.0, "omega3": -3.0}, recovery=(320, 256)
+    ),
     "volatile-kalman": guessing("volatile-kalman", "test_the_binary_volatile_kalman_against_a_plain_loop"),
     "hgf-continuous": reporting(
         "hgf-continuous",

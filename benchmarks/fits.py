@@ -47,7 +47,7 @@ def fit_with(python, name, seed):
     with tempfile.TemporaryDirectory() as elsewhere:
         command = [Path(python).absolute(), Path(__file__).absolute(), "--here", name, str(seed)]
         result = json.loads(subprocess.run(command, cwd=elsewhere, stdout=subprocess.PIPE, check=True).stdout)
-    return result | {"summary": pd.DataFrame(result["summary"])}
+    return result | {"summary": pd.DataFrame(result["summary"]).set_index("parameter")}
 
 
 def compared(name, before, now):

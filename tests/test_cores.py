@@ -1,8 +1,8 @@
 import itertools
 import signal
+import threading
 import time
 
-import numpy as np
 import pytest
 
 from trialwise.cores import MOST_THREADS, in_threads, run_chains
@@ -29,9 +29,9 @@ def test_an_error_in_a_thread_reaches_the_caller():
 
 def test_ctrl_c_stops_the_chains_at_once():
     """Run in the chain's thread, as on Windows, the signal's handler does not wake a main thread that is waiting."""
-    told_to_stop = []
+    told_to_stop, stopped = [], threading.Event()
 
-    def chain(number, rng, stopped):
+    def chain(number):
         time.sleep(0.1)
         signal.raise_signal(signal.SIGINT)
         told_to_stop.append(stopped.wait(20))
@@ -39,7 +39,7 @@ def test_ctrl_c_stops_the_chains_at_once():
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            run_chains(chain, 1, 1, np.random.default_rng(1))
+            run_chains(chain, 1, 1, stopped)
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert told_to_stop == [True]

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 MOST_THREADS = 8  # for work that holds Python's lock part of the time
@@ -59,19 +58,14 @@ def in_threads[T](function: Callable[..., T], arguments: Iterable[tuple[Any, ...
         pool.shutdown(cancel_futures=True)
 
 
-def run_chains[T](
-    chain: Callable[[int, np.random.Generator, threading.Event], T],
-    count: int,
-    cores: int | None,
-    rng: np.random.Generator,
-) -> list[T]:
-    """`chain(number, rng, stopped)` for each number, a thread a core. After Ctrl-C or an error, `stopped` is set."""
-    stopped = threading.Event()
+def run_chains[T](chain: Callable[[int], T], count: int, cores: int | None, stopped: threading.Event) -> list[T]:
+    """`chain(number)` for each number, a thread a core. After Ctrl-C or an error, `stopped` is set."""
     with ThreadPoolExecutor(cores or available_cores()) as pool:
         try:
-            running = [pool.submit(chain, number, own, stopped) for number, own in enumerate(rng.spawn(count))]
+            running = [pool.submit(chain, number) for number in range(count)]
             for each in as_finished(running):
                 each.result()  # the first error stops the other chains
-            return [each.result() for each in running]
-        finally:
+        except BaseException:
             stopped.set()
+            raise
+    return [each.result() for each in running]

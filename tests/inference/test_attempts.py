@@ -1,6 +1,7 @@
 """The choice of each repair, and what the samplers refuse or report."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ from trialwise.parameters.design import Design
 
 FIRST = Attempt(draws=1000, tune=400, target_accept=0.8)
 COHORT = Limits(asked_draws=1000, storable_draws=100_000, subjects_can_jump=True)
-SOUND = Outcome(divergences=(0, 0, 0, 0))
+SOUND = Outcome(draws=1000, divergences=(0, 0, 0, 0))
 Q = {"alpha": 0.3, "forgetting": 0.1, "beta": 3.0}
 
 
@@ -43,69 +44,100 @@ def test_a_single_divergence_costs_one_chain_and_many_cost_all():
 
 
 def test_a_barely_missed_r_hat_adds_draws_and_a_large_one_starts_again():
-    barely, badly = (after(largest_r_hat=each, unmixed_ess=900) for each in (1.011, 1.08))
+    barely, badly = (after(largest_r_hat=each, smallest_ess=900, unmixed=True) for each in (1.011, 1.08))
     assert (barely.kept_chains, barely.draws, barely.with_jumps) == ((0, 1, 2, 3), 1500, False)
     assert badly.kept_chains == ()
 
 
 def test_a_slow_cohort_with_session_offsets_gets_longer_trajectories_before_more_draws():
     slow, ridged = (
-        Outcome((0, 0, 0, 0), largest_r_hat=1.2, unmixed_ess=15),
+        Outcome(1000, (0, 0, 0, 0), largest_r_hat=1.2, smallest_ess=15, unmixed=True),
         dataclasses.replace(COHORT, has_ridges=True),
     )
     second = next_attempt(FIRST, slow, ridged)
     assert (second.draws, second.lengthening > 1, next_attempt(FIRST, slow, COHORT).lengthening) == (1000, True, 1)
-    third = next_attempt(second, Outcome((0, 0, 0, 0), largest_r_hat=1.02, unmixed_ess=400), ridged)
+    third = next_attempt(second, Outcome(1000, (0, 0, 0, 0), largest_r_hat=1.02, smallest_ess=400, unmixed=True), ridged)
     assert (third.draws, third.lengthening, third.kept_chains) == (2500, second.lengthening, (0, 1, 2, 3))
 
 
 outcomes = st.builds(
     Outcome,
+    draws=st.just(1000),
     divergences=st.tuples(*[st.sampled_from([0, 0, 0, 1, 30])] * 4),
     saturated=st.sampled_from([0.0, 0.0, 0.5]),
     largest_r_hat=st.floats(1, 2),
-    unmixed_ess=st.none() | st.floats(4, 3000),
+    smallest_ess=st.floats(4, 3000),
+    unmixed=st.booleans(),
+    imprecise=st.booleans(),
     rival_peaks=st.booleans(),
     rival_subject_modes=st.booleans(),
 )
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
-@given(st.lists(outcomes, min_size=1, max_size=4), st.integers(1000, 20_000))
-def test_every_fault_is_answered_within_the_limits(history, storable):
-    last, limits = FIRST, dataclasses.replace(COHORT, storable_draws=storable)
+@given(st.lists(outcomes, min_size=1, max_size=4), st.integers(1000, 20_000), st.booleans())
+def test_every_fault_is_answered_within_the_limits(history, storable, stops_early):
+    last = dataclasses.replace(FIRST, stops_early=stops_early)
+    limits = dataclasses.replace(COHORT, storable_draws=storable)
     for outcome in history:
         following = next_attempt(last, outcome, limits)
-        assert (following is None) == (dataclasses.replace(outcome, largest_r_hat=1.0) == SOUND)
+        assert (following is None) == (dataclasses.replace(outcome, largest_r_hat=1.0, smallest_ess=np.inf) == SOUND)
         if following is None:
             return
         assert last.draws <= following.draws <= min(storable, 12_000)
         assert not any(outcome.divergences[chain] for chain in following.kept_chains)
+        assert following.double_precision or not outcome.imprecise
         assert following.peak_jumps == (last.peak_jumps or outcome.rival_peaks)
-        if following.peak_jumps != last.peak_jumps or outcome.saturated:
+        if following.peak_jumps != last.peak_jumps or outcome.saturated or outcome.imprecise:
             assert following.kept_chains == ()
         last = following
 
 
 def test_a_repair_keeps_the_draws_of_the_chains_that_did_not_diverge(table, monkeypatch):
-    first = tw.fit("q-learning", table, seed=1, cores=1)
+    first = tw.fit("q-learning", table, seed=1, cores=1, draws=1000)
     sample, calls = nutpie_run.sample, []
 
     def second_chain_diverges(*arguments):
-        calls.append(sample(*arguments))
-        calls[-1].statistics["diverging"] = (np.arange(1000) == 7) & (len(calls) == 2)
-        return calls[-1]
+        for chain in sample(*arguments):
+            calls.append(chain)
+            chain.statistics["diverging"] = (np.arange(1000) == 7) & (len(calls) == 2)
+            yield chain
 
     monkeypatch.setattr(nutpie_run, "sample", second_chain_diverges)
-    repaired = tw.fit("q-learning", table, seed=1, cores=1)
+    repaired = tw.fit("q-learning", table, seed=1, cores=1, draws=1000)
     same = (first.tree["posterior"]["alpha"] == repaired.tree["posterior"]["alpha"]).all("draw")
     assert same.to_numpy().tolist() == [True, False, True, True]
     assert repaired.converged
     assert len(calls) == 5
 
 
+def test_a_fit_that_stops_early_has_the_first_draws_of_a_longer_one(table):
+    stopped, whole = (tw.fit("q-learning", table, seed=2, draws=each) for each in (None, 1000))
+    length = stopped.info["attempts"][0]["draws"]
+    assert 250 <= length < 1000 == whole.tree["posterior"].sizes["draw"]
+    np.testing.assert_array_equal(stopped.tree["posterior"]["beta"], whole.tree["posterior"]["beta"][:, :length])
+    summary = stopped.summary()
+    assert summary["r_hat"].max() <= 1.01
+    assert summary["ess_bulk"].min() >= 500
+
+
+def test_an_attempt_that_is_failing_ends_at_its_first_look(table, monkeypatch):
+    monkeypatch.setattr(nuts, "Attempt", functools.partial(attempts.Attempt, max_tree_depth=2))
+    repaired = tw.fit("q-learning", table, seed=1)
+    assert repaired.info["attempts"][0]["draws"] == 100
+    assert repaired.converged
+
+
+def test_draws_that_fail_the_check_of_single_precision_are_drawn_again_in_double(monkeypatch):
+    table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=200), subjects=32, seed=1, **Q)
+    errors = iter([(0.0, 0.0), (1.0, 0.0)])  # at the peak, then where the chains went
+    monkeypatch.setattr(Objective, "errors_of", lambda *_: next(errors))
+    first, second, *_ = tw.fit("q-learning", table, seed=1).info["attempts"]
+    assert (first["precision"], second["precision"], second["kept_chains"]) == ("single", "double", [])
+
+
 def test_trees_cut_short_are_a_problem_until_repaired(table, monkeypatch):
-    monkeypatch.setattr(nuts, "Attempt", lambda *given: attempts.Attempt(*given, max_tree_depth=2))
+    monkeypatch.setattr(nuts, "Attempt", functools.partial(attempts.Attempt, max_tree_depth=2))
     with pytest.warns(ConvergenceWarning, match="tree depth"):
         cut = tw.fit("q-learning", table, seed=1, cores=1, repairs=0)
     statistics = cut.tree["sample_stats"]

@@ -52,7 +52,7 @@ def test_the_population_gets_its_exact_posterior_given_the_subjects(monkeypatch)
     model = tw.model("q-learning", fixed={"alpha": 0.3, "forgetting": 0, "beta": 2, "stickiness": 0}, priors=priors)
     trials = tw.read_trials(model.simulate(tw.tasks.blocks(trials=20), 4, seed=0))
     design, rng, values = Design(model, trials), np.random.default_rng(0), np.array([-0.9, -0.2, 0.1, 0.6])
-    jumps = subject_jumps.Jumps(Modes(Objective(design), np.zeros((1, design.size)), rng))
+    jumps = subject_jumps.Jumps(Modes(Objective(design), np.zeros((1, design.size)), rng), Objective(design))
     effects = jumps.subjects.placed(np.zeros(design.size), values[:, None])
     drawn = np.array([jumps.subjects.population(effects := jumps(effects, rng)[0]) for _ in range(2000)])[..., 0]
     np.testing.assert_allclose(jumps.subjects.values(effects)[:, 0], values)

@@ -1,7 +1,7 @@
 """What the samplers' chains have in common: their limits and their record."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,7 @@ def refuse_too_many(unknowns: int, draws: int, chains: int, tune: int = 1) -> No
     whole_number("tune", tune, 1, MOST_TUNE)
     total = int(draws) * int(chains)
     if total > MOST_DRAWS:
-        raise InputError(f"{chains} chain(s) of {draws:,} draws are past the limit of {MOST_DRAWS:,}. Ask for fewer.")
+        raise InputError(f"{chains:,} × {draws:,} draws are past the limit of {MOST_DRAWS:,}. Ask for fewer.")
     if unknowns * total > MOST_STORED:
         raise InputError(
             f"{unknowns:,} unknowns × {total:,} draws is past the limit of {MOST_STORED:,} stored values. "
@@ -39,6 +39,9 @@ class Chain:
     effects: np.ndarray
     statistics: dict[str, np.ndarray]
 
+    def first(self, count: int) -> "Chain":
+        return Chain(self.effects[:count], {name: each[:count] for name, each in self.statistics.items()})
+
     def followed_by(self, more: "Chain") -> "Chain":
         statistics = {name: np.concatenate([each, more.statistics[name]]) for name, each in self.statistics.items()}
         return Chain(np.concatenate([self.effects, more.effects]), statistics)
@@ -48,7 +51,7 @@ class Chain:
 class Run:
     """What one chain is to do, and its ties to the other threads."""
 
-    draws: int
+    lengths: Sequence[int]  # at each of which it hands over its draws so far, and waits
     tune: int
     target_accept: float
     max_tree_depth: int

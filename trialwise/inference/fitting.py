@@ -93,13 +93,13 @@ def fit(
     Other Parameters
     ----------------
     draws : int
-        Of each chain: 1000 for nuts (500 from 40,000 trials), 2000 for smc and 4000 for particle.
+        Of each chain: 2000 for smc and 4000 for particle. Without it, nuts stops once its draws are good enough.
     chains : int, default 4
         For nuts and smc.
     cores : int, optional
         For nuts and smc; by default all that are available. The draws do not depend on it.
-    tune : int, default 400
-        For nuts, the warm-up iterations of each chain (200 from 40,000 trials).
+    tune : int
+        For nuts, the warm-up iterations of each chain: 100 with up to 30 unknowns, 400 with a sampled walk, else 60.
     target_accept : float
         For nuts: 0.9 with up to 30 unknowns, and 0.8 with more.
     repairs : int, default 3

@@ -1,10 +1,13 @@
-"""An attempt at sampling, what came of it, and the choice of the next."""
+"""An attempt at sampling, what came of it, when to end it, and the choice of the next."""
 
+import math
 from dataclasses import dataclass, replace
+
+from trialwise.results.posterior import SMALLEST_ESS
 
 MOST_GROWTH = 4  # repairs take at most this many times the draws first asked for
 MOST_GROWTH_WITH_JUMPS = 12
-MOST_REPAIR_TUNE = 1600
+LEAST_REPAIR_TUNE, MOST_REPAIR_TUNE = 150, 1600
 MAX_TREE_DEPTH, DEEPEST_TREE = 10, 12
 MOST_SATURATED = 0.01  # the share of trajectories that may be cut short at the largest tree depth
 FEW_DIVERGENCES = 0.0025  # a share of the draws; with no more than this, the chains that had none are kept
@@ -13,13 +16,22 @@ AIMED_ESS = 1000
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
 LONG_TRAJECTORIES = 7.0  # times the usual duration; on real mice, the most effective draws a gradient
 
+# In draws of all chains. The first look can only end an attempt that is failing.
+FIRST_LOOK, FEWEST_DRAWS = 400, 1000
+LOOK_GROWTH = 1.2
+# Among several looks, one may overestimate the effective sample size by luck.
+ESS_TO_STOP = 1.25 * SMALLEST_ESS
+DRAWS_TO_TELL_MODES = 500  # of a chain; before that, slow chains pass for chains in different modes
+
 
 @dataclass(frozen=True)
 class Attempt:
-    draws: int  # that each chain ends with
+    draws: int  # that each chain ends with, at most
     tune: int
     target_accept: float
     max_tree_depth: int = MAX_TREE_DEPTH
+    stops_early: bool = False  # once the draws are good enough, or plainly will not be
+    double_precision: bool = False  # whether or not single precision passes its check
     subject_jumps: bool = False
     peak_jumps: bool = False
     lengthening: float = 1.0  # of the trajectories that alternate with jumps
@@ -29,15 +41,43 @@ class Attempt:
     def with_jumps(self) -> bool:
         return self.subject_jumps or self.peak_jumps
 
+    def looks(self, chains: int) -> list[int]:
+        """The lengths at which the chains are judged. They are fixed in advance, so a seed gives the same draws."""
+        if not self.stops_early:
+            return [self.draws]
+        lengths = [math.ceil(FIRST_LOOK / chains), math.ceil(FEWEST_DRAWS / chains)]
+        while lengths[-1] < self.draws:
+            lengths.append(math.ceil(lengths[-1] * LOOK_GROWTH))
+        return [*(each for each in lengths if each < self.draws), self.draws]
+
 
 @dataclass(frozen=True)
 class Outcome:
+    draws: int  # of each chain
     divergences: tuple[int, ...]  # of each chain
     saturated: float = 0.0  # the share of trajectories cut short
     largest_r_hat: float = 1.0
-    unmixed_ess: float | None = None  # the smallest among the rows of the summary that miss a limit, if any does
+    smallest_ess: float = math.inf
+    unmixed: bool = False  # whether some row of the summary misses a limit
     rival_peaks: bool = False  # modes of the posterior that no chain moved between
     rival_subject_modes: bool = False  # the same within some subject
+    imprecise: bool = False  # the chains went where single precision fails its check
+
+    @property
+    def total_draws(self) -> int:
+        return self.draws * len(self.divergences)
+
+    @property
+    def faulty_trajectories(self) -> bool:
+        return any(self.divergences) or self.saturated > MOST_SATURATED or self.imprecise
+
+    @property
+    def sound(self) -> bool:
+        return not (self.faulty_trajectories or self.unmixed or self.rival_peaks or self.rival_subject_modes)
+
+    @property
+    def stuck(self) -> bool:
+        return self.unmixed and self.smallest_ess < STUCK_BELOW * self.total_draws
 
 
 @dataclass(frozen=True)
@@ -48,43 +88,57 @@ class Limits:
     has_ridges: bool = False  # whether several parameters vary by session, so that their sds can trade off
 
 
+def good_enough(outcome: Outcome) -> bool:
+    return outcome.sound and outcome.total_draws >= FEWEST_DRAWS and outcome.smallest_ess >= ESS_TO_STOP
+
+
+def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
+    """Whether a repair is called for that more of the same draws cannot stand in for."""
+    if outcome.rival_peaks:
+        return outcome.draws >= DRAWS_TO_TELL_MODES
+    needs_jumps = outcome.stuck and limits.subjects_can_jump and not attempt.subject_jumps
+    return outcome.faulty_trajectories or needs_jumps
+
+
 def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | None:
     """The attempt that answers each fault of the last, or None where it had none."""
+    if outcome.sound:
+        return None
     diverged = any(outcome.divergences)
     saturated = outcome.saturated > MOST_SATURATED
-    unmixed = outcome.unmixed_ess is not None
-    if not (diverged or saturated or unmixed or outcome.rival_peaks or outcome.rival_subject_modes):
-        return None
-
     following = replace(
         last,
         target_accept=1 - (1 - last.target_accept) / 4 if diverged else last.target_accept,
         max_tree_depth=DEEPEST_TREE if saturated else last.max_tree_depth,
-        subject_jumps=last.subject_jumps or (limits.subjects_can_jump and _subjects_are_stuck(last, outcome)),
+        # An overflow shows as a divergence that small steps do not cure.
+        double_precision=last.double_precision or outcome.imprecise or (diverged and last.target_accept > 0.9),
+        subject_jumps=last.subject_jumps or (limits.subjects_can_jump and outcome.stuck) or outcome.rival_subject_modes,
         peak_jumps=last.peak_jumps or outcome.rival_peaks,
     )
     if limits.has_ridges and following.subject_jumps:
         # Thousands of offsets turn a trajectory back long before the population has crossed such a ridge.
         following = replace(following, lengthening=LONG_TRAJECTORIES)
     same_sampler = (following.subject_jumps, following.peak_jumps) == (last.subject_jumps, last.peak_jumps)
-    draws = last.draws
-    # How slowly one sampler mixed says little about another, and nothing where its chains were in different modes.
-    if outcome.unmixed_ess is not None and not outcome.rival_peaks:
-        growth = min(max(AIMED_ESS / outcome.unmixed_ess, 1.5), MOST_GROWTH) if same_sampler else 2
-        growth = 1 if following.lengthening > last.lengthening else growth
-        most = limits.asked_draws * (MOST_GROWTH_WITH_JUMPS if last.with_jumps else MOST_GROWTH)
-        draws = min(int(last.draws * growth), most, limits.storable_draws)
 
-    few_divergences = sum(outcome.divergences) <= FEW_DIVERGENCES * last.draws * len(outcome.divergences)
-    nearly_mixed = not unmixed or (outcome.largest_r_hat < NEARLY_MIXED and draws > last.draws)
-    if same_sampler and few_divergences and nearly_mixed and not saturated:
+    draws = last.draws
+    if last.stops_early:
+        draws = max(draws, _most_draws(following, limits))
+    # How slowly one sampler mixed says little about another, and nothing where its chains were in different modes.
+    elif outcome.unmixed and not outcome.rival_peaks:
+        growth = min(max(AIMED_ESS / outcome.smallest_ess, 1.5), MOST_GROWTH) if same_sampler else 2
+        growth = 1 if following.lengthening > last.lengthening else growth
+        draws = min(int(last.draws * growth), _most_draws(last, limits))
+
+    few_divergences = sum(outcome.divergences) <= FEW_DIVERGENCES * outcome.total_draws
+    nearly_mixed = not outcome.unmixed or (outcome.largest_r_hat < NEARLY_MIXED and draws > outcome.draws)
+    if same_sampler and few_divergences and nearly_mixed and not (saturated or outcome.imprecise):
         sound = tuple(chain for chain, count in enumerate(outcome.divergences) if not count)
         return replace(following, draws=draws, kept_chains=sound)
-    tune = max(last.tune, min(2 * last.tune, MOST_REPAIR_TUNE))
+    least_tune = LEAST_REPAIR_TUNE if last.stops_early else 0
+    tune = max(last.tune, least_tune, min(2 * last.tune, MOST_REPAIR_TUNE))
     return replace(following, draws=draws, tune=tune, kept_chains=())
 
 
-def _subjects_are_stuck(last: Attempt, outcome: Outcome) -> bool:
-    total = last.draws * len(outcome.divergences)
-    slow = outcome.unmixed_ess is not None and outcome.unmixed_ess < STUCK_BELOW * total
-    return slow or outcome.rival_subject_modes
+def _most_draws(attempt: Attempt, limits: Limits) -> int:
+    growth = MOST_GROWTH_WITH_JUMPS if attempt.with_jumps else MOST_GROWTH
+    return min(limits.asked_draws * growth, limits.storable_draws)

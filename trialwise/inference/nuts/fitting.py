@@ -1,24 +1,38 @@
-"""NUTS by nutpie, in coordinates taken from the data, repairing itself where a run falls short."""
+"""NUTS by nutpie, in coordinates taken from the data: until the draws are good enough, with repairs if need be."""
 
-from dataclasses import asdict, dataclass
+import contextlib
+import math
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from trialwise.errors import counted
 from trialwise.inference.chains import most_draws, refuse_too_many
-from trialwise.inference.nuts.attempts import MOST_SATURATED, Attempt, Limits, Outcome, next_attempt
+from trialwise.inference.nuts.attempts import (
+    AIMED_ESS,
+    FEWEST_DRAWS,
+    MOST_SATURATED,
+    Attempt,
+    Limits,
+    Outcome,
+    failing,
+    good_enough,
+    next_attempt,
+)
 from trialwise.inference.nuts.nutpie_run import FEW_UNKNOWNS
 from trialwise.inference.nuts.sampling import Sampling
-from trialwise.inference.nuts.subject_modes import Modes, independent_subjects
+from trialwise.inference.nuts.subject_modes import independent_subjects
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
 from trialwise.results import posterior
 from trialwise.results.correction import corrected
 from trialwise.results.fit import Fit
 
-DRAWS, TUNE = 1000, 400
-LARGE_TABLE = 40_000  # trials
+DRAWS = 1000
+TUNE, SMALL_TUNE, TUNE_WITH_PATHS = 60, 100, 400
 RIVAL_WITHIN = 6.0  # nats of a subject's best mode
 
 
@@ -35,29 +49,86 @@ def fit_nuts(
     repairs: int = 3,
     training: np.ndarray | None = None,
 ) -> Fit:
-    # On a large table draws are costly and nearly independent, so the first run is half as long.
-    divisor = 2 if len(design.trials) >= LARGE_TABLE else 1
     # Small posteriors are cheap, and the furthest from Normal.
-    usual_accept = 0.9 if design.size <= FEW_UNKNOWNS else 0.8
-    attempt = Attempt(draws or DRAWS // divisor, tune or TUNE // divisor, target_accept or usual_accept)
+    is_small = design.size <= FEW_UNKNOWNS
+    # Warm-up has little to learn beyond the Laplace approximation, but a sampled walk is only partly in that.
+    usual_tune = TUNE_WITH_PATHS if design.paths else SMALL_TUNE if is_small else TUNE
+    attempt = Attempt(
+        draws or min(DRAWS, max(most_draws(design.size, chains), DRAWS // 2)),
+        tune or usual_tune,
+        target_accept or (0.9 if is_small else 0.8),
+        stops_early=not draws,
+    )
     refuse_too_many(design.size, attempt.draws, chains, attempt.tune)
     can_jump = independent_subjects(design) and training is None
     finer = {each.parameter for each in design.blocks.values() if each.kind == "group" and each.dimension != "subject"}
     limits = Limits(draws or DRAWS, most_draws(design.size, chains), can_jump, has_ridges=len(finer) > 1)
 
     sampling = Sampling(Objective(design, training), chains, cores, rng, progress)
-    records = []
+    records: list[dict[str, Any]] = []
     while True:
-        sampling.run(attempt)
-        result = _assess(sampling, attempt, limits, reweight=training is None)
-        records.append(result.record)
-        following = next_attempt(attempt, result.outcome, limits)
-        if following is None or len(records) > repairs:
+        repairable = len(records) < repairs
+        result = None  # an earlier attempt's draws would double the memory
+        outcome = _run(sampling, attempt, limits, repairable)
+        # The expensive checks wait for draws that may be the last.
+        if outcome.sound or not repairable:
+            result = _assess(sampling, attempt, limits, outcome, reweight=training is None)
+            outcome = result.outcome
+        records.append(_record(sampling, attempt, outcome))
+        following = next_attempt(attempt, outcome, limits) if repairable else None
+        if following is None:
             break
         attempt = following
-        del result  # its draws would double the memory of the next attempt
+    assert result
     groups = {"posterior": result.draws, "sample_stats": result.statistics}
     return Fit.of(design, "nuts", groups, result.problems, {"attempts": records, **result.details})
+
+
+def _run(sampling: Sampling, attempt: Attempt, limits: Limits, repairable: bool) -> Outcome:
+    """Sample until the draws are good enough, call for a repair, or are as many as the attempt allows."""
+    sampling.expected_length = math.ceil(FEWEST_DRAWS / sampling.count)
+    with contextlib.closing(sampling.run(attempt)) as looks:
+        for _ in looks:
+            statistics = sampling.statistics()
+            outcome = Outcome(
+                draws=sampling.effects.shape[1],
+                divergences=tuple(statistics["diverging"].sum(axis=1).tolist()),
+                saturated=float(statistics["reached_max_treedepth"].mean()),
+                rival_peaks=sampling.has_rival_peaks,
+            )
+            outcome = _with_mixing(outcome, _mixing(sampling.design, sampling.effects)[1])
+            if good_enough(outcome) or (repairable and failing(attempt, outcome, limits)):
+                break
+            sampling.expected_length = int(outcome.draws * AIMED_ESS / outcome.smallest_ess)
+    return replace(outcome, imprecise=sampling.imprecise())
+
+
+def _mixing(design: Design, effects: np.ndarray) -> tuple[xr.Dataset, pd.DataFrame]:
+    draws = posterior.as_dataset(design, effects)
+    return draws, posterior.mixing(posterior.population(design, draws))
+
+
+def _with_mixing(outcome: Outcome, mixing: pd.DataFrame) -> Outcome:
+    return replace(
+        outcome,
+        largest_r_hat=float(mixing["r_hat"].max()),
+        smallest_ess=float(mixing["ess_bulk"].fillna(math.inf).min()),
+        unmixed=len(posterior.unmixed(mixing)) > 0,
+    )
+
+
+def _record(sampling: Sampling, attempt: Attempt, outcome: Outcome) -> dict[str, Any]:
+    """For the fit's list of attempts."""
+    return asdict(attempt) | {
+        "draws": outcome.draws,
+        "kept_chains": list(attempt.kept_chains),
+        "with_jumps": attempt.with_jumps,
+        "precision": sampling.sampled.precision,
+        "divergences": sum(outcome.divergences),
+        "largest_r_hat": outcome.largest_r_hat,
+        "smallest_ess": outcome.smallest_ess,
+        "gradients": int(sampling.statistics()["n_steps"].sum()),
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,29 +137,25 @@ class _Result:
     statistics: xr.Dataset
     outcome: Outcome
     problems: list[str]
-    record: dict[str, Any]  # for the fit's list of attempts
     details: dict[str, Any]
 
 
-def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, reweight: bool) -> _Result:
+def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, outcome: Outcome, reweight: bool) -> _Result:
     design, effects = sampling.design, sampling.effects
     statistics = sampling.statistics()
     # A faulty trajectory counts, whether or not reweighting keeps its draw.
-    diverging = statistics["diverging"]
-    saturated = float(statistics["reached_max_treedepth"].mean())
-    problems = _divergence_problem(design, effects, diverging) + _saturation_problem(saturated)
+    problems = _divergence_problem(design, effects, statistics["diverging"]) + _saturation_problem(outcome.saturated)
     problems += sampling.peak_problem()
+    if outcome.imprecise:
+        problems.append("The chains went where single precision is too rough: allow a repair, which uses double.")
     details = sampling.peak_details()
-    gradients = int(statistics["n_steps"].sum())
 
     effects, check = corrected(design, effects, sampling.rng) if reweight else (effects, {})
     if check:
         details["grid_check"] = check
     if (kept := check.pop("kept", None)) is not None:
         statistics = {name: np.take_along_axis(each, kept, axis=1) for name, each in statistics.items()}
-    draws = posterior.as_dataset(design, effects)
-    mixing = posterior.mixing(posterior.population(design, draws))
-    unmixed = posterior.unmixed(mixing)
+    draws, mixing = _mixing(design, effects)
     problems += posterior.mixing_problem(mixing)
 
     # A subject's states may match the others' in a second way, which NUTS can miss without a sign.
@@ -96,30 +163,15 @@ def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, reweight: bool
         limits.subjects_can_jump
         and sampling.has_labels
         and not attempt.subject_jumps
-        and Modes(sampling.objective, effects.reshape(-1, design.size), sampling.rng).any_rival(RIVAL_WITHIN)
+        and sampling.subject_modes().any_rival(RIVAL_WITHIN)
     )
     if rival_subject_modes:
         problems.append("Some subject's states match the others' in two ways, which were not weighed: allow a repair.")
 
-    outcome = Outcome(
-        divergences=tuple(diverging.sum(axis=1).tolist()),
-        saturated=saturated,
-        largest_r_hat=float(mixing["r_hat"].max()),
-        unmixed_ess=float(unmixed["ess_bulk"].min()) if len(unmixed) else None,
-        rival_peaks=sampling.has_rival_peaks,
-        rival_subject_modes=rival_subject_modes,
-    )
-    record = asdict(attempt) | {
-        "kept_chains": list(attempt.kept_chains),
-        "with_jumps": attempt.with_jumps,
-        "divergences": int(diverging.sum()),
-        "largest_r_hat": outcome.largest_r_hat,
-        "smallest_ess": float(mixing["ess_bulk"].min()),
-        "gradients": gradients,
-    }
+    outcome = replace(_with_mixing(outcome, mixing), rival_subject_modes=rival_subject_modes)
     variables = {name: (posterior.SAMPLE, each) for name, each in statistics.items()}
     by_draw = xr.Dataset(variables, {name: draws[name] for name in posterior.SAMPLE})
-    return _Result(draws, by_draw, outcome, problems, record, details)
+    return _Result(draws, by_draw, outcome, problems, details)
 
 
 def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarray) -> list[str]:
@@ -132,7 +184,7 @@ def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarr
     shifts = {name: (each[diverging].mean() - each.mean()) / (each.std() + 1e-300) for name, each in values.items()}
     worst = max(shifts, key=lambda name: abs(shifts[name]))
     return [
-        f"{diverging.sum()} divergent transition(s), mostly where {worst} is "
+        f"{counted(int(diverging.sum()), 'divergent transition')}, mostly where {worst} is "
         f"{'high' if shifts[worst] > 0 else 'low'}. The posterior likely has a cliff or funnel there: "
         "narrow that prior, or fix or pool the parameter."
     ]

@@ -4,6 +4,8 @@ Data can often be explained in several ways: by other hidden states, or by forge
 crosses between those once in hundreds of draws, or never. This sampler takes over from such a run.
 """
 
+import itertools
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -66,9 +68,18 @@ class JumpingSampler:
         }
         return end if accepted else start, statistics
 
-    @np.errstate(all="ignore")
-    def chain(self, effects: np.ndarray, run: Run) -> Chain:
-        """Carry on from these effects. Each peak has its own step size."""
+    def chain(self, effects: np.ndarray, run: Run) -> Generator[Chain]:
+        """Carry on from these effects."""
+        iterations = itertools.islice(self._iterations(effects, run), run.tune, None)
+        drawn: list[tuple[np.ndarray, dict[str, Any]]] = []
+        for length in run.lengths:
+            with np.errstate(all="ignore"):
+                drawn += itertools.islice(iterations, length - len(drawn))
+            draws, records = zip(*drawn, strict=True)
+            yield Chain(np.array(draws), {name: np.array([each[name] for each in records]) for name in records[0]})
+
+    def _iterations(self, effects: np.ndarray, run: Run) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        """Each draw and its statistics, warm-up included. Each peak has its own step size."""
         step_sizes = np.full(len(self.scales), len(effects) ** -0.25)
         # A peak that the chain would seldom visit needs its step size too, so each is tuned from a draw of its own.
         for index, each in enumerate(self.peak_jumps.peaks if len(step_sizes) > 1 else ()):
@@ -76,8 +87,7 @@ class JumpingSampler:
             for iteration in range(run.tune // 2):
                 position, statistics = self._trajectory(index, position, step_sizes[index], run)
                 step_sizes[index] *= _adjustment(statistics["acceptance_rate"], iteration, run)
-        draws, records = [], []
-        for iteration in range(run.tune + run.draws):
+        for iteration in itertools.count():
             peak, position = self.peak_jumps.place(effects, run.rng)
             lengthening = self.lengthening if iteration >= run.tune else 1.0  # short ones find the step size as well
             position, statistics = self._trajectory(peak, position, step_sizes[peak], run, lengthening)
@@ -87,11 +97,8 @@ class JumpingSampler:
             effects = self.peak_jumps.densities[statistics["peak"]].effects(position)
             if self.subject_jumps:
                 effects, statistics["jumps"] = self.subject_jumps(effects, run.rng)
-            if iteration >= run.tune:
-                draws.append(effects)
-                records.append(statistics)
             run.advance(1)
-        return Chain(np.array(draws), {name: np.array([each[name] for each in records]) for name in records[0]})
+            yield effects, statistics
 
 
 def _adjustment(acceptance_rate: float, iteration: int, run: Run) -> float:

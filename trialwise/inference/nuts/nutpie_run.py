@@ -4,14 +4,14 @@ import contextlib
 import copy
 import threading
 import timeit
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
+import pyarrow as pa
 
 from trialwise.cores import WAKE_EVERY, available_cores
 from trialwise.inference.chains import Chain, Run
@@ -22,6 +22,8 @@ FEW_UNKNOWNS = 30
 SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
 LARGEST_DROP = 5.0  # nats for each unknown, from the peak to a chain's start
 MOST_HALVINGS = 30
+MOMENT = 0.002  # seconds
+REPORT_EVERY = 10  # milliseconds; a chain runs on for about this long after it has drawn enough
 # ArviZ's names, and nutpie's.
 STATISTICS = {
     "diverging": "diverging",
@@ -53,7 +55,9 @@ def spare_cores(objective: Objective, effects: np.ndarray, chains: int, cores: i
 
 def dispersed_position(density: Density, rng: np.random.Generator) -> np.ndarray:
     """A start further from the peak than the posterior is wide, where that is affordable, but not over a cliff."""
-    position = (1.5 if density.size <= FEW_UNKNOWNS else 0.7) * rng.normal(size=density.size)
+    # nutpie's first mass matrix is the size of the gradient, which one sd from a Normal's peak is the right one.
+    position = rng.normal(size=density.size)
+    position = 1.5 * position if density.size <= FEW_UNKNOWNS else np.sign(position)
     lowest = density(np.zeros(density.size))[0] - LARGEST_DROP * (density.size + 10)
     for _ in range(MOST_HALVINGS):
         log_density, gradient = density(position)
@@ -63,7 +67,7 @@ def dispersed_position(density: Density, rng: np.random.Generator) -> np.ndarray
     return position
 
 
-def sample(density: Density, position: np.ndarray, run: Run) -> Chain:
+def sample(density: Density, position: np.ndarray, run: Run) -> Generator[Chain]:
     """nutpie cannot give its chains their own starts or coordinates, so each is a sampler to itself."""
     import nutpie
     from nutpie.compile_pymc import CompiledPyMCModel
@@ -86,35 +90,70 @@ def sample(density: Density, position: np.ndarray, run: Run) -> Chain:
         _shapes={"effects": (size,)},
         _coords={"effect": pd.Index(np.arange(size))},
     )
-    reported = 0
-
-    def report(chains: list[Any]) -> None:
-        nonlocal reported
-        run.advance(chains[0].finished_draws - reported)
-        reported = chains[0].finished_draws
-
+    watch = _Watch(run)
     sampler = nutpie.sample(
         compiled,
-        draws=run.draws,
+        draws=run.lengths[-1],
         tune=run.tune,
         chains=1,
         cores=1,
         target_accept=run.target_accept,
         maxdepth=run.max_tree_depth,
+        # The Normal part of the density is integrated exactly, so only the rest limits the step size.
+        exact_normal_trajectory=True,
         seed=int(run.rng.integers(2**63)),
-        save_warmup=False,
+        return_raw_trace=True,
         progress_bar=False,
-        progress_callback=report,
+        progress_callback=watch.report,
+        progress_rate=REPORT_EVERY,
         blocking=False,
     )
-    trace = _wait(sampler, run.stopped)
-    statistics = {ours: trace.sample_stats[theirs].to_numpy()[0] for ours, theirs in STATISTICS.items()}
-    return Chain(trace.posterior["effects"].to_numpy()[0], statistics)
+    try:
+        drawn = None
+        for length in run.lengths:
+            while drawn is None or len(drawn.effects) < length:
+                drawn = _drawn(sampler, watch, run.tune + length, size)
+            yield drawn.first(length)
+    finally:
+        sampler.cancel()
 
 
-def _wait(sampler: Any, stopped: threading.Event) -> xr.DataTree:
-    while not stopped.is_set():
+class _Watch:
+    """How far a chain has come. nutpie reports from a thread of its own."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.iterations = 0
+        self.changed = threading.Condition()
+
+    def report(self, chains: list[Any]) -> None:
+        with self.changed:
+            self.run.advance(chains[0].finished_draws - self.iterations)
+            self.iterations = chains[0].finished_draws
+            self.changed.notify()
+
+    def wait_for(self, iterations: int) -> None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.iterations >= iterations, WAKE_EVERY)
+
+
+def _drawn(sampler: Any, watch: _Watch, iterations: int, size: int) -> Chain:
+    """The draws after at least this many iterations. The sampler is left paused."""
+    run = watch.run
+    trace = None
+    sampler.resume()
+    while trace is None and (watch.iterations < iterations or iterations == run.tune + run.lengths[-1]):
+        if run.stopped.is_set():
+            raise KeyboardInterrupt
+        # This raises the sampler's error, if it has one.
         with contextlib.suppress(TimeoutError):
-            return sampler.wait(timeout=WAKE_EVERY)
-    sampler.cancel()
-    raise KeyboardInterrupt
+            trace = sampler.wait(timeout=MOMENT)
+        watch.wait_for(iterations)
+    if trace is None:
+        sampler.pause()
+        trace = sampler.inspect()
+    (draws,), (statistics,) = trace.get_arrow_trace()
+    effects = pa.record_batch(draws)["effects"].flatten().to_numpy().reshape(-1, size)
+    by_name = pa.record_batch(statistics)
+    columns = {ours: by_name[theirs].to_numpy(zero_copy_only=False) for ours, theirs in STATISTICS.items()}
+    return Chain(effects[run.tune :], {name: each[run.tune :] for name, each in columns.items()})

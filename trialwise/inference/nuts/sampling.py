@@ -3,8 +3,10 @@
 A repair goes on from where each chain stopped. To start afresh would lose any mode that the next run did not find.
 """
 
+import contextlib
+import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,11 @@ from trialwise.results.relabelling import relabel, relabel_within
 # Of a jump from a lesser peak to the main one. Below it, chains would seldom enter that peak whatever its mass.
 SMALLEST_JUMP_CHANCE = 0.02
 NEGLIGIBLE = 0.02  # a share of the draws
+PRECISION_POINTS = 16
+
+
+def _spread(draws: np.ndarray) -> np.ndarray:
+    return draws[:: -(-len(draws) // PRECISION_POINTS)]
 
 
 class Sampling:
@@ -48,6 +55,9 @@ class Sampling:
         self.chains: list[Chain] = []
         self.effects = np.empty((count, 0, self.design.size))  # the chains' draws, with their states labelled alike
         self.has_labels = False
+        self.sampled = objective  # in the precision of the present attempt
+        self.expected_length = 0  # of a chain, as far as can be told, for the progress bar
+        self._modes: Modes | None = None
         self._groups: list[list[int]] = []  # of chains that share a mode
         self._unvisited: list[Peak] = []
         self._stretches: list[np.ndarray] = []  # of the chains of earlier attempts
@@ -61,7 +71,8 @@ class Sampling:
     def statistics(self) -> dict[str, np.ndarray]:
         return {name: np.array([each.statistics[name] for each in self.chains]) for name in self.chains[0].statistics}
 
-    def run(self, attempt: Attempt) -> None:
+    def run(self, attempt: Attempt) -> Generator[None]:
+        """Sample, and pause at each of the attempt's looks with the draws so far in `effects`."""
         # The peaks that chains jump between stay as they are, so that none is lost for having been little visited.
         if self.chains and self._peak_jumps is None:
             flat = (self.effects[group].reshape(-1, self.design.size) for group in self._groups)
@@ -69,29 +80,41 @@ class Sampling:
             self._stretches += stretches(self.effects)
             self.chains = [Chain(own, each.statistics) for own, each in zip(self.effects, self.chains, strict=True)]
         starts = [each.effects[-1].copy() for each in self.chains]
+        self.sampled = self.objective
+        if not attempt.double_precision:
+            self.sampled = self.objective.for_sampling(_spread(np.concatenate([peak.draws for peak in self.peaks])))
         if attempt.with_jumps:
             sampler = self._jumping_sampler(attempt)
-            self._extend(
-                attempt, min(attempt.tune, MOST_TUNING), lambda number, run: sampler.chain(starts[number], run)
-            )
+            tune = min(attempt.tune, MOST_TUNING)
+            yield from self._extend(attempt, tune, lambda number, run: sampler.chain(starts[number], run))
         else:
-            self._run_nuts(attempt, starts)
-        self._take_stock()
+            yield from self._run_nuts(attempt, starts)
+
+    def imprecise(self) -> bool:
+        """Whether the chains have gone where the precision that they sample in fails its check."""
+        if self.sampled is self.objective:
+            return False
+        return self.objective.for_sampling(_spread(self.effects.reshape(-1, self.design.size))) is self.objective
+
+    def subject_modes(self) -> Modes:
+        """Found once for each set of draws, since the search is expensive."""
+        if self._modes is None:
+            self._modes = Modes(self.objective, self.effects.reshape(-1, self.design.size), self.rng)
+        return self._modes
 
     def _jumping_sampler(self, attempt: Attempt) -> JumpingSampler:
-        peak_jumps = PeakJumps(self.objective, self.peaks)
+        peak_jumps = PeakJumps(self.sampled, self.peaks)
         self._peak_jumps = peak_jumps if attempt.peak_jumps else None
         if not attempt.subject_jumps:
             return JumpingSampler(peak_jumps, None)
-        modes = Modes(self.objective, self.effects.reshape(-1, self.design.size), self.rng)
-        return JumpingSampler(peak_jumps, Jumps(modes), attempt.lengthening)
+        return JumpingSampler(peak_jumps, Jumps(self.subject_modes(), self.sampled), attempt.lengthening)
 
-    def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> None:
+    def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> Generator[None]:
         centre = self.peaks[0].coordinates.centre
-        with nutpie_run.spare_cores(self.objective, centre, self.count, self.cores) as shared:
+        with nutpie_run.spare_cores(self.sampled, centre, self.count, self.cores) as shared:
             densities = [Density(shared, peak.coordinates) for peak in self.peaks]
 
-            def chain(number: int, run: Run) -> Chain:
+            def chain(number: int, run: Run) -> Generator[Chain]:
                 peak = number % len(self.peaks)
                 if starts:
                     position = self.peaks[peak].coordinates.position(self.objective, starts[number])
@@ -99,29 +122,39 @@ class Sampling:
                     position = nutpie_run.dispersed_position(densities[peak], run.rng)
                 return nutpie_run.sample(densities[peak], position, run)
 
-            self._extend(attempt, attempt.tune, chain)
+            yield from self._extend(attempt, attempt.tune, chain)
 
-    def _extend(self, attempt: Attempt, tune: int, sample: Callable[[int, Run], Chain]) -> None:
-        """Bring every chain to the attempt's length: a kept one by adding to it, any other by running it anew."""
+    def _extend(self, attempt: Attempt, tune: int, sample: Callable[[int, Run], Generator[Chain]]) -> Generator[None]:
+        """Bring every chain to each length in turn: a kept one by adding to it, any other by running it anew."""
         kept = {number: self.chains[number] for number in attempt.kept_chains}
-        lacking = [attempt.draws - (len(kept[each].effects) if each in kept else 0) for each in range(self.count)]
-        self.chains, self.effects = [], self.effects[:, :0].copy()
-        total = sum(tune + draws for draws in lacking if draws)
-        with showing(total, "Sampling with jumps" if attempt.with_jumps else "Sampling", self.progress) as bar:
+        held = [len(kept[number].effects) if number in kept else 0 for number in range(self.count)]
+        lengths = [each for each in attempt.looks(self.count) if each >= max(held)]
+        stopped = threading.Event()
+        description = "Sampling with jumps" if attempt.with_jumps else "Sampling"
+        with showing(None, description, self.progress) as bar, contextlib.ExitStack() as running:
+            streams = []
+            for number, rng in enumerate(self.rng.spawn(self.count)):
+                lacking = [each - held[number] for each in lengths if each > held[number]]
+                run = Run(lacking, tune, attempt.target_accept, attempt.max_tree_depth, rng, stopped, bar.advance)
+                streams.append(running.enter_context(contextlib.closing(sample(number, run))))
 
-            def chain(number: int, rng: np.random.Generator, stopped: threading.Event) -> Chain:
-                if not lacking[number]:
+            def chain(length: int, number: int) -> Chain:
+                if length == held[number]:
                     return kept[number]
-                run = Run(
-                    lacking[number], tune, attempt.target_accept, attempt.max_tree_depth, rng, stopped, bar.advance
-                )
-                fresh = sample(number, run)
+                fresh = next(streams[number])
                 return kept[number].followed_by(fresh) if number in kept else fresh
 
-            self.chains = run_chains(chain, self.count, self.cores, self.rng)
+            for length in lengths:
+                expected = min(max(length, self.expected_length), attempt.draws)
+                bar.total = sum(tune + expected - each for each in held if expected > each)
+                self.chains, self.effects = [], self.effects[:, :0].copy()
+                self.chains = run_chains(functools.partial(chain, length), self.count, self.cores, stopped)
+                self._take_stock()
+                yield
 
     def _take_stock(self) -> None:
         """Label the draws alike, and see which modes they are in."""
+        self._modes = None
         if self._peak_jumps is not None:
             drawn = np.concatenate([each.effects for each in self.chains])
             labelled = relabel_within(self.design, drawn, self.statistics()["peak"].ravel())

@@ -14,8 +14,8 @@ from scipy.special import softmax
 
 from trialwise.compiler.machine.native import call, jit
 from trialwise.inference.density.compiled import compiled_priors
-from trialwise.inference.nuts.subject_modes import Modes
-from trialwise.inference.objective import natural
+from trialwise.inference.nuts.subject_modes import Modes, Subjects
+from trialwise.inference.objective import Objective, natural
 from trialwise.inference.optimise.newton import times
 from trialwise.models.categories import draw_categories
 
@@ -35,9 +35,9 @@ class Priors(NamedTuple):
 
 
 class Jumps:
-    def __init__(self, modes: Modes) -> None:
+    def __init__(self, modes: Modes, objective: Objective) -> None:
         self.modes = modes
-        self.subjects = modes.subjects
+        self.subjects = Subjects(objective)
         self.inverse_root = np.linalg.inv(modes.root)
         self.count = min(CANDIDATES, modes.log_density.shape[1])
         # Each mode has a stretch of the line from 0 to `count`, as long as its chance of being a candidate.
@@ -45,7 +45,6 @@ class Jumps:
         self.ends = self.chances.cumsum(axis=1)
         self.log_weight = modes.log_weight - np.log(self.chances.clip(1e-300))
 
-        objective = self.subjects.objective
         self.population = np.array([self.subjects.centres, self.subjects.sds])
         functions, self._arguments = compiled_priors(objective.design)  # kept, since their addresses are
         addresses = self._arguments.ctypes.data + self._arguments.strides[0] * self.population

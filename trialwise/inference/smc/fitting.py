@@ -52,10 +52,12 @@ def fit_smc(
     # Only independent populations can show each other wrong, so a single chain is made of two.
     sizes = [draws] * chains if chains > 1 else [draws // 2, draws - draws // 2]
 
-    def population(number: int, own: np.random.Generator, stopped: threading.Event) -> tuple[np.ndarray, float]:
-        return tempering.chain(sizes[number], own, stopped, progress and number == len(sizes) - 1)
+    generators, stopped = rng.spawn(len(sizes)), threading.Event()
 
-    particles, log_evidences = zip(*run_chains(population, len(sizes), cores, rng), strict=True)
+    def population(number: int) -> tuple[np.ndarray, float]:
+        return tempering.chain(sizes[number], generators[number], stopped, progress and number == len(sizes) - 1)
+
+    particles, log_evidences = zip(*run_chains(population, len(sizes), cores, stopped), strict=True)
     effects, problems = _labelled(tempering.objective, np.concatenate(particles), rng)
     effects, check = corrected(design, effects.reshape(chains, draws, design.size), rng)
     check.pop("kept", None)  # no statistic belongs to a single particle

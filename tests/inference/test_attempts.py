@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -56,7 +57,9 @@ def test_a_slow_cohort_with_session_offsets_gets_longer_trajectories_before_more
     )
     second = next_attempt(FIRST, slow, ridged)
     assert (second.draws, second.lengthening > 1, next_attempt(FIRST, slow, COHORT).lengthening) == (1000, True, 1)
-    third = next_attempt(second, Outcome(1000, (0, 0, 0, 0), largest_r_hat=1.02, smallest_ess=400, unmixed=True), ridged)
+    third = next_attempt(
+        second, Outcome(1000, (0, 0, 0, 0), largest_r_hat=1.02, smallest_ess=400, unmixed=True), ridged
+    )
     assert (third.draws, third.lengthening, third.kept_chains) == (2500, second.lengthening, (0, 1, 2, 3))
 
 
@@ -119,6 +122,16 @@ def test_a_fit_that_stops_early_has_the_first_draws_of_a_longer_one(table):
     summary = stopped.summary()
     assert summary["r_hat"].max() <= 1.01
     assert summary["ess_bulk"].min() >= 500
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_normal_posterior_gets_its_sd(seed):
+    """There every step size is accepted, and a chain must not merely mirror its start."""
+    values = np.random.default_rng(0).normal(size=50)
+    model = tw.model("hmm", states=1, observed="y", fixed={"sd": 1}, priors={"mean": "Normal(0, 1)"})
+    fit = tw.fit(model, pd.DataFrame({"y": values}), seed=seed, repairs=0)
+    assert fit.converged
+    assert fit.summary()["sd"].iloc[0] == pytest.approx(51**-0.5, rel=0.12)
 
 
 def test_an_attempt_that_is_failing_ends_at_its_first_look(table, monkeypatch):

@@ -30,7 +30,8 @@ def test_each_of_a_subjects_modes_gets_its_exact_share(monkeypatch, candidates):
     effects = np.zeros(design.size)
     for block in design.blocks.values():
         effects[block.span] = block.prior.centre if block.prior else 0
-    jumps, grid = subject_jumps.Jumps(Modes(Objective(design), effects[None], rng)), np.mgrid[(slice(-4, 4, 31j),) * 3]
+    jumps = subject_jumps.Jumps(Modes(Objective(design), effects[None], rng), Objective(design))
+    grid = np.mgrid[(slice(-4, 4, 31j),) * 3]
     grid = grid.reshape(3, -1).T
     points = Draws.of({f"mean[{k}]": grid[None, :, k] for k in range(3)}, len(grid))
     chunks = model.pointwise(trials.select(trials.subject == 0), points)

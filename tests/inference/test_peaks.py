@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import trialwise as tw
+from trialwise.inference.chains import Chain
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.peaks import find_peaks, lost
 from trialwise.inference.fitting import ConvergenceWarning
@@ -89,10 +90,10 @@ def test_a_repair_keeps_a_mode_that_a_chain_has_left(monkeypatch):
     sample, calls = nutpie_run.sample, []
 
     def first_chain_begins_mirrored(*arguments):
-        calls.append(sample(*arguments))
-        if len(calls) == 1:
-            calls[0].effects[:150] *= -1
-        return calls[-1]
+        for chain in sample(*arguments):
+            calls.append(chain)
+            mirrored = (np.arange(len(chain.effects)) < 150) & (len(calls) == 1)
+            yield Chain(np.where(mirrored[:, None], -chain.effects, chain.effects), chain.statistics)
 
     monkeypatch.setattr(nutpie_run, "sample", first_chain_begins_mirrored)
     fit = tw.fit(MIXTURE, clusters(0.0), seed=1, **QUICK)

@@ -22,6 +22,8 @@ FEW_UNKNOWNS = 30
 SHARE = 4e-4  # seconds of work below which another thread costs more than it gives
 LARGEST_DROP = 5.0  # nats for each unknown, from the peak to a chain's start
 MOST_HALVINGS = 30
+# On a Normal posterior any step would be accepted, and one near π only mirrors the point.
+LARGEST_STEP = 1.2
 MOMENT = 0.002  # seconds
 REPORT_EVERY = 10  # milliseconds; a chain runs on for about this long after it has drawn enough
 # ArviZ's names, and nutpie's.
@@ -101,6 +103,7 @@ def sample(density: Density, position: np.ndarray, run: Run) -> Generator[Chain]
         maxdepth=run.max_tree_depth,
         # The Normal part of the density is integrated exactly, so only the rest limits the step size.
         exact_normal_trajectory=True,
+        max_step_size=LARGEST_STEP,
         seed=int(run.rng.integers(2**63)),
         return_raw_trace=True,
         progress_bar=False,

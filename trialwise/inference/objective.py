@@ -2,13 +2,13 @@
 
 import copy
 import functools
-import math
 
 import numpy as np
 from scipy import sparse
 
 from trialwise.compiler.likelihood import Likelihood
-from trialwise.compiler.machine.native import jit
+from trialwise.compiler.machine import inline
+from trialwise.compiler.machine.native import inner, jit
 from trialwise.parameters.design import Design
 
 FEWEST_TRIALS_IN_SINGLE = 5000  # below this, compiling a second kernel takes about as long as it saves
@@ -103,15 +103,16 @@ class Objective:
         return self._transposed @ np.bincount(self.slot_cell, by_slot, self.matrix.shape[0])
 
 
-@jit
+@inner(forceinline=True)
 def natural(x: float, lower: float, upper: float) -> tuple[float, float]:
     """`Link.inverse` and its derivative, for compiled loops, where each cell has a range of its own."""
-    if lower > -np.inf and upper < np.inf:
-        share = 1 / (1 + math.exp(-x))
+    has_lower, has_upper = lower > -np.inf, upper < np.inf
+    distance = inline.exp(-x if has_upper else x)
+    if has_lower & has_upper:
+        share = 1 / (1 + distance)
         return lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
-    if lower > -np.inf or upper < np.inf:
-        distance = math.exp(x if lower > -np.inf else -x)
-        return (lower + distance if lower > -np.inf else upper - distance), distance
+    if has_lower | has_upper:
+        return (lower + distance if has_lower else upper - distance), distance
     return x, 1.0
 
 

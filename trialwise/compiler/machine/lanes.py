@@ -208,11 +208,14 @@ class Lanes:
 
     # Arithmetic.
 
+    def _in_every_lane(self, kind: Any, value: Any) -> Any:
+        return kind([value] * self.width)
+
     def constant(self, value: float) -> Any:
-        return self.floats([self.precision.constant(value)] * self.width)
+        return self._in_every_lane(self.floats, self.precision.constant(value))
 
     def _whole(self, value: int) -> Any:
-        return self.integers([value] * self.width)
+        return self._in_every_lane(self.integers, ir.IntType(self.precision.bits)(value))
 
     def _declared(self, name: str, kind: Any, *more: Any) -> Any:
         return self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(kind, [kind, *more]), name)

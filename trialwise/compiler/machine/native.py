@@ -64,11 +64,13 @@ class _StoreCache(caching.NullCache):
             store.write(self._key(sig, cres.codegen), serialize.dumps(cres._reduce()))
 
 
-def inner(function: Any, **options: Any) -> Any:
+def inner(function: Any = None, **options: Any) -> Any:
     """A compiled function that only other compiled functions call, and that is stored as a part of them.
 
     It needs no wrapper for Python, and is compiled once, where Numba would do so for each constant argument.
     """
+    if function is None:
+        return functools.partial(inner, **options)
     dispatcher = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **(OPTIONS | options))
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
@@ -152,3 +154,12 @@ def floats(table: Any, index: int) -> np.ndarray:
 def integers(table: Any, index: int) -> np.ndarray:
     """Inside compiled code: array `index` of an `Arguments` table, flat. It must be int64."""
     return numba.carray(pointer(table[2 * index], np.int64), table[2 * index + 1])
+
+
+@inner(fastmath={"reassoc"})
+def sum_of(values: np.ndarray) -> float:
+    """Inside compiled code, where `values.sum()` is slow to compile."""
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return total

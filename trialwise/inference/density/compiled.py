@@ -12,9 +12,21 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from scipy import sparse
 
-from trialwise.compiler.machine.native import Arguments, address_of, call, floats, integers, jit
+from trialwise.compiler.machine.native import (
+    CACHE_LINE,
+    Arguments,
+    address_of,
+    call,
+    floats,
+    inner,
+    integers,
+    jit,
+    sum_of,
+)
 from trialwise.inference.density.laplace import WARP_DIVISOR, WARP_RATE, Coordinates
+from trialwise.inference.density.matrices import PARTS, add_runs, dot, matrix_at, parts_of, spread, spread_runs
 from trialwise.inference.density.priors import MOST_ARGUMENTS, compiled_priors
 from trialwise.inference.objective import Objective, natural
 
@@ -23,14 +35,14 @@ DENSITY_SIGNATURE = types.int64(types.uint64, _FLOATS, _FLOATS, _FLOATS, _TABLE)
 EXPAND_SIGNATURE = types.int64(types.uint64, types.uint64, _FLOATS, _FLOATS, _TABLE)
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
 NOT_FINITE = 3  # a positive status makes the sampler count a divergence and go on
-FLOAT, CACHE_LINE = 8, 64  # bytes
+FLOAT = 8  # bytes
 NO_SD = -1  # the scale cell of an effect that has a prior of its own
 
-# Positions in the table of arguments. A sparse matrix takes three: row starts, columns, values.
+# Positions in the table of arguments.
 LIKELIHOOD, LOWER, UPPER, SLOT_CELL, SCALE_CELL = range(5)
-ORDER, BASE, WIDTH, KNOWN, TYPICAL_SD, WARPED = range(5, 11)
+SEGMENTS, BASE, WIDTH, KNOWN, TYPICAL_SD, WARPED = range(5, 11)
 PRIORS, PRIOR_ARGUMENTS, CORRELATED_STARTS, LOADING_STARTS, SUBJECTS, EXPONENT = range(11, 17)
-REGRESSION, CELLS = 17, 20
+REGRESSION, CELLS, SD_CELLS = range(17, 17 + 3 * PARTS, PARTS)
 # Within LIKELIHOOD.
 FUNCTION, ITS_ARGUMENTS, SEQUENCES, SCRATCH = range(4)
 # What `_effects` keeps of each effect for the gradient. With r and σ as in `Coordinates`, for an effect with an sd:
@@ -41,8 +53,6 @@ INVERSE_SD = 2  # 1/σ. With no sd, 0
 LOG_SD_BY_PREDICTOR = 3  # the derivative of ln σ by its linear predictor
 MEAN = 4  # what the regression on earlier effects gives
 
-Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
-
 
 class Density:
     def __init__(self, objective: Objective, coordinates: Coordinates, prior_only: bool = False) -> None:
@@ -51,6 +61,9 @@ class Density:
         self.size = design.size
         priors, prior_arguments = compiled_priors(design)
         function = 0 if prior_only else likelihood.function
+        bounds, segment = _segments(coordinates, objective.scale_cell)
+        cells = np.arange(len(objective.lower))
+        sd_cells = sparse.diags_array(np.isin(cells, objective.scale_cell), dtype=float) @ objective.matrix
         arrays = {
             LIKELIHOOD: _whole(
                 [function, likelihood.arguments.address, len(likelihood.total_rows), likelihood.scratch]
@@ -59,7 +72,7 @@ class Density:
             UPPER: objective.upper,
             SLOT_CELL: objective.slot_cell,
             SCALE_CELL: _whole(objective.scale_cell),
-            ORDER: _whole(coordinates.order),
+            SEGMENTS: bounds,
             BASE: coordinates.centre - coordinates.regression @ coordinates.centre,
             WIDTH: coordinates.width,
             KNOWN: coordinates.known,
@@ -71,8 +84,10 @@ class Density:
             LOADING_STARTS: _whole([0, *(block.span.start for block in design.loadings)]),  # the first row has none
             SUBJECTS: _whole([block.size for block in design.correlated[:1]]),
             EXPONENT: np.array([design.correlation_exponent]),
-            **dict(enumerate(_parts(coordinates.regression), REGRESSION)),
-            **dict(enumerate(_parts(objective.matrix), CELLS)),
+            **dict(enumerate(parts_of(coordinates.regression, segment), REGRESSION)),
+            **dict(enumerate(parts_of(objective.matrix, np.zeros_like(cells)), CELLS)),
+            # With a segment a row, these have no runs.
+            **dict(enumerate(parts_of(sd_cells, cells), SD_CELLS)),
         }
         self.arguments = Arguments(*(arrays[position] for position in range(len(arrays))))
         self.function = address_of(_density, DENSITY_SIGNATURE)
@@ -115,85 +130,81 @@ def _whole(values: Any) -> np.ndarray:
     return np.array(values, np.int64)
 
 
-def _parts(matrix: Any) -> Matrix:
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float)
+def _segments(coordinates: Coordinates, scale_cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ranges of effects that share an sd and do not depend on one another, so that they can be computed together.
+
+    Gives the start and end of each, in the coordinates' order, and the number of each effect's.
+    """
+    order = _whole(coordinates.order)
+    cell = scale_cell[order]
+    is_first = np.r_[True, (np.diff(order) != 1) | (np.diff(cell) != 0)] | (cell == NO_SD)
+    segment = np.empty_like(order)
+    segment[order] = np.cumsum(is_first) - 1
+    effects, regressors = coordinates.regression.nonzero()
+    is_first |= np.isin(order, effects[segment[effects] == segment[regressors]])
+    segment[order] = np.cumsum(is_first) - 1
+    starts = order[is_first]
+    return np.column_stack([starts, starts + np.bincount(segment)]), segment
 
 
-@jit
-def _matrix(table: Any, position: int) -> Matrix:
-    return integers(table, position), integers(table, position + 1), floats(table, position + 2)
-
-
-@jit(forceinline=True)
-def _dot(matrix: Matrix, row: int, vector: np.ndarray) -> float:
-    starts, columns, values = matrix
-    total = 0.0
-    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-        total += values[entry] * vector[np.uint64(columns[entry])]
-    return total
-
-
-@jit(forceinline=True)
-def _spread(matrix: Matrix, row: int, weight: float, to: np.ndarray) -> None:
-    starts, columns, values = matrix
-    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-        to[np.uint64(columns[entry])] += values[entry] * weight
-
-
-@jit(forceinline=True)
+@inner(forceinline=True)
 def _warp(shift: float) -> tuple[float, float, float]:
     """The warped shift, its derivative, and the derivative of the log of that."""
-    inner = 1 + WARP_RATE * shift
-    softplus = max(inner, 0.0) + math.log1p(math.exp(-abs(inner)))
-    sigmoid = 1 / (1 + math.exp(-inner))
+    scaled = 1 + WARP_RATE * shift
+    softplus = (scaled if scaled > 0 else 0.0) + math.log1p(math.exp(-abs(scaled)))
+    sigmoid = 1 / (1 + math.exp(-scaled))
     derivative = WARP_RATE * sigmoid / softplus
     return math.log(softplus / WARP_DIVISOR), derivative, WARP_RATE * (1 - sigmoid) - derivative
 
 
-@jit
+@inner
 def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -> float:
     """Fill `effects` and `kept`. Returns the log Jacobian less the sum of ln σ, up to a constant."""
     base, width = floats(table, BASE), floats(table, WIDTH)
     known, typical_sd = floats(table, KNOWN), floats(table, TYPICAL_SD)
-    scale_cell, warped = integers(table, SCALE_CELL), integers(table, WARPED)
-    regression, cells = _matrix(table, REGRESSION), _matrix(table, CELLS)
+    segments, scale_cell, warped = integers(table, SEGMENTS), integers(table, SCALE_CELL), integers(table, WARPED)
+    regression, sd_cells = matrix_at(table, REGRESSION), matrix_at(table, SD_CELLS)
+    stretch, log_change, mean = kept[STRETCH], kept[LOG_CHANGE], kept[MEAN]
     current_cell = NO_SD
     variance_ratio = inverse_sd = sd_derivative = 1.0
     total = 0.0
     product = 1.0  # of the factors not yet in the total, since logarithms are expensive
-    for j in integers(table, ORDER):
-        mean = base[j] + _dot(regression, j, effects)
-        cell = scale_cell[j]
-        if cell == NO_SD:
-            shift = width[j] * x[j]
-            kept[STRETCH, j], kept[LOG_CHANGE, j] = 1.0, 0.0
-            if warped[j]:
-                shift, kept[STRETCH, j], kept[LOG_CHANGE, j] = _warp(shift)
-                total += math.log(kept[STRETCH, j])
-            effects[j] = mean + shift
+    for segment in range(len(segments) // 2):
+        first, end = np.uint64(segments[2 * segment]), np.uint64(segments[2 * segment + 1])
+        for j in range(first, end):
+            mean[j] = base[j] + dot(regression, j, effects)
+        cell = scale_cell[first]
+        if cell == NO_SD:  # such an effect is a segment by itself
+            shift = width[first] * x[first]
+            stretch[first], log_change[first] = 1.0, 0.0
+            if warped[first]:
+                shift, stretch[first], log_change[first] = _warp(shift)
+                total += math.log(stretch[first])
+            effects[first] = mean[first] + shift
             continue
+        add_runs(regression, segment, effects, mean)
         if cell != current_cell:
             current_cell = cell
-            linear = _dot(cells, cell, effects)
+            linear = dot(sd_cells, cell, effects)
             sd, sd_derivative = natural(linear, floats(table, LOWER)[cell], floats(table, UPPER)[cell])
-            variance_ratio = (sd / typical_sd[j]) ** 2
+            variance_ratio = sd * sd / (typical_sd[first] * typical_sd[first])
             inverse_sd = 1 / sd
-        share = 1 / (known[j] * variance_ratio + 1 - known[j])
-        stretch = math.sqrt(variance_ratio * share)
-        effects[j] = stretch * (stretch * mean + width[j] * x[j])
-        kept[STRETCH, j] = stretch
-        kept[LOG_CHANGE, j] = 2 * (1 - known[j]) * share
-        kept[INVERSE_SD, j] = inverse_sd
-        kept[LOG_SD_BY_PREDICTOR, j] = sd_derivative * inverse_sd
-        kept[MEAN, j] = mean
-        product *= stretch * inverse_sd
-        if not 1e-100 < product < 1e100:
-            total += math.log(product)
-            product = 1.0
+        kept[LOG_SD_BY_PREDICTOR, first] = sd_derivative * inverse_sd
+        for j in range(first, end):
+            share = 1 / (known[j] * variance_ratio + 1 - known[j])
+            stretch[j] = math.sqrt(variance_ratio * share)
+            log_change[j] = 2 * (1 - known[j]) * share
+        for j in range(first, end):
+            effects[j] = stretch[j] * (stretch[j] * mean[j] + width[j] * x[j])
+            kept[INVERSE_SD, j] = inverse_sd
+            product *= stretch[j] * inverse_sd
+            if not 1e-100 < product < 1e100:
+                total += math.log(product)
+                product = 1.0
     return total + math.log(product)
 
 
-@jit
+@inner
 def _correlate(
     table: Any, effects: np.ndarray, standard: np.ndarray, by_standard: np.ndarray, gradient: np.ndarray
 ) -> float:
@@ -202,12 +213,13 @@ def _correlate(
     subjects = integers(table, SUBJECTS)[0]
     power = subjects - floats(table, EXPONENT)[0]  # of each row's norm: from the subjects' Jacobians, and the LKJ prior
     count = len(offsets)
-    norms, by_norm = np.ones(count), np.zeros(count)
-    innovation, by_innovation = np.empty(count), np.empty(count)
+    work = np.empty((4, count))
+    norms, by_norm, innovation, by_innovation = work[0], work[1], work[2], work[3]
     total = 0.0
     for row in range(count):
-        for column in range(row):
-            norms[row] += effects[loadings[row] + column] ** 2
+        norms[row] = 1.0
+        for j in range(loadings[row], loadings[row] + row):
+            norms[row] += effects[j] * effects[j]
         norms[row] = math.sqrt(norms[row])
         total += power * math.log(norms[row])
         by_norm[row] = power / norms[row]
@@ -217,7 +229,7 @@ def _correlate(
             innovation[row] = norms[row] * offset
             for column in range(row):
                 innovation[row] -= effects[loadings[row] + column] * innovation[column]
-            total += 0.5 * (offset * offset - innovation[row] ** 2)
+            total += 0.5 * (offset * offset - innovation[row] * innovation[row])
             by_innovation[row] = -innovation[row]
         for row in range(count - 1, -1, -1):
             by_standard[offsets[row] + subject] = by_innovation[row] * norms[row]
@@ -231,16 +243,19 @@ def _correlate(
     return total
 
 
-@jit
+@inner
 def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
     """The log-likelihood. Its gradient by the effects is added to `gradient`."""
     likelihood = integers(table, LIKELIHOOD)
-    slot_cell, cells = integers(table, SLOT_CELL), _matrix(table, CELLS)
+    slot_cell, cells = integers(table, SLOT_CELL), matrix_at(table, CELLS)
     lower, upper = floats(table, LOWER), floats(table, UPPER)
     per_cell = np.zeros((3, len(lower)))
     values, derivatives, by_value = per_cell[0], per_cell[1], per_cell[2]
     for cell in range(len(lower)):
-        values[cell], derivatives[cell] = natural(_dot(cells, cell, effects), lower[cell], upper[cell])
+        values[cell] = dot(cells, cell, effects)
+    add_runs(cells, 0, effects, values)
+    for cell in range(len(lower)):
+        values[cell], derivatives[cell] = natural(values[cell], lower[cell], upper[cell])
 
     slots = len(slot_cell)
     totals_at = 2 * slots  # after the slots' values and their gradient
@@ -256,11 +271,13 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
     for slot in range(slots):
         by_value[np.uint64(slot_cell[slot])] += memory[slots + slot]
     for cell in range(len(lower)):
-        _spread(cells, cell, by_value[cell] * derivatives[cell], gradient)
-    return memory[totals_at:scratch_at].sum()
+        by_value[cell] *= derivatives[cell]
+        spread(cells, cell, by_value[cell], gradient)
+    spread_runs(cells, 0, by_value, gradient)
+    return sum_of(memory[totals_at:scratch_at])
 
 
-@jit(forceinline=True)
+@inner(forceinline=True)
 def _to_coordinates(
     table: Any,
     effects: np.ndarray,
@@ -271,26 +288,26 @@ def _to_coordinates(
     out: np.ndarray,
 ) -> None:
     """The gradient by x. An effect depends only on those before it, so going backwards its own is whole in time."""
-    order, scale_cell = integers(table, ORDER), integers(table, SCALE_CELL)
-    regression, cells = _matrix(table, REGRESSION), _matrix(table, CELLS)
+    segments, scale_cell = integers(table, SEGMENTS), integers(table, SCALE_CELL)
+    regression, sd_cells = matrix_at(table, REGRESSION), matrix_at(table, SD_CELLS)
     width = floats(table, WIDTH)
-    by_log_sd = 0.0
-    for place in range(len(order) - 1, -1, -1):
-        j = order[place]
-        by_effect = gradient[j] + by_standard[j] * kept[INVERSE_SD, j]
-        stretch = kept[STRETCH, j]
-        if scale_cell[j] == NO_SD:
-            out[j] = (by_effect * stretch + kept[LOG_CHANGE, j]) * width[j]
-            _spread(regression, j, by_effect, gradient)
+    for segment in range(len(segments) // 2 - 1, -1, -1):
+        first, end = np.uint64(segments[2 * segment]), np.uint64(segments[2 * segment + 1])
+        if scale_cell[first] == NO_SD:
+            out[first] = (gradient[first] * kept[STRETCH, first] + kept[LOG_CHANGE, first]) * width[first]
+            spread(regression, first, gradient[first], gradient)
             continue
-        by_log_r = 0.5 + 0.5 * by_effect * (effects[j] + stretch * stretch * kept[MEAN, j])
-        by_log_sd += kept[LOG_CHANGE, j] * by_log_r - by_standard[j] * standard[j] - 1
-        is_first_with_this_sd = scale_cell[order[place - 1]] != scale_cell[j]
-        if is_first_with_this_sd:
-            _spread(cells, scale_cell[j], by_log_sd * kept[LOG_SD_BY_PREDICTOR, j], gradient)
-            by_log_sd = 0.0
-        out[j] = by_effect * stretch * width[j]
-        _spread(regression, j, by_effect * stretch * stretch, gradient)
+        by_log_sd = 0.0
+        for j in range(first, end):
+            by_effect = gradient[j] + by_standard[j] * kept[INVERSE_SD, j]
+            stretch = kept[STRETCH, j]
+            by_log_r = 0.5 + 0.5 * by_effect * (effects[j] + stretch * stretch * kept[MEAN, j])
+            by_log_sd += kept[LOG_CHANGE, j] * by_log_r - by_standard[j] * standard[j] - 1
+            out[j] = by_effect * stretch * width[j]
+            gradient[j] = by_effect * stretch * stretch  # from here on, by the effect's mean
+            spread(regression, j, gradient[j], gradient)
+        spread_runs(regression, segment, gradient, gradient)
+        spread(sd_cells, scale_cell[first], by_log_sd * kept[LOG_SD_BY_PREDICTOR, first], gradient)
 
 
 def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: Any) -> int:
@@ -314,16 +331,16 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
             value += prior[0]
             gradient[j] += prior[1]
         standard[j] = effects[j] * kept[INVERSE_SD, j]
-        value -= 0.5 * standard[j] ** 2
+        value -= 0.5 * standard[j] * standard[j]
         by_standard[j] = -standard[j]
     if len(integers(table, CORRELATED_STARTS)):
         value += _correlate(table, effects, standard, by_standard, gradient)
     _to_coordinates(table, effects, standard, kept, gradient, by_standard, out)
     value_out[0] = value
-    return 0 if math.isfinite(value + out.sum()) else NOT_FINITE
+    return 0 if math.isfinite(value + sum_of(out)) else NOT_FINITE
 
 
 def _expand(size: Any, expanded: Any, point: Any, out: Any, table: Any) -> int:
     size = np.int64(size)
-    _effects(table, numba.carray(point, size), numba.carray(out, size), np.empty((KEPT, size)))
+    _effects(table, numba.carray(point, size), numba.carray(out, size), np.zeros((KEPT, size)))
     return 0

@@ -115,7 +115,7 @@ def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr
     squares = [(above * above, below * below) for above, below in shares]
     # The derivatives by a lead and by its spread are the same sums, one order apart, so they are stated to share them.
     derivatives = [
-        [-other * moment for moment in _moments(np.multiply(growth, squares).tolist(), 4)]
+        [-other * moment for moment in _moments((np.array(growth) * np.array(squares)).tolist(), 4)]
         for other, growth in zip(others, growths, strict=True)
     ]
     sums = []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Sequences
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 from trialwise.models.categories import draw_categories
 from trialwise.models.statespace import m_step
 from trialwise.models.statespace.arrays import Arrays, ArraySpec
@@ -114,7 +114,7 @@ class Autoregressive(Gaussian):
         window = series.values[(rows[:, :1] - np.arange(1, self.lags + 1)).clip(0)][..., self.positions]
         if np.isnan(window).any() or (series.step[rows[:, 0]] < self.lags).any():
             raise InputError(
-                f"an autoregressive forecast needs the last {self.lags} row(s) of each sequence. "
+                f"an autoregressive forecast needs the last {counted(self.lags, 'row')} of each sequence. "
                 "Drop empty rows at the end."
             )
         lead = draws, sequences, paths

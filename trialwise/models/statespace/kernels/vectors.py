@@ -15,8 +15,7 @@ from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, make_attribute_wrapper, models, register_model
 
-from trialwise.compiler.machine import lanes, native
-from trialwise.compiler.machine.precision import DOUBLE
+from trialwise.compiler.machine import inline, lanes, native
 
 WIDTH = 16
 _FLOAT, _INDEX, _LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -247,21 +246,13 @@ def anywhere(typing_context: Any, mask: Any) -> Any:
     return types.boolean(mask), emit
 
 
-class _Inline(lanes.Lanes):
-    """The vector exp and log, written into the function that Numba is building."""
-
-    def __init__(self, builder: Any, width: int) -> None:
-        self.builder, self.module, self.width = builder, builder.module, width
-        self.precision = DOUBLE
-
-
 def _function(name: str) -> Any:
     def typer(typing_context: Any, x: Any) -> Any:
         kind = _widest(x)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             if isinstance(kind, Vector) and name in ("exp", "log"):
-                return getattr(_Inline(builder, kind.width), name)(values[0])
+                return getattr(inline.InlineLanes(builder, kind.width), name)(values[0])
             suffix = f"v{kind.width}f64" if isinstance(kind, Vector) else "f64"
             declared = ir.FunctionType(values[0].type, [values[0].type])
             return builder.call(

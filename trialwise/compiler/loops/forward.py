@@ -49,7 +49,9 @@ class Forward:
         padded = -(-lanes // width) * width
 
         def pad(array: np.ndarray) -> np.ndarray:
-            return array if lanes == padded else array[..., np.minimum(np.arange(padded), lanes - 1)]
+            if lanes == padded:
+                return array
+            return np.concatenate([array, np.repeat(array[..., -1:], padded - lanes, axis=-1)], axis=-1)
 
         state_shape = len(self.step.start) + self.step.memory.length, lanes
         if state is not None and (state.shape != state_shape or state.dtype != np.float64):

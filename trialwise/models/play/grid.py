@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from trialwise.compiler.machine.native import jit
+from trialwise.compiler.machine import inline
+from trialwise.compiler.machine.native import aligned, inner, jit, sum_of
 from trialwise.models.categories import category_at
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
@@ -15,6 +17,8 @@ from trialwise.parameters.declarations import Draws
 
 NEGLIGIBLE = 1e-13  # the grid ends where a point's probability is below this
 MOST_SUBDIVISIONS = 3
+LARGEST_EXPONENT = 600.0  # so that no choice's probability rounds to zero
+BLOCK = 32  # the grid is padded with zeros to a multiple of this, so that its loops run on whole vectors
 
 
 def applies(player: Player, draws: Draws) -> bool:
@@ -29,108 +33,179 @@ def applies(player: Player, draws: Draws) -> bool:
     )
 
 
-@jit
+class _Lane(NamedTuple):
+    """One sequence under one draw. Each other arm's logit less the chosen one's is `lead` + `slope` × the walk."""
+
+    approximate: float  # the log-likelihood by the recursion
+    spacing: float  # of the grid; `slope` counts in its points
+    lead: np.ndarray  # (steps, other arms)
+    slope: np.ndarray
+    lapse: np.ndarray
+    scored: np.ndarray
+    kernel: np.ndarray
+
+
 def _kernel(sd: float) -> np.ndarray:
     """One step of the walk, with its sd in grid points. Below one point only its variance can be matched."""
-    reach = 1 if sd < 0.9 else math.ceil(5.5 * sd)
-    kernel = np.empty(2 * reach + 1)
-    for i in range(2 * reach + 1):
-        kernel[i] = math.exp(-0.5 * ((i - reach) / sd) ** 2) if reach > 1 else 1 - sd * sd if i == 1 else sd * sd / 2
+    if not sd >= 0.9:
+        return np.array([sd * sd / 2, 1 - sd * sd, sd * sd / 2])
+    reach = math.ceil(5.5 * sd)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
     return kernel / kernel.sum()
 
 
-@jit
+@inner(_nrt=False)
+def _padded(size: int) -> int:
+    return -(-size // BLOCK) * BLOCK
+
+
+@inner(_nrt=False)
 def _add_exponentials(to: np.ndarray, first: float, step: float) -> None:
-    """Add exp(first + step × i), by multiplication wherever that cannot overflow."""
-    if max(abs(first), abs(first + step * len(to))) < 600:
-        term, ratio = math.exp(first), math.exp(step)
-        for i in range(len(to)):
-            to[i], term = to[i] + term, term * ratio
-    else:
-        for i in range(len(to)):
-            to[i] += math.exp(min(first + step * i, 600.0))
+    """Add exp(first + step × i)."""
+    for i in range(len(to)):
+        exponent = first + step * i
+        to[i] += inline.exp(LARGEST_EXPONENT if exponent > LARGEST_EXPONENT else exponent)
 
 
-@jit(fastmath={"contract", "reassoc"})
-def _filter(
-    lead: np.ndarray, slope: np.ndarray, lapse: np.ndarray, scored: np.ndarray, sd: float, uniforms: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The log-likelihood, and a filtered and a smoothed path for each of `uniforms`' (2, steps, paths).
+@inner(_nrt=False)
+def _fill(values: np.ndarray, value: float) -> None:
+    for i in range(len(values)):
+        values[i] = value
 
-    Each other arm's logit less the chosen one's is `lead` + `slope` × the walk.
-    `slope`, `sd` and the paths count in grid points.
-    """
-    steps, others = lead.shape
-    kernel = _kernel(sd)
+
+@inner(_nrt=False)
+def _convolve(source: np.ndarray, kernel: np.ndarray, scale: float, to: np.ndarray) -> None:
+    """to[i] = scale × Σ kernel[k] × source[i + k], for a symmetric kernel."""
     reach = len(kernel) // 2
-    mass, first, total = np.ones(1), 0, 0.0
-    kept, firsts = [mass], np.zeros(steps, np.int64)
+    middle, weight = source[reach:], scale * kernel[reach]
+    for i in range(len(to)):
+        to[i] = weight * middle[i]
+    for k in range(reach):
+        left, right, weight = source[k:], source[2 * reach - k :], scale * kernel[k]
+        for i in range(len(to)):
+            to[i] += weight * (left[i] + right[i])
+
+
+@jit(_nrt=False)
+def _filter(lane: _Lane, work: np.ndarray, firsts: np.ndarray, starts: np.ndarray, kept: np.ndarray) -> float:
+    """The log-likelihood. `work` has three rows, each longer than the grid can grow.
+
+    After step t the grid starts at `firsts[t]`, and its mass is `kept[starts[t]:starts[t + 1]]` if there is room.
+    """
+    steps, others = lane.lead.shape
+    reach = len(lane.kernel) // 2
+    margin = _padded(2 * reach)  # of zeros, before the mass
+    current, following = work[0], work[1]
+    _fill(current[: margin + BLOCK], 0.0)
+    current[margin] = 1.0
+    first, size, total = 0, 1, 0.0
+    starts[0] = 0
     for t in range(steps):
-        if scored[t]:
-            odds = np.ones(len(mass))
+        mass = current[margin : margin + _padded(size)]
+        evidence = 1.0
+        if lane.scored[t]:
+            odds = work[2, : len(mass)]
+            _fill(odds, 1.0)
             for arm in range(others):
-                _add_exponentials(odds, lead[t, arm] + slope[t, arm] * first, slope[t, arm])
-            guess, attention = lapse[t] / (others + 1), 1 - lapse[t]
+                _add_exponentials(odds, lane.lead[t, arm] + lane.slope[t, arm] * first, lane.slope[t, arm])
+            guess, attention = lane.lapse[t] / (others + 1), 1 - lane.lapse[t]
             for i in range(len(mass)):
                 mass[i] *= guess + attention / odds[i]
-            evidence = 0.0
-            for i in range(len(mass)):
-                evidence += mass[i]
+            evidence = sum_of(mass)
             total += math.log(evidence)
-            for i in range(len(mass)):
-                mass[i] *= 1 / evidence
-        low, high = 0, len(mass)
-        while mass[low] < NEGLIGIBLE:
+
+        low, high = 0, size
+        while mass[low] < NEGLIGIBLE * evidence:
             low += 1
-        while mass[high - 1] < NEGLIGIBLE:
+        while mass[high - 1] < NEGLIGIBLE * evidence:
             high -= 1
-        trimmed, firsts[t] = mass[low:high], first + low
-        if uniforms.size:
-            kept.append(trimmed)
-        mass, first = np.zeros(len(trimmed) + 2 * reach), firsts[t] - reach
-        for k in range(len(kernel)):
-            target, weight = mass[k:], kernel[k]
-            for i in range(len(trimmed)):
-                target[i] += weight * trimmed[i]
+        firsts[t] = first + low
+        starts[t + 1] = starts[t] + high - low
+        if starts[t + 1] <= len(kept):
+            for i in range(high - low):
+                kept[starts[t] + i] = mass[low + i]
 
-    paths, weights = np.zeros(uniforms.shape), np.empty(len(kernel))
-    for t in range(steps - 1 if uniforms.size else -1, -1, -1):
-        mass = kept[t + 1]
-        whole = mass.sum()
-        for path in range(uniforms.shape[2]):
-            paths[0, t, path] = paths[1, t, path] = firsts[t] + category_at(mass, uniforms[0, t, path] * whole)
-            if t < steps - 1:
-                lowest = int(paths[1, t + 1, path]) - reach - firsts[t]
-                for k in range(len(kernel)):
-                    weights[k] = kernel[k] * mass[lowest + k] if 0 <= lowest + k < len(mass) else 0.0
-                paths[1, t, path] = firsts[t] + lowest + category_at(weights, uniforms[1, t, path] * weights.sum())
-    return total, paths
+        first = firsts[t] - reach
+        size = high - low + 2 * reach
+        _fill(current[margin + low - 2 * reach : margin + low], 0.0)
+        _fill(current[margin + high : margin + low + _padded(size)], 0.0)
+        source = current[margin + low - 2 * reach :]
+        _convolve(source, lane.kernel, 1 / evidence, following[margin : margin + _padded(size)])
+        current, following = following, current
+    return total
 
 
-def _lanes(player: Player, batch: Batch) -> Iterator[tuple[float, float, tuple]]:
-    """For each lane: the approximate log-likelihood, the grid's spacing, and the arguments of `_filter`."""
+@jit(_nrt=False)
+def _draw_backwards(
+    kernel: np.ndarray, firsts: np.ndarray, starts: np.ndarray, kept: np.ndarray, weights: np.ndarray, paths: np.ndarray
+) -> None:
+    """Replace uniform numbers in `paths`, (2, steps, paths), by the grid points of filtered and of smoothed paths."""
+    steps, reach = len(firsts), len(kernel) // 2
+    for t in range(steps - 1, -1, -1):
+        mass = kept[starts[t] : starts[t + 1]]
+        whole = sum_of(mass)
+        for path in range(paths.shape[2]):
+            paths[0, t, path] = firsts[t] + category_at(mass, paths[0, t, path] * whole)
+            if t == steps - 1:
+                paths[1, t, path] = paths[0, t, path]
+                continue
+            lowest = np.int64(paths[1, t + 1, path]) - reach - firsts[t]
+            for k in range(len(kernel)):
+                weights[k] = kernel[k] * mass[lowest + k] if 0 <= lowest + k < len(mass) else 0.0
+            paths[1, t, path] = firsts[t] + lowest + category_at(weights, paths[1, t, path] * sum_of(weights))
+
+
+class _Filter:
+    """Holds the memory that lane after lane is filtered in."""
+
+    def __init__(self) -> None:
+        self.work = aligned((3, 0))
+        self.kept = np.empty(0)
+
+    def log_likelihood(self, lane: _Lane) -> float:
+        steps = len(lane.lead)
+        widest = ((steps + 2) * len(lane.kernel) // BLOCK + 4) * BLOCK
+        if self.work.shape[1] < widest:
+            self.work = aligned((3, widest))
+        self.firsts, self.starts = np.empty(steps, np.int64), np.empty(steps + 1, np.int64)
+        return _filter(lane, self.work, self.firsts, self.starts, self.kept)
+
+    def paths(self, lane: _Lane, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Filtered and smoothed, (2, steps, count)."""
+        self.log_likelihood(lane)
+        if self.starts[-1] > len(self.kept):
+            self.kept = np.empty(2 * self.starts[-1])
+            self.log_likelihood(lane)
+        paths = rng.random((2, len(lane.lead), count))
+        _draw_backwards(lane.kernel, self.firsts, self.starts, self.kept, np.empty_like(lane.kernel), paths)
+        return lane.spacing * paths
+
+
+def _lanes(player: Player, batch: Batch) -> Iterator[_Lane]:
     outputs = batch.run_whole(player.forward("grid", player.modes))
-    others = range(player.shape.arms - 1)
-    for lane in range(batch.lanes):
-        sequence = lane // batch.draws.count
+    others, count = range(player.shape.arms - 1), batch.draws.count
+    for sequence in range(batch.rows.shape[1]):
         rows = batch.rows[batch.present[:, sequence], sequence]
-        own = {name: each[: len(rows), lane] for name, each in outputs.items()}
-        lead, slope = (np.column_stack([own[f"{part} {i}"] for i in others]) for part in ("lead", "slope"))
-        sd, steepest = own["sd"][0], np.abs(slope).max() + 1e-12
+        own = {name: each[: len(rows), sequence * count : (sequence + 1) * count].T for name, each in outputs.items()}
+        lead, slope = (np.dstack([own[f"{part} {i}"] for i in others]).copy() for part in ("lead", "slope"))
+        sd = own["sd"][:, 0]
+        steepest = np.abs(slope).max(axis=(1, 2)) + 1e-12
         # Fine enough for the walk's step and for the sharpest choice, unless the walk is far wider than its step.
-        fine = sd / min(math.ceil(sd * steepest / 2 + 1e-9), MOST_SUBDIVISIONS)
+        fine = sd / np.fmin(np.ceil(sd * steepest / 2 + 1e-9), MOST_SUBDIVISIONS)
         # The first trial's variance is zero only to rounding, and may be all that a sequence has.
-        width = math.sqrt(max(own["variance"].mean(), 0.0))
-        spacing = max(fine, min(width / 10, 0.2 / steepest), 1e-100)
-        arguments = lead, slope * spacing, own["lapse"].copy(), player.data[SCORED][rows], sd / spacing
-        yield own[LOG_LIKELIHOOD].sum(), spacing, arguments
+        width = np.sqrt(np.maximum(own["variance"].mean(axis=1), 0.0))
+        spacing = np.fmax(np.fmax(fine, np.minimum(width / 10, 0.2 / steepest)), 1e-100)
+        slope *= spacing[:, None, None]
+        approximate, lapse, scored = own[LOG_LIKELIHOOD].sum(axis=1), own["lapse"].copy(), player.data[SCORED][rows]
+        for draw, kernel in enumerate(map(_kernel, sd / spacing)):
+            yield _Lane(approximate[draw], spacing[draw], lead[draw], slope[draw], lapse[draw], scored, kernel)
 
 
 def by_sequence(player: Player, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each sequence's rows, and its log-likelihood of shape (2, draws): exact, and as the recursion approximates it."""
-    no_paths = np.empty((2, 0, 0))
+    exact = _Filter()
     for batch in player.batches(draws):
-        pairs = [(_filter(*arguments, no_paths)[0], approximate) for approximate, _, arguments in _lanes(player, batch)]
+        pairs = [(exact.log_likelihood(lane), lane.approximate) for lane in _lanes(player, batch)]
         for sequence, own in enumerate(np.reshape(pairs, (-1, draws.count, 2))):
             yield batch.rows[batch.present[:, sequence], sequence], own.T
 
@@ -147,8 +222,7 @@ def paths(player: Player, batch: Batch, rng: np.random.Generator) -> np.ndarray:
     every = batch.draws.count if alike else 1
     distinct = replace(batch, draws=replace(batch.draws, count=1)) if alike else batch
     result = np.zeros((2, len(batch.rows), batch.lanes))
-    for index, (_, spacing, arguments) in enumerate(_lanes(player, distinct)):
-        steps = len(arguments[0])
-        drawn = _filter(*arguments, rng.random((2, steps, every)))[1]
-        result[:, :steps, index * every : (index + 1) * every] = spacing * drawn
+    exact = _Filter()
+    for index, lane in enumerate(_lanes(player, distinct)):
+        result[:, : len(lane.lead), index * every : (index + 1) * every] = exact.paths(lane, every, rng)
     return result

@@ -1,4 +1,4 @@
-"""The error for input that the user can correct."""
+"""The error for input that the user can correct, and the warning for draws that are in doubt."""
 
 import math
 from collections.abc import Iterable
@@ -17,6 +17,10 @@ class InputError(ValueError):
     ... except tw.InputError as error:
     ...     message = str(error)
     """
+
+
+class ConvergenceWarning(UserWarning):
+    """The fit keeps its draws, but they should not be trusted."""
 
 
 def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -> InputError:

@@ -1,6 +1,6 @@
 """What a family of models can do. Code above `models` asks for one of these, never for a class or an option's name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
@@ -22,6 +22,15 @@ class PlaysTask(Protocol):
     def play(
         self, trials: "Trials", draws: "Draws", rng: "np.random.Generator", task: "Task | None" = None
     ) -> dict[str, "np.ndarray"]: ...
+
+
+@runtime_checkable
+class WeighsArms(Protocol):
+    """If it `has_choice`, it gives each arm's probability on each trial."""
+
+    has_choice: bool
+
+    def choice_probabilities(self, trials: "Trials", draws: "Draws") -> Iterator[tuple["np.ndarray", "np.ndarray"]]: ...
 
 
 @runtime_checkable

@@ -135,6 +135,10 @@ class Draws:
     # Where a fit drew the paths of walks: for the rows of one whole sequence, arrays of shape (len(rows), count).
     paths: Callable[[np.ndarray], dict[str, np.ndarray]] | None = None
 
+    def on(self, rows: np.ndarray) -> "Draws":
+        """For a table of these rows alone, without the paths."""
+        return Draws(self.count, lambda own: self.at(rows[own]), self.per_trial)
+
     @classmethod
     def single(cls, values: Mapping[str, Any]) -> "Draws":
         """One set: a number, or one value a table row, for each name."""

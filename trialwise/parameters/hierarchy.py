@@ -87,13 +87,18 @@ class Hierarchy:
             factor[..., row, :row] = effects[..., block.span]
         return factor / np.linalg.norm(factor, axis=-1, keepdims=True)
 
-    def offset_covariance(self, positions: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """The prior covariance of the offsets at these positions, for each of some effects of shape (draws, size)."""
+    def offset_sds(self, positions: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """The prior sds of the offsets at these positions, for each of some effects of shape (draws, size)."""
         sd = np.zeros((len(effects), len(positions)))
         for block in self.blocks.values():
             inside, index = block.locate(positions)
             if block.scale and inside.any():
                 sd[:, inside] = self.predictors[block.scale].values(effects.T)[block.scale_cells[index]].T
+        return sd
+
+    def offset_covariance(self, positions: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """Their covariance, (draws, positions, positions)."""
+        sd = self.offset_sds(positions, effects)
         correlation = np.eye(len(positions))
         if self.correlated:
             row = np.zeros(len(positions), int)

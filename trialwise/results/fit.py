@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from trialwise.data import read_trials
+from trialwise.errors import ConvergenceWarning as ConvergenceWarning
 from trialwise.errors import InputError, whole_number
 from trialwise.models import registry
 from trialwise.models.printing import added_lines
@@ -23,10 +24,6 @@ UNTESTED = (
     "Run tw.null_test(fit), or trialwise null-test."
 )
 FORECAST_DRAWS = 1000
-
-
-class ConvergenceWarning(UserWarning):
-    """The fit keeps its draws, but they should not be trusted."""
 
 
 class Fit(Tabulated):

@@ -79,7 +79,8 @@ def latent_names(fit: Sample) -> list[str]:
     return list(next(_chunks(fit, 2)).smoothed)
 
 
-def latent_draws(fit: Sample, names: str | Sequence[str] | None, count: int) -> xr.Dataset:
+def latent_draws(fit: Sample, names: str | Sequence[str] | None, count: int) -> dict[str, np.ndarray]:
+    """Each of shape (rows, draws)."""
     names = latent_names(fit) if names is None else as_list(names)
     count = _checked_count(fit, count, least=1)
     if len(names) * len(fit.trials) * count > MOST_KEPT:
@@ -94,15 +95,16 @@ def latent_draws(fit: Sample, names: str | Sequence[str] | None, count: int) -> 
             if name not in found:
                 raise unknown("latent", name, chunk.smoothed, fit.model.name)
             each[chunk.rows] = found[name]
-    variables = {name: (("draw", "row"), each.T) for name, each in values.items()}
-    return xr.Dataset(variables, {"draw": np.arange(count)} | _row_coordinates(fit.trials, taken={"draw", *names}))
+    return values
 
 
-def _row_coordinates(trials: Trials, taken: set[str]) -> dict[str, Any]:
-    """The user's index, and the keys. The labels of a MultiIndex are tuples."""
+def as_dataset(trials: Trials, values: dict[str, np.ndarray], count: int) -> xr.Dataset:
+    """On the user's index, with the keys beside it. The labels of a MultiIndex are tuples."""
     keys = trials.keys()
-    coordinates = {str(name): ("row", each.to_numpy()) for name, each in keys.items() if name not in taken}
-    return coordinates | {"row": keys.index.to_flat_index().to_numpy()}
+    coordinates: dict[str, Any] = {str(name): ("row", each.to_numpy()) for name, each in keys.items()}
+    coordinates = {name: each for name, each in coordinates.items() if name not in values}
+    coordinates |= {"draw": np.arange(count), "row": keys.index.to_flat_index().to_numpy()}
+    return xr.Dataset({name: (("draw", "row"), each.T) for name, each in values.items()}, coordinates)
 
 
 def _chunks(fit: Sample, count: int) -> Iterator[Latents]:
@@ -112,7 +114,7 @@ def _chunks(fit: Sample, count: int) -> Iterator[Latents]:
 def _usual_count(fit: Sample) -> int:
     """Work stays near 8e7 values a latent, and one sequence's paths near 2e7."""
     affordable = min(8e7 / len(fit.trials), 2e7 / fit.model.sequences(fit.trials).lengths.max())
-    count = int(np.clip(affordable, 128, 400 if fit.by_particles else 1008)) // 16 * 16
+    count = int(np.clip(affordable, 128, 400 if fit.by_particles or fit.draw_count == 1 else 1008)) // 16 * 16
     return count if fit.model.draws_latents(fit.trials) else min(count, max(fit.draw_count, 2))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
+from scipy.special import softmax
 
 from trialwise.results.sample import Sample
 
@@ -15,6 +16,11 @@ def log_mean_exp(values: np.ndarray) -> np.ndarray:
     top = np.maximum(values.max(axis=-1, keepdims=True), -1e300)
     with np.errstate(divide="ignore"):
         return np.log(np.exp(values - top).mean(axis=-1)) + top[..., 0]
+
+
+def effective_size(log_weights: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(1 / (softmax(log_weights, axis=-1) ** 2).sum(axis=-1))
 
 
 def shared_deviations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

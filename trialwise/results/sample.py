@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from trialwise.results.path_averages import PathAverages
 
 
+def evenly(available: int, count: int) -> np.ndarray:
+    """The positions of so many draws, spread over those available."""
+    return np.linspace(0, available - 1, count).round().astype(int)
+
+
 class Sample:
     """`tree` has the draws in ArviZ's groups, and `info` says in plain data how they were made."""
 
@@ -57,7 +62,7 @@ class Sample:
     def effects(self, count: int | None = None) -> np.ndarray:
         """The design's effects for all draws, chain after chain, or for `count` spread evenly: (draws, size)."""
         posterior = self.tree["posterior"]
-        picked = np.linspace(0, self.draw_count - 1, count or self.draw_count).round().astype(int)
+        picked = evenly(self.draw_count, count or self.draw_count)
         chain, draw = np.divmod(picked, posterior.sizes["draw"])
         return self.design.effects_from(
             {name: posterior[storable(name)].to_numpy()[chain, draw][None] for name in self.design.blocks}

@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -9,6 +11,7 @@ import xarray as xr
 from trialwise.errors import InputError
 from trialwise.results import apart, latent_table, tables
 from trialwise.results.contrasts import contrasts
+from trialwise.results.new_data.applied import Applied
 from trialwise.results.pointwise import log_likelihood_group
 from trialwise.results.sample import Sample
 
@@ -97,23 +100,30 @@ class Tabulated(Sample):
         """
         return self.table("contrasts", lambda: contrasts(self))
 
-    def latents(self, draws: int | None = None) -> pd.DataFrame:
+    def latents(self, table: Any = None, draws: int | None = None) -> pd.DataFrame:
         """The hidden quantities on each trial, over the uncertainty in parameters and paths.
 
         Parameters
         ----------
+        table : DataFrame, path or Trials, optional
+            By default the fitted one. For another, see `applied_to`.
         draws : int, optional
             How many posterior draws to use, in place of the usual number.
 
         Returns
         -------
         DataFrame
-            One row a trial, with the table's keys, and each latent's mean, sd and 95% band, smoothed and filtered.
+            One row a trial, with the table's index and keys, and each latent's mean, sd and 95% band, smoothed and
+            filtered.
 
         Examples
         --------
         >>> fit.latents()["curiosity_mean"].plot()  # doctest: +SKIP
         """
+        if isinstance(table, Integral):
+            table, draws = None, int(table)
+        if table is not None:
+            return self.applied_to(table).latents(draws)
         return latent_table.latents(self, draws) if draws else self.table("latents", lambda: latent_table.latents(self))
 
     def latent_names(self) -> list[str]:
@@ -145,4 +155,56 @@ class Tabulated(Sample):
         --------
         >>> errors = fit.latent_draws(["prediction_error"], draws=200)["prediction_error"]  # doctest: +SKIP
         """
-        return latent_table.latent_draws(self, names, draws)
+        return latent_table.as_dataset(self.trials, latent_table.latent_draws(self, names, draws), draws)
+
+    def applied_to(self, table: Any) -> Applied:
+        """Apply the fit to new sessions or new subjects, with no refit.
+
+        A subject or session that the fit has not seen gets offsets of its own, inferred from its trials under the
+        fitted population, as if its subject alone had joined the fit. Subjects and sessions are known by their labels.
+
+        Parameters
+        ----------
+        table : DataFrame, path or Trials
+            It is read with the fitted table's arms and columns. If that took keywords such as `rewarded`, pass
+            `tw.read_trials(table, ...)`.
+
+        Returns
+        -------
+        Applied
+            With `estimates()`, `latents()`, `latent_draws()` and `predict()`.
+
+        Raises
+        ------
+        InputError
+            For an arm or a formula's level that was not fitted, or a new subject where the fit has no population.
+
+        Examples
+        --------
+        >>> fit.applied_to("new_mice.csv").estimates()  # doctest: +SKIP
+        """
+        return Applied(self, table)
+
+    def predict(self, table: Any = None) -> pd.DataFrame:
+        """Each trial's choice, predicted one step ahead.
+
+        A new trial is predicted from the fit and from its own subject's earlier trials, never from itself or a later
+        one. A trial that was fitted has shaped the parameters, so its score is too high, and `in_sample` marks it.
+
+        Parameters
+        ----------
+        table : DataFrame, path or Trials, optional
+            By default the fitted one. For another, see `applied_to`.
+
+        Returns
+        -------
+        DataFrame
+            One row a trial, with the table's index and keys, `choice_probability_ARM`, `log_score` and `in_sample`.
+            `log_score` is the log probability of all that the model explains, such as a choice with its time. It is
+            empty on missed and forced trials.
+
+        Examples
+        --------
+        >>> fit.predict("next_week.csv")["log_score"].mean()  # doctest: +SKIP
+        """
+        return self.applied_to(self.trials if table is None else table).predict()

@@ -10,10 +10,10 @@ from scipy import sparse
 from trialwise.data import Trials
 from trialwise.diagnostics.batches import quiet_fit, run_batch
 from trialwise.diagnostics.comparison.scores import PARTICLE_DRAWS, Score, scored_rows
-from trialwise.diagnostics.comparison.unseen import Group, Population, effective_size
+from trialwise.diagnostics.comparison.unseen import Group, Population
 from trialwise.errors import InputError, counted
 from trialwise.results.fit import Fit
-from trialwise.results.pointwise import log_mean_exp
+from trialwise.results.pointwise import effective_size, log_mean_exp
 
 PLAIN_DRAWS = 2000
 PLAIN_ENOUGH = 100  # effective draws; with fewer, a group is integrated by importance sampling
@@ -128,8 +128,7 @@ def _plain(refit: Fit, trials: Trials, rows: np.ndarray, group: np.ndarray) -> t
     """Over the refit's own draws: each row's score, and each group's log-likelihood, (groups, draws)."""
     draws = refit.draws(min(refit.draw_count, PARTICLE_DRAWS if refit.by_particles else PLAIN_DRAWS))
     values, joint = np.zeros(len(trials)), np.zeros((group.max() + 1, draws.count))
-    selected = replace(draws, at=lambda own: draws.at(rows[own]), paths=None)
-    for own, chunk in refit.model.pointwise(trials.select(rows), selected):
+    for own, chunk in refit.model.pointwise(trials.select(rows), draws.on(rows)):
         kept = group[rows[own]] >= 0
         own, chunk = rows[own][kept], chunk[kept]
         values[own] = log_mean_exp(chunk)

@@ -15,17 +15,12 @@ from scipy.special import softmax
 from trialwise.parameters.declarations import Draws
 from trialwise.parameters.design import Design
 from trialwise.results.fit import Fit
-from trialwise.results.pointwise import log_mean_exp, shared_deviations
+from trialwise.results.pointwise import effective_size, log_mean_exp, shared_deviations
 
 SAMPLES, ROUNDS = 512, 8
 FEWEST_COMPONENTS, MOST_COMPONENTS = 100, 1000
 ENOUGH = 0.2  # the share of samples that must be effective
 VALUES_AT_ONCE = 1_000_000
-
-
-def effective_size(log_weights: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return np.nan_to_num(1 / (softmax(log_weights, axis=-1) ** 2).sum(axis=-1))
 
 
 def _smooth_functions(positions: np.ndarray) -> np.ndarray:

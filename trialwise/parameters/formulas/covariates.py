@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import Trials
+from trialwise.data.cells import Labels, label, listed
 from trialwise.errors import InputError, unknown
 from trialwise.parameters.formulas.parsing import Formula, quoted
 
@@ -92,6 +93,30 @@ def covariate_frame(formula: Formula, trials: Trials, needed: np.ndarray) -> tup
             raise InputError(f"formula {formula.text!r}: {name!r} is the same on every trial. Drop the term.")
         columns[name] = as_covariate(column, codes[-1])
     return pd.DataFrame(columns, range(len(trials))), codes
+
+
+def covariate_frame_like(
+    formula: Formula, fitted: Trials, fitted_needed: np.ndarray, trials: Trials, needed: np.ndarray
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """`covariate_frame` for another table than the fitted one, whose levels it must keep to."""
+    columns = {}
+    for name, known in covariate_frame(formula, fitted, fitted_needed)[0].items():
+        column = complete_column(trials, str(name), needed, formula, only_needed_values=True)
+        levels = known.drop_duplicates().sort_values()
+        as_factor = any(each.code.startswith("C(") and name in each.covariates for each in formula.components)
+        if is_numeric(known) and len(levels) > 2 and not as_factor:
+            trials.numbers(str(name))  # refuses text
+            columns[name] = column.astype(float)
+            continue
+        own = Labels.of(column.astype(float) if is_numeric(known) and is_numeric(column) else column)
+        place = {label(level): index for index, level in enumerate(levels)}
+        places = own.spread((place.get(text, -1) for text in own.texts), np.int64)
+        if (unseen := (places < 0) & needed).any():
+            problem = f"is a level that formula {formula.text!r} was not fitted on. It knows {listed(levels)}."
+            raise trials.origin.bad_cell(int(unseen.argmax()), column, f"{problem} Remove those rows, or fit anew.")
+        columns[name] = levels.array[places]
+    frame = pd.DataFrame(columns, range(len(trials)))
+    return frame, [pd.factorize(column)[0] for _, column in frame.items()]
 
 
 def as_covariate(column: pd.Series, codes: np.ndarray) -> pd.Series | pd.Categorical:

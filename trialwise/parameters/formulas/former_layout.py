@@ -4,6 +4,7 @@ Effects and slopes stood on the user's own columns, the intercept at the referen
 statistics from the distinct cells.
 """
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 
@@ -41,16 +42,19 @@ def lay_out_as_formerly(formula: Formula, trials: Trials, needed: np.ndarray) ->
     def centred(values: pd.DataFrame) -> pd.DataFrame:
         return values.assign(**{name: values[name] - centre for name, centre in centres.items()})
 
+    def one_column(at: Callable[[pd.DataFrame], np.ndarray], index: int, values: pd.DataFrame) -> sparse.csr_array:
+        return sparse.csr_array(at(centred(values))[:, [index]])
+
     common, common_at = _columns([(), *formula.common], centred(cells))
     groups = []
     for names, factor in factors.items():
         own = [group.term for group in formula.groups if group.factors == names]
-        for name, column in _columns(own, centred(cells))[0].items():
+        slopes, slopes_at = _columns(own, centred(cells))
+        for index, (name, column) in enumerate(slopes.items()):
             label = factor.name if name == "Intercept" else f"{name}|{factor.name}"
-            values = sparse.csr_array(column.to_frame())
-            groups.append(
-                Group(label, factor.name, factor.levels, factor.codes[example], values, _spread(column, weights))
-            )
+            at = functools.partial(one_column, slopes_at, index)
+            spread = _spread(column, weights)
+            groups.append(Group(label, factor.name, factor.levels, factor.codes[example], at(cells), spread, names, at))
     return Layout(
         cell=cell,
         common=sparse.csr_array(common.to_numpy()[:, 1:]),

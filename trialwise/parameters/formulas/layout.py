@@ -31,6 +31,8 @@ class Group:
     codes: np.ndarray  # by cell
     columns: sparse.csr_array  # (cells, columns)
     spread: float  # the columns' unit for the sd's prior
+    factor_columns: tuple[str, ...]  # the table's columns that the factor crosses
+    columns_at: Callable[[pd.DataFrame], sparse.csr_array]  # `columns`, for other values of the covariates
 
     @property
     def matrix(self) -> sparse.csr_array:
@@ -77,14 +79,20 @@ class Factor:
     levels: list[str]
 
     @classmethod
-    def of(cls, names: tuple[str, ...], trials: Trials, needed: np.ndarray, formula: Formula) -> "Factor":
+    def found(cls, names: tuple[str, ...], trials: Trials, needed: np.ndarray, formula: Formula) -> "Factor":
         columns = [complete_column(trials, name, needed, formula) for name in names]
         parts = [level_codes(trials, name, column) for name, column in zip(names, columns, strict=True)]
         codes, example = combined(parts, len(trials))
-        name = ":".join(names)
-        if len(example) < 2:
+        return cls(":".join(names), codes, level_labels(columns, example))
+
+    @classmethod
+    def of(cls, names: tuple[str, ...], trials: Trials, needed: np.ndarray, formula: Formula) -> "Factor":
+        """To be fitted, which takes several levels."""
+        factor = cls.found(names, trials, needed, formula)
+        if len(factor.levels) < 2:
+            name = factor.name
             raise InputError(f"formula {formula.text!r}: {trials.source} has a single {name}. Drop (...|{name}).")
-        return cls(name, codes, level_labels(columns, example))
+        return factor
 
     def groups_like(self, other: "Factor") -> bool:
         crossed = len(combined([self.codes, other.codes], len(self.codes))[1])
@@ -130,5 +138,9 @@ def _group(group: GroupTerm, factor: Factor, terms: Terms, cells: pd.DataFrame, 
     unit = terms.unit(group.term) if single else 1.0
     name = terms.labels(group.term)[0] if single else terms.name(group.term)
     label = f"{name}|{factor.name}" if group.term else factor.name
-    columns = terms.contrasts(group.term, cells) * unit
-    return Group(label, factor.name, factor.levels, factor.codes[example], columns, abs(unit))
+
+    def columns_at(frame: pd.DataFrame) -> sparse.csr_array:
+        return terms.contrasts(group.term, frame) * unit
+
+    codes = factor.codes[example]
+    return Group(label, factor.name, factor.levels, codes, columns_at(cells), abs(unit), group.factors, columns_at)

@@ -1,0 +1,127 @@
+"""New offsets inferred trial by trial, so that each trial is predicted before it is learned from."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, logsumexp
+
+from trialwise.data import Trials
+from trialwise.parameters.extended import ExtendedDesign
+from trialwise.results.new_data import predictions
+from trialwise.results.new_data.chains import Chains, summing
+from trialwise.results.new_data.prior import FittedPrior
+from trialwise.results.pointwise import effective_size
+
+DRAWS = 1000
+FIRST_STAGE, GROWTH = 16, 1.7  # in each subject's new trials
+RENEWALS_ON_THE_WAY, SWEEPS_ON_THE_WAY = 0.75, 5
+RENEWALS_AT_THE_END, SWEEPS_AT_THE_END = 2.0, 60
+FEWEST_RENEWALS, FEWEST_EFFECTIVE = 1.0, 50  # below these, a subject's draws are doubtful
+ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class Inferred:
+    effects: np.ndarray  # (size, draws), given all of each subject's trials
+    probabilities: np.ndarray  # (rows, arms), given the earlier ones
+    log_score: np.ndarray
+    doubtful: list[str]  # subjects
+
+
+def infer(design: ExtendedDesign, fitted_effects: np.ndarray, is_new: np.ndarray, rng: np.random.Generator) -> Inferred:
+    """`is_new` marks the rows that the fit has not seen. A subject with no new offset keeps the fit's draws."""
+    trials = design.trials
+    has_offsets = np.bincount(design.subject, design.is_new) > 0
+    count = DRAWS if has_offsets.any() else min(DRAWS, len(fitted_effects))
+    whole = Inferred(
+        np.empty((design.size, count)), np.empty((len(trials), len(trials.arms))), np.empty(len(trials)), []
+    )
+    part_of_subject = np.where(has_offsets, np.cumsum(np.bincount(trials.subject) * has_offsets) // ROWS_AT_ONCE, -1)
+    for number in np.unique(part_of_subject):
+        rows = part_of_subject[trials.subject] == number
+        own = design if rows.all() else ExtendedDesign(design.fitted, trials.select(rows))
+        prior = FittedPrior(own, fitted_effects)
+        part = _as_fitted(prior, count) if number < 0 else _in_stages(prior, is_new[rows], rng)
+        whole.effects[part_of_subject[design.subject] == number] = part.effects
+        whole.probabilities[rows] = part.probabilities
+        whole.log_score[rows] = part.log_score
+        whole.doubtful.extend(part.doubtful)
+    return whole
+
+
+def _as_fitted(prior: FittedPrior, count: int) -> Inferred:
+    design = prior.design
+    effects = prior.fitted_effects(prior.even_picks(count))
+    given = design.model, design.trials, design.draws(effects.T)
+    return Inferred(effects, predictions.arm_probabilities(*given), predictions.log_scores(*given), [])
+
+
+def _in_stages(prior: FittedPrior, is_new: np.ndarray, rng: np.random.Generator) -> Inferred:
+    """The chains predict a stage's trials, and only then move to the posterior that includes them.
+
+    Where the likelihood takes a particle filter, its noise would stop the moves, so there is one stage and none.
+    """
+    design, trials = prior.design, prior.design.trials
+    counted = design.scored & is_new
+    order = np.lexsort((trials.time, trials.session))
+    earlier = np.empty(len(trials), int)  # how many of its subject's counted trials come before a row
+    earlier[order] = pd.Series(counted[order]).groupby(trials.subject[order]).cumsum() - counted[order]
+    can_move = not design.model.sampled_paths(trials)
+    edges = [0, FIRST_STAGE if can_move else len(trials)]
+    while edges[-1] <= earlier.max():
+        edges.append(round(edges[-1] * GROWTH))
+
+    chains = Chains(prior, DRAWS, rng)
+    probabilities, log_score = np.empty((len(trials), len(trials.arms))), np.empty(len(trials))
+    for start, stop in itertools.pairwise(edges):
+        stage = _Stage(design, counted, np.flatnonzero(earlier < stop))
+        current = earlier[stage.rows] >= start
+        probabilities[stage.rows[current]], log_score[stage.rows[current]] = stage.predict(chains.effects, current)
+        log_weights = chains.take_in(stage.log_likelihood(chains.effects), flatten=can_move)
+        if can_move and stop < edges[-1]:
+            chains.mix(stage.log_likelihood, RENEWALS_ON_THE_WAY, SWEEPS_ON_THE_WAY)
+    if can_move:
+        is_doubtful = chains.mix(stage.log_likelihood, RENEWALS_AT_THE_END, SWEEPS_AT_THE_END) < FEWEST_RENEWALS
+    else:
+        is_doubtful = effective_size(log_weights) < FEWEST_EFFECTIVE
+    return Inferred(chains.effects, probabilities, log_score, list(itertools.compress(trials.subjects, is_doubtful)))
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Each subject's rows up to some trial."""
+
+    design: ExtendedDesign
+    counted: np.ndarray  # by row of the whole table
+    rows: np.ndarray
+
+    @functools.cached_property
+    def _trials(self) -> Trials:
+        return self.design.trials.select(self.rows)
+
+    def log_likelihood(self, effects: np.ndarray) -> np.ndarray:
+        design = self.design
+        session = np.where(self.counted, design.trials.session, -1)[self.rows]
+        total = np.zeros((design.trials.session.max() + 1, effects.shape[1]))
+        for rows, values in design.model.pointwise(self._trials, design.draws(effects.T).on(self.rows)):
+            total += summing(session[rows], len(total)) @ values
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def predict(self, effects: np.ndarray, current: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The current rows' probabilities and log scores. The chains are weighted by the current rows before each."""
+        model, trials = self.design.model, self._trials
+        draws = self.design.draws(effects.T).on(self.rows)
+        values = predictions.log_likelihoods(model, trials, draws, current)
+        evidence = np.fmax(values, -1e9) * self.counted[self.rows][current, None]
+        # Weights from several sessions, each with offsets of its own, would rest on a single chain.
+        unit = (trials.session if (self.design.session >= 0).any() else trials.subject)[current]
+        order = np.lexsort((trials.time[current], trials.session[current]))
+        log_weights = np.zeros_like(values)
+        for own in np.split(order, np.flatnonzero(np.diff(unit[order])) + 1):
+            log_weights[own[1:]] = np.cumsum(evidence[own[:-1]], axis=0)
+        log_weights = log_softmax(log_weights, axis=1)
+        probabilities = predictions.arm_probabilities(model, trials, draws, np.exp(log_weights), current)
+        return probabilities[current], logsumexp(log_weights + values, axis=1)

@@ -7,10 +7,39 @@ from collections.abc import Sequence
 
 import click
 
-from trialwise.cli import compare, demo, fit, inspect, models, null_test, regress, report, simulate
+from trialwise.cli import (
+    compare,
+    demo,
+    events,
+    fit,
+    inspect,
+    models,
+    null_test,
+    predict,
+    regress,
+    reliability,
+    report,
+    simulate,
+)
 from trialwise.errors import InputError
 
-COMMANDS = [each.command for each in (demo, inspect, models, fit, compare, report, null_test, regress, simulate)]
+COMMANDS = [
+    each.command
+    for each in (
+        demo,
+        inspect,
+        models,
+        fit,
+        compare,
+        report,
+        null_test,
+        predict,
+        events,
+        regress,
+        reliability,
+        simulate,
+    )
+]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -56,7 +56,10 @@ _PARAMETERS = [
 
 
 def reading_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Add FILE... and the options for reading it. The command receives `read`, which returns the Trials."""
+    """Add FILE... and the options for reading it. The command receives `read`, which returns the Trials.
+
+    With no option given, `read(like=trials)` reads them as those were read.
+    """
 
     @functools.wraps(function)
     def with_reader(*arguments: Any, files: tuple[str, ...], columns: tuple[str, ...], **others: Any) -> Any:
@@ -67,13 +70,17 @@ def reading_options(function: Callable[..., Any]) -> Callable[..., Any]:
         options["accuracy_coded"] = others.pop("accuracy_coded")
         arms = others.pop("arms")
 
-        def read() -> "Trials":
+        def read(like: "Trials | None" = None) -> "Trials":
             from trialwise.data import read_trials
+            from trialwise.data.reading.alike import read_like
 
+            source = list(files) if len(files) > 1 else files[0]
+            if like is not None and not columns and all(each is None for each in (arms, *options.values())):
+                return read_like(like, source)
             roles = _roles(columns)
             for name in roles.keys() & {"arms", *options}:
                 raise InputError(f"--column: {name} is no role. Give it as --{name.replace('_', '-')}.")
-            return read_trials(list(files) if len(files) > 1 else files[0], arms=_arms(arms), **roles, **options)
+            return read_trials(source, arms=_arms(arms), **roles, **options)
 
         return function(*arguments, read=read, **others)
 

@@ -54,6 +54,11 @@ def _described(draws: np.ndarray) -> dict[str, np.ndarray]:
     return described
 
 
+def means(values: pd.DataFrame) -> pd.DataFrame:
+    """From the table of summaries without its keys: each latent's smoothed mean, under the latent's own name."""
+    return values.iloc[:, :: 2 * len(PARTS)].rename(columns=lambda name: name.removesuffix("_mean"))
+
+
 def without_repeats(table: pd.DataFrame) -> pd.DataFrame:
     """For latents.csv, where a latent at the outcome has filtered columns only if they differ from the smoothed."""
     repeats: list[str] = []

@@ -1,15 +1,18 @@
 """What is read from the draws, and saved with them."""
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from trialwise.errors import InputError
-from trialwise.results import apart, latent_table, tables
+from trialwise.errors import InputError, unknown
+from trialwise.models.base import as_list
+from trialwise.results import apart, bids, individuals, latent_table, tables
 from trialwise.results.contrasts import contrasts
 from trialwise.results.new_data.applied import Applied
 from trialwise.results.pointwise import log_likelihood_group
@@ -21,11 +24,20 @@ LARGEST_POINTWISE = 60_000_000  # data points × draws; `idata` has no log_likel
 class Tabulated(Sample):
     @property
     def idata(self) -> xr.DataTree:
-        """For ArviZ. The log_likelihood group is computed on first use, for a fit of ordinary size."""
+        """For ArviZ. For a fit of ordinary size it gains the groups log_likelihood and subjects on first use.
+
+        The second is `subject_draws()`.
+        """
         self.add_log_likelihood(LARGEST_POINTWISE)
         with contextlib.suppress(InputError):  # a user's model, opened without its file
             self._add_path_averages()
+            self._add_subjects()
         return self.tree
+
+    def _add_subjects(self) -> None:
+        cells = sum(self.design.predictors[name].matrix.shape[0] for name in self.design.parameters)
+        if "subjects" not in self.tree and cells * self.draw_count <= LARGEST_POINTWISE:
+            self.tree["subjects"] = self.subject_draws()
 
     def _add_path_averages(self) -> None:
         draws = self.tree.children["posterior"]
@@ -84,6 +96,45 @@ class Tabulated(Sample):
         """
         per = per or self.info["per"] or "subject"
         return self.table(f"estimates per {per}", lambda: (apart if self.info["per"] else tables).estimates(self, per))
+
+    def subject_draws(self, by: str | None = None) -> xr.Dataset:
+        """Each subject's parameters on their natural scale, draw by draw.
+
+        Parameters
+        ----------
+        by : str, optional
+            A column of conditions. Without it, a parameter that varies within a subject is averaged over its trials.
+
+        Returns
+        -------
+        xarray.Dataset
+            With dimensions (chain, draw, subject), and then `by`. It is NaN where a subject lacks a condition.
+
+        Examples
+        --------
+        >>> alpha = fit.subject_draws(by="drug")["alpha"]  # doctest: +SKIP
+        """
+        return individuals.subject_draws(self, by)
+
+    def reliability(self, by: str = "session") -> pd.DataFrame:
+        """Test-retest reliability within the model, which the noise of each subject's estimates does not shrink.
+
+        Parameters
+        ----------
+        by : str
+            The column that tells the occasions apart. The fit needs it among its `effects` or in a formula.
+
+        Returns
+        -------
+        DataFrame
+            One row a `parameter`: the correlation between subjects' true values on two occasions, on the link scale
+            and under a flat prior, with its `mean`, `sd` and 95% interval from `lower` to `upper`.
+
+        Examples
+        --------
+        >>> tw.fit("q-learning", "retest.csv", effects="visit").reliability("visit")  # doctest: +SKIP
+        """
+        return individuals.reliability(self, by)
 
     def contrasts(self) -> pd.DataFrame:
         """Differences between conditions, on the natural scale.
@@ -208,3 +259,55 @@ class Tabulated(Sample):
         >>> fit.predict("next_week.csv")["log_score"].mean()  # doctest: +SKIP
         """
         return self.applied_to(self.trials if table is None else table).predict()
+
+    def write_events(
+        self,
+        folder: str | os.PathLike[str],
+        onsets: str | Mapping[str, str],
+        task: str,
+        *,
+        latents: str | Sequence[str] | None = None,
+        duration: bids.Duration | Mapping[str, bids.Duration] = 0.0,
+        run: str | None = None,
+        table: Any = None,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """Write the latents' means as BIDS events files, one for each subject, session and run.
+
+        Parameters
+        ----------
+        folder : str or path
+            It gets `sub-1/ses-1/func/sub-1_ses-1_task-TASK_run-1_events.tsv` and the like, each with a sidecar.
+        onsets : str or dict
+            The column of onsets, in seconds from the run's first volume; or `{trial_type: column}` for several events
+            a trial. A trial with no onset has no such event.
+        task : str
+            The task's name in the data set.
+        latents : str or list of str, optional
+            By default all.
+        duration : float, str or dict
+            Seconds, or a column of them; or either by trial type.
+        run : str, optional
+            The column of the runs' numbers; by default one called run. Give "session" if the sessions are the runs.
+        table : DataFrame, path or Trials, optional
+            Another table than the fitted one; see `applied_to`.
+        overwrite : bool
+            Replace events files that exist.
+
+        Returns
+        -------
+        list of pathlib.Path
+
+        Examples
+        --------
+        >>> fit.write_events("events", {"cue": "cue_time", "outcome": "feedback_time"}, "bandit")  # doctest: +SKIP
+        """
+        source = self if table is None else self.applied_to(table)
+        files = bids.events_by_file(source.trials, onsets, duration, task, run)
+        if not overwrite:
+            bids.refuse_existing(Path(folder), files)
+        means = latent_table.means(source.latents().iloc[:, source.trials.keys().shape[1] :])
+        names = list(means) if latents is None else as_list(latents)
+        for name in (name for name in names if name not in means):
+            raise unknown("latent", name, means, self.model.name)
+        return bids.write(Path(folder), files, means[names], self.model.name)

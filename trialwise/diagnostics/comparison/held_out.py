@@ -64,7 +64,7 @@ def held_out(fit: Fit, folds: list[Fold], **batch: Any) -> Score:
             f"it has no population, each {fit.info['per']} being fitted apart. Fit by 'nuts', or use 'loo'."
         )
     # Workers are sent the draws, but no pointwise values.
-    fit = Fit(fit.model, fit.trials, fit.tree.drop_nodes("log_likelihood", errors="ignore"), fit.info)
+    fit = Fit(fit.model, fit.trials, fit.tree.drop_nodes(["log_likelihood", "subjects"], errors="ignore"), fit.info)
     results = run_batch(functools.partial(_score_fold, fit, folds), len(folds), description="Refitting", **batch)
     values = np.full(len(fit.trials), np.nan)
     for result in results:

@@ -16,7 +16,7 @@ from trialwise.models.play.player import Player
 from trialwise.models.play.replay import refuse_dependent_columns
 from trialwise.models.rewards import largest_reward
 from trialwise.models.tasks import Task
-from trialwise.models.trial.latents import HAS_REWARD, REWARD_ORIGIN, REWARD_SCALE
+from trialwise.models.trial.latents import AT_OUTCOME, HAS_REWARD, REWARD_ORIGIN, REWARD_SCALE
 from trialwise.models.trial.live import HIGH_REWARD, OUTCOMES, live_step
 from trialwise.models.trial.scope import by_symbol
 from trialwise.models.trial.wiring import MADE, SCORED, TAUGHT, Trial
@@ -155,5 +155,8 @@ def simulate(
                 f"{name} has shape {value.shape}. Give a number, one value for each of {rows} trials, "
                 f"or one a subject with shape ({subjects}, 1)."
             )
-    table = as_table(player.agent, task.design, play(player, task, Draws.of(arrays, subjects), rng, latents=True))
+    played = play(player, task, Draws.of(arrays, subjects), rng, latents=True)
+    # A task that pays nothing, for one, leaves no prediction error.
+    played = {name: each for name, each in played.items() if not (name in AT_OUTCOME and np.isnan(each).all())}
+    table = as_table(player.agent, task.design, played)
     return table.drop(columns="reward") if "reward" in task.design.roles and not task.pays else table

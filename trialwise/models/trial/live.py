@@ -11,7 +11,7 @@ from trialwise.compiler.expression import ONE, ZERO, Expr, symbol
 from trialwise.compiler.step import Step
 from trialwise.compiler.tracing.arrays import each
 from trialwise.data import Trials
-from trialwise.errors import InputError
+from trialwise.errors import InputError, counted
 from trialwise.models.definition import STIMULUS
 from trialwise.models.inputs import Input
 from trialwise.models.responses import choice_rule
@@ -115,7 +115,9 @@ class _Live(Recorded):
         for name in (name for name in self.inputs if name in drawn):
             keys = self.inputs[name].columns(self._design)
             if drawn[name].size != len(keys):
-                raise InputError(f"{name} must be {len(keys)} number(s) in a simulation; a label is its level's index.")
+                raise InputError(
+                    f"{name} must be {counted(len(keys), 'number')} in a simulation; a label is its level's index."
+                )
             self.outputs |= dict(zip(keys, drawn[name].flat, strict=True))
             revealed[name] = self.inputs[name].from_drawn(drawn[name])
             self.supplied.add(name)

@@ -12,9 +12,12 @@ from scipy.special import softmax
 
 from trialwise.results.new_data.prior import FittedPrior
 from trialwise.results.new_data.proposal import FITTED, SESSION, SUBJECT, Blocks, Proposal
+from trialwise.results.pointwise import effective_size
 
 LONGEST_STEP, SHORTEST_STEP = 0.9, 0.05  # 1 would be a fresh draw from the proposal
 WANTED_ACCEPTANCE = 0.35
+LEAST_EFFECTIVE = 0.25  # the share of the chains that flattened weights keep
+IMPOSSIBLE = -1e9  # in place of the log of 0, so that weights stay numbers where every chain has it
 type LogLikelihood = Callable[[np.ndarray], np.ndarray]  # from effects, (size, chains), to (sessions, chains)
 
 
@@ -47,11 +50,11 @@ class Chains:
 
         Flattened weights keep the chains diverse, and leave the rest to the moves. Returns the weights' logs.
         """
-        gain = np.fmax(by_session, -1e9) - np.fmax(self._by_session, -1e9)
+        gain = np.fmax(by_session, IMPOSSIBLE) - np.fmax(self._by_session, IMPOSSIBLE)
         log_weights = summing(self._subject_of_session, len(self._picks)) @ gain
-        if flatten:
-            log_weights /= np.maximum(log_weights.max(axis=1) - np.median(log_weights, axis=1), 2)[:, None] / 2
         count = log_weights.shape[1]
+        while flatten and (is_uneven := effective_size(log_weights) < LEAST_EFFECTIVE * count).any():
+            log_weights[is_uneven] *= 0.7
         kept = np.array([self._rng.choice(count, count, p=each) for each in softmax(log_weights, axis=1)])
         self._picks = np.take_along_axis(self._picks, kept, axis=1)
         self.effects = np.take_along_axis(self.effects, kept[self._design.subject], axis=1)

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, logsumexp
 from trialwise.data import Trials
 from trialwise.parameters.extended import ExtendedDesign
 from trialwise.results.new_data import predictions
-from trialwise.results.new_data.chains import Chains, summing
+from trialwise.results.new_data.chains import IMPOSSIBLE, Chains, summing
 from trialwise.results.new_data.prior import FittedPrior
 from trialwise.results.pointwise import effective_size
 
@@ -115,7 +115,7 @@ class _Stage:
         model, trials = self.design.model, self._trials
         draws = self.design.draws(effects.T).on(self.rows)
         values = predictions.log_likelihoods(model, trials, draws, current)
-        evidence = np.fmax(values, -1e9) * self.counted[self.rows][current, None]
+        evidence = np.fmax(values, IMPOSSIBLE) * self.counted[self.rows][current, None]
         # Weights from several sessions, each with offsets of its own, would rest on a single chain.
         unit = (trials.session if (self.design.session >= 0).any() else trials.subject)[current]
         order = np.lexsort((trials.time[current], trials.session[current]))

@@ -70,7 +70,7 @@ class SavedFit[F: Tabulated]:
         self.folder = destination.folder
 
     def _write_draws(self, path: Path) -> None:
-        tree = self.fit.tree.copy()
+        tree = self.fit.tree.drop_nodes("subjects", errors="ignore")  # it is quick to make again
         if "log_likelihood" in tree and tree["log_likelihood"].nbytes > 8.1 * LARGEST_SAVED_POINTWISE:
             del tree["log_likelihood"]
         # Built in memory: HDF5 can crash the interpreter when the disk fills under it.

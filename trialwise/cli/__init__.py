@@ -1,5 +1,7 @@
 """The command line. Exit status: 0 done, 1 the system failed, 2 bad input, 3 not converged, 130 interrupted."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -50,6 +52,7 @@ def trialwise() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _print_any_text()
+    _collect_garbage_seldom()
     try:
         return trialwise.main(arguments, "trialwise", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -69,6 +72,12 @@ def _print_any_text() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def _collect_garbage_seldom() -> None:
+    """Imports and compiling make a million lasting objects. Walking through them took a tenth of a short command."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: object, status: int) -> int:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, log_expit, logsumexp
 from statespace_oracles import Paths, assert_gradient, log, log_forward_backward, normal_density
 
 from trialwise.data import read_trials
@@ -112,6 +112,16 @@ def test_agrees_with_every_path(family, seed, states, rows, zeros):
     chain = random_chain(states, rng, zeros)
     trials = read_trials(pd.DataFrame(columns).assign(trial=range(rows)))
     assert_agrees(HiddenMarkov(states=states, **options), trials, chain | emission, Paths(*chain.values(), evidence))
+
+
+@pytest.mark.parametrize("slope", [2.0, 90.0, 400.0])
+def test_a_choice_too_unlikely_for_a_float_keeps_its_log_probability(slope):
+    x, y = np.array([0.1, 3.0, -0.2, -3.0]), np.array([1, 0, 0, 0])
+    weights = np.array([[0.5, slope], [-1.0, 1.01 * slope]])
+    evidence = log_expit((2 * y[:, None] - 1) * (weights[:, 0] + x[:, None] * weights[:, 1]))
+    model = HiddenMarkov(observed="y", emission="logistic", covariates="x")
+    expected = Paths(*STICKY.values(), evidence)
+    assert_agrees(model, read_trials(pd.DataFrame({"x": x, "y": y})), STICKY | {"weights": weights}, expected)
 
 
 def test_ragged_shuffled_sequences_with_parameters_for_each_row():

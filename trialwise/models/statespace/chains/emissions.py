@@ -287,9 +287,9 @@ class Logistic(Emission):
         return (2 * values[:, self.positions] - 1) * self.design(values)
 
     def add(self, program: Program, slots: dict[str, int]) -> Callable[[], int]:
-        return self._add_pass(
-            program, densities.logistic, self.encoded_size, slots["weights"], program.region(self.states)
-        )
+        is_alone = len(self.model.options["observed"]) == 1
+        settings = self.encoded_size, slots["weights"], program.region(self.states), is_alone
+        return self._add_pass(program, densities.logistic, *settings)
 
     @property
     def regression(self) -> tuple[int, int, int, bool]:

@@ -20,10 +20,11 @@ from trialwise.models.statespace.kernels.vectors import array, kernel, like, unr
 
 _INTEGERS = types.CPointer(types.int64)
 PASS = types.void(_INTEGERS, _INTEGERS)
-# Entries of a job: the group's length, whether it is one sequence cut into lanes, its number, and a pass's note.
-STEPS, CUT, GROUP, NOTE = range(4)
+# Entries of a job: the group's length, whether it is one sequence cut into lanes, its number, a pass's note, and
+# whether a hidden chain's evidence is given as probabilities, not as their logs.
+STEPS, CUT, GROUP, NOTE, AS_PROBABILITIES = range(5)
 # Slots that every program has. REMAINING counts the steps from the top of a lane to the end of its sequence.
-DATA, REMAINING, FRESH, POINTWISE, FIRST_SLOT = range(2, 7)
+DATA, REMAINING, FRESH, POINTWISE, FIRST_SLOT = range(3, 8)
 _NAMED_SLOTS = 64
 # What an array's address counts from.
 ABSOLUTE, SCRATCH, VALUES, GRADIENT, TOTALS = range(5)
@@ -202,6 +203,7 @@ def _run(values: Any, gradient: Any, totals: Any, arguments: Any, scratch: Any) 
         for group in range(len(groups)):
             steps_before, job[STEPS], job[CUT] = groups[group, 0], groups[group, 1], groups[group, 2]
             job[GROUP] = group
+            job[AS_PROBABILITIES] = False
             for at in range(len(places)):
                 moved = repeat * places[at, _A_REPEAT] + group * places[at, _A_GROUP]
                 moved += steps_before * places[at, _A_STEP]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.models.statespace.kernels.passes import (
+    AS_PROBABILITIES,
     CUT,
     FIRST_SLOT,
     FRESH,
@@ -64,7 +65,7 @@ def _as_pass(body: Any, known_states: int) -> Callable[..., None]:
 
 
 class Chain:
-    """Adds the chain's passes to a program. EVIDENCE must get the log densities before `filter`."""
+    """Adds the chain's passes to a program. EVIDENCE must get the densities before `filter`."""
 
     def __init__(self, program: Program, states: int, initial: int, transition: int) -> None:
         self.program, self.states = program, states
@@ -111,8 +112,13 @@ def begin(job: Any, states: int, in_logs: bool) -> None:
     """Fold the start into the first evidence, and guess what precedes each lane."""
     initial, evidence, filtered = wide(array(job, INITIAL)), wide(array(job, EVIDENCE)), wide(array(job, FILTERED))
     transition, logs, fresh = wide(array(job, TRANSITION)), wide(array(job, LOGS)), wide(array(job, FRESH))[0]
+    if in_logs and job[AS_PROBABILITIES]:
+        job[AS_PROBABILITIES] = False
+        for at in range(states * job[STEPS]):
+            evidence[at] = log(evidence[at])
     for k in range(states):
-        evidence[k] += where(fresh > 0.0, log(initial[k]), 0.0)
+        start = where(fresh > 0.0, initial[k], 1.0)
+        evidence[k] = evidence[k] * start if job[AS_PROBABILITIES] else evidence[k] + log(start)
         filtered[-1, k] = 0.0 if in_logs else 1.0 / states
     if in_logs:
         for at in range(states * states * (job[STEPS] if transition.stride else 1)):
@@ -174,15 +180,16 @@ def _rescaled_sweep(job: Any, states: int, sweep: int) -> bool:
     """Returns whether it got to the end without meeting the last sweep."""
     transition, row, fresh = wide(array(job, TRANSITION)), wide(array(job, ROW)), wide(array(job, FRESH))[0] > 0.0
     evidence, filtered, predicted = wide(array(job, EVIDENCE)), wide(array(job, FILTERED)), wide(array(job, PREDICTED))
-    pointwise = wide(array(job, POINTWISE))
+    pointwise, as_probabilities = wide(array(job, POINTWISE)), job[AS_PROBABILITIES]
     for t in range(job[STEPS]):
-        shift, total, moved = largest(evidence, t, states), 0.0, sweep == 0
+        shift = 0.0 if as_probabilities else largest(evidence, t, states)
+        total, moved = 0.0, sweep == 0
         for k in range(states):
             arriving = filtered[t - 1, 0] * transition[t, k]
             for j in range(1, states):
                 arriving += filtered[t - 1, j] * transition[t, j * states + k]
             predicted[t, k] = arriving = arriving if t else where(fresh, 1.0, arriving)
-            row[k] = joint = arriving * exp(evidence[t, k] - shift)
+            row[k] = joint = arriving * (evidence[t, k] if as_probabilities else exp(evidence[t, k] - shift))
             total += joint
         scale = 1.0 / total
         for k in range(states):

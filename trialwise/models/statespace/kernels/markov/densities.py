@@ -7,7 +7,7 @@ A missing observation is NaN, and adds nothing.
 import math
 from typing import Any
 
-from trialwise.models.statespace.kernels.passes import DATA, STEPS
+from trialwise.models.statespace.kernels.passes import AS_PROBABILITIES, DATA, STEPS
 from trialwise.models.statespace.kernels.vectors import (
     WIDTH,
     absolute,
@@ -25,6 +25,7 @@ from trialwise.models.statespace.kernels.vectors import (
 )
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
+LARGEST_PLAIN_LOGIT = 300.0  # up to this, a probability times a safe transition cannot underflow
 
 
 @kernel
@@ -73,17 +74,48 @@ def poisson(job: Any, settings: Any) -> None:
                 region[t, k] += where(count >= 0.0, term - rate - data[t, columns + i], 0.0)
 
 
+@kernel
+def _logit(weights: Any, data: Any, t: int, k: int, covariates: int) -> Any:
+    logit = 0.0
+    for i in range(covariates):
+        logit += weights[t, k * covariates + i] * data[t, i]
+    return logit
+
+
+@kernel
+def _logistic_probabilities(job: Any, settings: Any) -> bool:
+    """Fill the region with probabilities, and say whether they are safe. If not, leave it zero."""
+    _, region, states, data = _common(job, settings)
+    covariates, weights, other = settings[4], wide(array(job, settings[5])), wide(array(job, settings[6]))
+    largest = 0.0
+    for t in range(job[STEPS]):
+        present = data[t, 0] == data[t, 0]
+        for k in range(states):
+            logit = _logit(weights, data, t, k, covariates)
+            largest = maximum(absolute(logit), largest)
+            odds = exp(0.0 - logit)
+            probability = 1.0 / (1.0 + odds)
+            other[t, k] = odds * probability
+            region[t, k] = where(present, probability, 1.0)
+    if not anywhere(largest > LARGEST_PLAIN_LOGIT):
+        return True
+    for at in range(job[STEPS] * states):
+        region[at] = 0.0
+    return False
+
+
 def logistic(job: Any, settings: Any) -> None:
-    """Settings go on: covariates, the slot of the weights, and of a region for the other level's probability.
+    """Settings go on: covariates, the slot of the weights, that of a region for the other level's probability, and
+    whether this is the only emission. If so, it spares the filter its exponentials, and itself the logs.
 
     DATA has the covariates, negated where the first level was observed. The first is the intercept's.
     """
     backward, region, states, data = _common(job, settings)
-    covariates, (weights, gradient), other = (
-        settings[4],
-        _with_gradient(job, settings[5]),
-        wide(array(job, settings[6])),
-    )
+    covariates, other, is_alone = settings[4], wide(array(job, settings[6])), settings[7]
+    weights, gradient = _with_gradient(job, settings[5])
+    if is_alone and not backward and _logistic_probabilities(job, settings):
+        job[AS_PROBABILITIES] = True
+        return
     for t in range(job[STEPS]):
         present = data[t, 0] == data[t, 0]
         for k in range(states):
@@ -92,9 +124,7 @@ def logistic(job: Any, settings: Any) -> None:
                 for i in range(covariates):
                     gradient[t, k * covariates + i] += where(present, derivative * data[t, i], 0.0)
             else:
-                logit = 0.0
-                for i in range(covariates):
-                    logit += weights[t, k * covariates + i] * data[t, i]
+                logit = _logit(weights, data, t, k, covariates)
                 odds = exp(0.0 - absolute(logit))
                 other[t, k] = where(logit > 0.0, odds, 1.0) / (1.0 + odds)
                 region[t, k] += where(present, where(logit > 0.0, 0.0, logit) - log(1.0 + odds), 0.0)

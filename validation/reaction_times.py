@@ -1,4 +1,4 @@
-"""Reaction times: python validation/reaction_times.py [real] [contaminants] [calibration] [curiosity]"""
+"""Reaction times: python validation/reaction_times.py [real] [ranges] [contaminants] [calibration] [curiosity]"""
 
 import os
 import sys
@@ -11,6 +11,7 @@ import trialwise as tw
 
 DATA = Path(os.environ.get("SHARED", Path(__file__).parents[2] / "shared")) / "data" / "tasks"
 QUIET = {"cores": 1, "progress": False}
+SHORT = QUIET | {"chains": 2, "draws": 400, "tune": 200}
 OBSERVED = ["subject", "trial", "choice", "reward", "rt"]
 
 
@@ -49,21 +50,25 @@ def real():
         each()
 
 
+def ranges():
+    report("ddm", DATA / "conflict_rt.csv.gz", free=["drift_rate_sd", "start_range", "non_decision_range"])
+
+
 def contaminants(runs=20):
     """5% of trials become a random choice at a random time, or a fast guess, which is not the model's own lapse."""
     truth = {"alpha": 0.4, "beta": 2.5, "boundary": 1.6, "non_decision": 0.35}
-    held = {"forgetting": 0, "stickiness": 0, "bias": 0}
-    model = tw.model("q-learning", response="ddm", fixed=held)
-    for label, longest in {"0 to 5 s": 5.0, "0 to 0.3 s": 0.3}.items():
-        dirty, estimates = model.with_settings(longest_time=longest), []
+    model = tw.model("q-learning", response="ddm", fixed={"forgetting": 0, "stickiness": 0, "bias": 0})
+    for longest, free in ((5.0, []), (0.3, []), (0.3, ["lapse_fast"])):
+        dirty, summaries = model.with_settings(longest_time=longest), []
         for run in range(runs):
             table = dirty.simulate(tw.tasks.blocks(trials=1000), seed=run, lapse=0.05, **truth)
-            summary = tw.fit(model, table[OBSERVED], seed=run, chains=2, draws=300, tune=200, **QUIET).summary()
-            estimates.append(summary.set_index("parameter").loc[list(truth), "mean"])
-        errors = 100 * (pd.DataFrame(estimates) / pd.Series(truth) - 1)
-        print(
-            f"\nError in %, with contaminants from {label}\n{errors.agg(['mean', 'sem', 'std']).round(2)}", flush=True
-        )
+            fit = tw.fit(model, table[OBSERVED], free=free, seed=run, **SHORT)
+            summaries.append(fit.summary().set_index("parameter").loc[list(truth)])
+        found = pd.concat(summaries)
+        true = found.index.map(truth)
+        errors = (100 * (found["mean"] / true - 1)).groupby("parameter").agg(["mean", "sem", "std"])
+        errors["covered"] = 100 * ((found["lower"] <= true) & (true <= found["upper"])).groupby("parameter").mean()
+        print(f"\nError in %, with contaminants from 0 to {longest} s and free={free}\n{errors.round(1)}", flush=True)
 
 
 def calibration(runs=100):
@@ -74,25 +79,27 @@ def calibration(runs=100):
     print(result.summary().to_string(), f"passed: {result.passed}", sep="\n")
 
 
-def curiosity(agents=20):
-    """The smoothed walk at the true parameters. A diffusion's choices are a softmax of boundary × its logits."""
-    learner = {"alpha": 0.3, "volatility": 0.4, "lapse": 0.02}
-    weights = {"beta": 2.0, "info_weight": 2.0, "drift": 0.3}
-    timed, plain = tw.model("recu", response="ddm"), tw.model("recu")
-    for boundary in (1.5, 2.5):
-        truth = learner | weights | {"boundary": boundary, "non_decision": 0.3}
-        table = timed.simulate(tw.tasks.blocks(trials=1000), subjects=agents, seed=1, **truth)
-        scaled = learner | {name: boundary * value for name, value in weights.items()}
-        decoded = {
-            "times": timed.latents(table[OBSERVED], **truth),
-            "choices": plain.latents(table[OBSERVED], **scaled),
-        }
-        for name, latents in decoded.items():
-            error, sd = latents["curiosity"] - table["curiosity"], latents["curiosity_sd"]
-            covered = (error.abs() <= 1.96 * sd + 1e-9).mean()
-            print(f"boundary {boundary}, {name}: sd {sd.mean():.3f}, error {error.std():.3f}, covered {covered:.3f}")
+def curiosity(agents=16):
+    """Each agent is fitted alone, with its times and without."""
+    truth = {"alpha": 0.3, "volatility": 0.4, "beta": 2.0, "info_weight": 2.0, "drift": 0.3}
+    truth |= {"boundary": 2.0, "non_decision": 0.3, "lapse": 0.02}
+    models = {"times": tw.model("recu", response="ddm"), "choices": tw.model("recu")}
+    rows = []
+    for agent in range(agents):
+        table = models["times"].simulate(tw.tasks.blocks(trials=1000), seed=agent, **truth)
+        for name, model in models.items():
+            fit = tw.fit(model, table[OBSERVED], seed=agent, **SHORT)
+            mean, lower, upper = (fit.latents()[f"curiosity_{part}"] for part in ("mean", "lower", "upper"))
+            row = {"agent": agent, "from": name, "converged": fit.converged, "band": (upper - lower).mean()}
+            row["error"] = ((mean - table["curiosity"]) ** 2).mean() ** 0.5
+            rows.append(row | {"covered": table["curiosity"].between(lower, upper).mean()})
+    found = pd.DataFrame(rows)
+    bands = found.pivot(index="agent", columns="from", values="band")
+    narrower = 100 * (1 - bands["times"] / bands["choices"])
+    print(found.drop(columns="agent").groupby("from").mean().round(3))
+    print("narrower with times, in %", narrower.agg(["median", "min", "max"]).round(), sep="\n")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("real", "contaminants", "calibration", "curiosity"):
+    for name in sys.argv[1:] or ("real", "ranges", "contaminants", "calibration", "curiosity"):
         globals()[name]()

@@ -76,6 +76,13 @@ def test_the_race_by_scipy():
     np.testing.assert_allclose(found, expected)
 
 
+def test_the_plain_model_gives_each_racing_arm_its_rate():
+    trials, values = table([0, 1, 2], 0.9, 3), dict(RACE)
+    expected = tw.model("biased-coin", response="race").log_likelihood(trials, **values)
+    values["drift_rate"] = values.pop("bias")
+    np.testing.assert_allclose(tw.model("ddm", response="race").log_likelihood(trials, **values), expected)
+
+
 def test_the_ballistic_race_by_quadrature():
     rt, choice = np.tile([0.45, 0.9, 3.0], 3), np.repeat([0, 1, 2], 3)
     nodes, weights = np.polynomial.legendre.leggauss(60)
@@ -131,7 +138,7 @@ def test_a_late_or_missed_response_is_censored(deadline, sd):
 @pytest.mark.parametrize("case", ["ranges", "race", "lba"])
 def test_a_missed_deadline_has_the_probability_of_all_later_times(case):
     name, options, values, arms = CASES[case]
-    grid = np.geomspace(0.8, 1e5, 2000)
+    grid = np.r_[np.linspace(0.8, 5, 1000, endpoint=False), np.geomspace(5, 1e5, 501)]
     later = table(np.arange(arms).repeat(len(grid)), np.tile(grid, arms), arms)
     densities = np.exp(tw.model(name, longest_time=2.0, **options).log_likelihood(later, **values))
     found = tw.model(name, deadline=0.8, **options).log_likelihood(table([0, np.nan], [0.5, np.nan], arms), **values)

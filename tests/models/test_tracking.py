@@ -266,6 +266,21 @@ def test_bad_inputs_are_named(name, change, message):
         tw.fit(name, table.dropna(axis=1, how="all"), method="mle")
 
 
+@pytest.mark.parametrize(
+    ("task", "name", "value"),
+    [
+        ("volatile", "block_lengths", []),
+        ("volatile", "probability", "high"),
+        ("helicopter", "hazard", [0.1, 0.2]),
+        ("conditioning", "probabilities", [0.5]),
+        ("psychometric", "levels", []),
+    ],
+)
+def test_a_tasks_bad_setting_is_named(task, name, value):
+    with pytest.raises(tw.InputError, match=name):
+        getattr(tw.tasks, task)(**{name: value})
+
+
 def read(shared, name):
     return pd.read_csv(shared / "data" / "tasks" / f"{name}.csv.gz")
 

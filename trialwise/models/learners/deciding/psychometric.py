@@ -130,6 +130,8 @@ def psychometric(
     --------
     >>> table = tw.model("psychometric").simulate(tw.tasks.psychometric(), weight=1.5, bias=0.3, lapse=[0.1, 0.02])
     """
+    if not (np.size(levels) and np.asarray(levels).dtype.kind in "biuf"):
+        raise InputError(f"levels must be a list of numbers; got {levels!r}.")
     rng = np.random.default_rng(seed)
     size = whole_number("trials", trials, 1) * whole_number("sessions", sessions, 1)
     columns = {name: rng.choice(np.array(levels, float), size) for name in listed(covariates)}

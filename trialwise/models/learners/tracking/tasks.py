@@ -1,6 +1,7 @@
 """Tasks whose outcomes do not depend on the response, and so are drawn beforehand."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,12 @@ def _chances(name: str, values: Any) -> np.ndarray:
     return chances
 
 
+def _chance(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise InputError(f"{name} must be one number between 0 and 1; got {value!r}.")
+    return float(value)
+
+
 def volatile(
     trials: int = 320,
     sessions: int = 1,
@@ -70,9 +77,9 @@ def volatile(
     >>> table = tw.model("hgf").simulate(tw.tasks.volatile(), omega2=-2.5, omega3=-6, beta=3)
     """
     shape = _shape(trials, sessions)
-    _chances("probability", probability)
-    if np.min(block_lengths) < 1:
-        raise InputError("block_lengths must be at least 1.")
+    _chance("probability", probability)
+    for length in np.ravel(block_lengths).tolist() or [0]:
+        whole_number("each of block_lengths", length, 1)
     block = np.searchsorted(np.cumsum(np.resize(block_lengths, trials)), np.arange(trials), side="right")
     chance = np.broadcast_to(np.where(block % 2, 1 - probability, probability), shape).ravel()
     inputs = (np.random.default_rng(seed).random(len(chance)) < chance).astype(int)
@@ -116,7 +123,7 @@ def helicopter(
     if not (noise_sd > 0 and width > 0):
         raise InputError("noise_sd and width must be above 0.")
     rng = np.random.default_rng(seed)
-    jumps = rng.random(shape) < _chances("hazard", hazard)
+    jumps = rng.random(shape) < _chance("hazard", hazard)
     jumps[:, 0] = True
     means = rng.uniform(0, width, jumps.sum())[np.cumsum(jumps) - 1]
     outcomes = np.clip(rng.normal(means, noise_sd), 0, width)
@@ -150,6 +157,8 @@ def conditioning(
     """
     shape = _shape(trials, sessions)
     probabilities = probabilities or {"CS+": [0.8, 0.2], "CS-": [0.2, 0.8]}
+    if not isinstance(probabilities, Mapping):
+        raise InputError(f"probabilities takes a chance for each stimulus, as {{'tone': 0.8}}; got {probabilities!r}.")
     phases = [_chances(f"the probabilities of {name}", each).ravel() for name, each in probabilities.items()]
     schedule = np.array([each[np.arange(trials) * len(each) // trials] for each in phases])
     rng = np.random.default_rng(seed)

@@ -12,7 +12,9 @@ from trialwise.models.responses.passage import SHORTEST_TIME, Density, gauss_leg
 
 START_NODES = 5
 TIME_NODES = 10
-DEADLINE_NODES = 3  # of the non-decision time, in which a distribution function is far smoother than a density
+# A distribution function is far smoother than a density, and far more expensive.
+DEADLINE_START_NODES = 3
+DEADLINE_TIME_NODES = 2
 NORMAL_NODES = 0.45 * (np.arange(24) - 11.5)
 NORMAL_WEIGHTS = np.exp(-(NORMAL_NODES**2) / 2) / np.exp(-(NORMAL_NODES**2) / 2).sum()
 type Nodes = list[tuple[Expr, float]]
@@ -55,8 +57,8 @@ class Diffusion:
     def _drift_toward(self, choice: Expr) -> Expr:
         return ex.select(choice, self.drift_rate, -self.drift_rate) * self.boundary
 
-    def _distances(self, choice: Expr) -> Nodes:
-        return _across(ex.select(choice, 1 - self.start_point, self.start_point), self._start_width, START_NODES)
+    def _distances(self, choice: Expr, count: int = START_NODES) -> Nodes:
+        return _across(ex.select(choice, 1 - self.start_point, self.start_point), self._start_width, count)
 
     def _scaled(self, decision_time: Expr) -> Expr:
         return ex.maximum(decision_time, SHORTEST_TIME) * self.boundary**-2
@@ -102,8 +104,8 @@ class Diffusion:
         drift = self._drift_toward(choice)
         parts = (
             wiener.distribution(self._scaled(time - delay), distance, drift, self._variance) * (weight * delay_weight)
-            for distance, weight in self._distances(choice)
-            for delay, delay_weight in _across(self.non_decision, self._delay_width, DEADLINE_NODES)
+            for distance, weight in self._distances(choice, DEADLINE_START_NODES)
+            for delay, delay_weight in _across(self.non_decision, self._delay_width, DEADLINE_TIME_NODES)
         )
         return sum(parts, ZERO)
 

@@ -1,4 +1,8 @@
-"""Whole commands by the clock, on all cores, against a NumPyro script."""
+"""Whole commands by the clock, on all cores, against a NumPyro script. Or the rat's against an earlier commit:
+
+git worktree add ../baseline 9163bbc && uv sync --project ../baseline
+python benchmarks/commands.py ../baseline/.venv/bin/python
+"""
 
 import functools
 import os
@@ -8,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from common import SHARED, show
 
 SIMULATED, RAT, MICE, QUAKES = (
@@ -24,6 +29,63 @@ mcmc = numpyro.infer.MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=
 mcmc.run(jax.random.key(1), table["choice"].to_numpy(), table["reward"].to_numpy())
 mcmc.print_summary()
 """
+
+
+# The command, with its test against rivals timed apart where there is one.
+TIMED_APART = """
+import os, sys, time
+from trialwise.cli import fit, main
+
+test = getattr(fit, "_test_rivals", None)
+
+def timed(result):
+    clock, cpu = time.perf_counter(), time.process_time()
+    test(result)
+    with open(os.environ["RIVALS_TIME"], "w") as file:
+        print(time.perf_counter() - clock, time.process_time() - cpu, file=file)
+
+fit._test_rivals = timed
+sys.exit(main())
+"""
+
+
+def fit_the_rat(python, cache, seed):
+    """Seconds by the clock and of CPU: for the command less its test against rivals, then for that test."""
+    with tempfile.TemporaryDirectory() as elsewhere:
+        record = Path(elsewhere, "rivals")
+        record.write_text("0 0")
+        command = [python, "-c", TIMED_APART, "fit", RAT, "--model", "recu", "--out", "rat", "--seed", str(seed)]
+        environment = os.environ | {"TRIALWISE_CACHE": str(cache), "RIVALS_TIME": str(record)}
+        before = os.times()
+        subprocess.run(command, cwd=elsewhere, env=environment, check=True, capture_output=True)
+        spent = os.times_result(np.subtract(os.times(), before))
+        rivals = np.loadtxt(record)
+    return np.array([*([spent.elapsed, spent.children_user + spent.children_system] - rivals), *rivals])
+
+
+def against(baseline, rounds=3):
+    """The best of some rounds, in each of which both start from an empty cache. They take turns."""
+    pythons = {"before": Path(baseline).absolute(), "now": sys.executable}
+    times = {(cache, commit): [] for cache in ("cold", "warm") for commit in pythons}
+    for seed in range(rounds):
+        with tempfile.TemporaryDirectory() as caches:
+            for (_, commit), each in times.items():
+                each.append(fit_the_rat(pythons[commit], Path(caches, commit), seed))
+    rows = []
+    for cache in ("cold", "warm"):
+        before, now = (np.min(times[cache, commit], axis=0) for commit in pythons)
+        for column, measure in enumerate(("clock", "CPU")):
+            rows.append(
+                {
+                    "cache": cache,
+                    "seconds of": measure,
+                    "before": before[column],
+                    "now": now[column],
+                    "share": now[column] / before[column],
+                    "test against rivals": now[2 + column],
+                }
+            )
+    show("fit rat.csv, recu", rows)
 
 
 def seconds(*arguments, **environment):
@@ -74,4 +136,7 @@ def run():
 
 
 if __name__ == "__main__":
-    run()
+    if sys.argv[1:]:
+        against(sys.argv[1])
+    else:
+        run()

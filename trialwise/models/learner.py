@@ -187,5 +187,5 @@ class Learner(Definition):
         return trials.sequences(bool(self.options["carry_over"]))
 
     def code_identity(self) -> object:
-        options = {name: value for name, value in self.options.items() if not name.startswith("reward_")}
+        options = {name: value for name, value in self.options.items() if not name.startswith(("reward_", "signal_"))}
         return type(self), self._instance, repr(options)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trialwise.diagnostics.curiosity.following import what_curiosity_follows as what_curiosity_follows
     from trialwise.diagnostics.curiosity.null_test import null_test as null_test
     from trialwise.diagnostics.recovery.calibration import calibrate as calibrate
+    from trialwise.diagnostics.recovery.power import power as power
     from trialwise.diagnostics.recovery.recovering import recover_models as recover_models
     from trialwise.diagnostics.recovery.recovering import recover_parameters as recover_parameters
     from trialwise.diagnostics.signals.plotting import plot_regression as plot_regression
@@ -72,6 +73,7 @@ _HOMES = {
     "diagnostics.checks.predictive": ["predictive_checks", "prior_checks"],
     "diagnostics.checks.sensitivity": ["prior_sensitivity"],
     "diagnostics.recovery.recovering": ["recover_parameters", "recover_models"],
+    "diagnostics.recovery.power": ["power"],
     "diagnostics.recovery.calibration": ["calibrate"],
     "diagnostics.signals.regression": ["regress"],
     "diagnostics.signals.plotting": ["plot_regression"],

@@ -17,6 +17,7 @@ from trialwise.cli import (
     inspect,
     models,
     null_test,
+    power,
     predict,
     regress,
     reliability,
@@ -40,6 +41,7 @@ COMMANDS = [
         regress,
         reliability,
         simulate,
+        power,
     )
 ]
 

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 
@@ -15,17 +15,23 @@ BANDITS = ("blocks", "constant", "cosine", "wandering", "points", "pairs")
 USUAL_OPTIONS = {"constant": {"probabilities": [0.8, 0.2]}, "points": {"means": [1.0, 0.0]}}
 
 
+def task_options(function: Callable[..., Any]) -> Any:
+    """Add --task and --task-option."""
+    task = click.option(
+        "--task",
+        help=f"One of trialwise.tasks, such as {', '.join(BANDITS)}; a table whose task to play; or FILE.py:Class.  "
+        "[default: the model's own]",
+    )
+    examples = "Such as probabilities=[0.8,0.2], sessions=5 or baited=true."
+    return task(options.assignments("--task-option", "task_settings", examples)(function))
+
+
 @click.command("simulate")
 @options.model
 @options.response
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FILE.csv")
 @options.assignments("--fix", "values", "A parameter's value. One that is not given stands at its prior's median.")
-@click.option(
-    "--task",
-    help=f"One of trialwise.tasks, such as {', '.join(BANDITS)}; a table whose task to play; or FILE.py:Class.  "
-    "[default: the model's own]",
-)
-@options.assignments("--task-option", "task_options", "Such as probabilities=[0.8,0.2], sessions=5 or baited=true.")
+@task_options
 @click.option("--trials", type=click.IntRange(1), help="Trials a session.  [default: the task's own]")
 @click.option("--subjects", type=click.IntRange(1), default=1, show_default=True)
 @options.assignments("--option", "settings", "An option of the model.")
@@ -37,7 +43,7 @@ def command(
     out: Path,
     values: dict[str, Any],
     task: str | None,
-    task_options: dict[str, Any],
+    task_settings: dict[str, Any],
     trials: int | None,
     subjects: int,
     settings: dict[str, Any],
@@ -54,9 +60,7 @@ def command(
     options.new_file(out, overwrite)
     model = registry.model(model_name, **settings | response)
     if isinstance(model, PlaysTask):
-        played = _task(
-            model, task or cast(Any, model).usual_task, task_options | ({"trials": trials} if trials else {})
-        )
+        played = task_named(model, task, task_settings | ({"trials": trials} if trials else {}))
         limits.check_shape("the task × --subjects", len(played) * subjects, 1)
         for name, each in model.free_parameters(played.design).items():
             if setting_for(name, values) is None:
@@ -93,10 +97,10 @@ def _builder(model: Any, name: str, settings: dict[str, Any]) -> tuple[Callable[
     return lambda: model.as_task(name), {}
 
 
-def _task(model: Any, name: str, settings: dict[str, Any]) -> Any:
+def task_named(model: Any, name: str | None, settings: dict[str, Any]) -> Any:
     from trialwise.data import limits
 
-    build, usual_options = _builder(model, name, settings)
+    build, usual_options = _builder(model, name or model.usual_task, settings)
     accepted = inspect.signature(build).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
         for key in settings.keys() - accepted.keys():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,9 @@ from trialwise.inference.fitting import method_options
 from trialwise.models import registry, tasks
 from trialwise.models.base import Model
 from trialwise.models.protocols import PlaysTask
-from trialwise.parameters.declarations import Parameter
+from trialwise.parameters.declarations import Draws, Parameter
 from trialwise.parameters.design import Design
-from trialwise.parameters.priors import REAL, as_prior
+from trialwise.parameters.priors import REAL, Link, as_prior
 from trialwise.results.fit import Fit
 
 BATCH_OPTIONS = ("seed", "executor", "folder", "progress")
@@ -44,16 +44,12 @@ class Source:
             raise InputError("a model needs a design to simulate: a table of trials, or one of trialwise.tasks.")
         else:
             self.trials, self.per = self.task.design if self.task else read_trials(design), None
-            self.model = registry.model(model).for_table(self._example())
+            self.model = self._settled(registry.model(model))
         if isinstance(self.model, PlaysTask):
             self.task = self.model.task_on(self.trials, self.task)
         elif self.task:
             raise InputError(f"{self.model.name} plays no task. Give a table like the one to be fitted.")
-        laid_out = self.design()
-        links = {
-            name: each.link for name, each in laid_out.blocks.items() if each.prior and "contrast" not in each.kind
-        }
-        links |= {name: REAL for shown in laid_out.shown.values() for name in shown.names}
+        links = settable(self.design())
         self.truth: dict[str, Any] = {}
         for name, value in (truth or {}).items():
             if name not in links:
@@ -63,12 +59,17 @@ class Source:
                 raise InputError(f"truth of {name} must lie between {link.lower:g} and {link.upper:g}, not {value:g}.")
             self.truth[name] = value if isinstance(value, numbers.Real) else as_prior(value, name).within(link)
 
-    def _example(self) -> Trials:
+    def _settled(self, model: Any) -> Any:
         """A task's own table has no rewards yet, and a model takes its reward scale from them."""
-        if self.task is None or self.trials.reward.any():
-            return self.trials
-        levels = self.task.levels or (0.0, np.abs(self.task.reward_range()).max())
-        return replace(self.trials, reward=np.resize(np.array(levels, float), len(self.trials)))
+        if self.task is None or self.trials.reward.any() or not isinstance(model, PlaysTask):
+            return model.for_table(self.trials)
+        if self.task.levels:
+            rewards = np.resize(np.array(self.task.levels, float), len(self.trials))
+        else:
+            parameters = cast(Model, model).free_parameters(self.trials)
+            typical = Draws.single({name: each.link.inverse(each.prior.centre) for name, each in parameters.items()})
+            rewards = model.play(self.trials, typical, np.random.default_rng(0), self.task)["reward"][:, 0]
+        return cast(Model, model).for_table(replace(self.trials, reward=rewards))
 
     def design(self) -> Design:
         return Design(self.model, self.trials, self.per)
@@ -106,6 +107,12 @@ class Source:
         task = self.task and {"code": _own_code(self.task), "settings": _settings_of(self.task)}
         truth = {name: repr(value) for name, value in sorted(self.truth.items())}
         return {"model": identity_of(self.model), "data": digest.hexdigest(), "task": task, "truth": truth}
+
+
+def settable(design: Design) -> dict[str, Link]:
+    """All that `truth` may name, with each one's range."""
+    links = {name: each.link for name, each in design.blocks.items() if each.prior and "contrast" not in each.kind}
+    return links | {name: REAL for shown in design.shown.values() for name in shown.names}
 
 
 def identity_of(model: Model) -> dict[str, Any]:

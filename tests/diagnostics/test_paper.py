@@ -13,13 +13,14 @@ AGENT = {"alpha": 0.4, "volatility": 0.4, "beta": 3, "stickiness": 0.8}
 TASK = tw.tasks.blocks(trials=400)
 
 
-def fitted(info_weight, name="recu-constant", drop=()):
-    table = tw.model("recu-constant").simulate(TASK, seed=1, **AGENT, info_weight=info_weight)
+def fitted(info_weight, name="recu-constant", drop=(), task=TASK):
+    table = tw.model("recu-constant").simulate(task, seed=1, **AGENT, info_weight=info_weight)
     return tw.fit(name, table.drop(columns=list(drop)), "particle", particles=4000, seed=1)
 
 
 def test_the_papers_null_test_finds_curiosity_and_not_stickiness():
-    curious, sticky = (tw.null_test(fitted(weight), runs=199, seed=1, rivals=False) for weight in (12, 0))
+    task = tw.tasks.blocks(trials=1000)  # 400 trials leave this curiosity at the edge of significance
+    curious, sticky = (tw.null_test(fitted(weight, task=task), runs=199, seed=1, rivals=False) for weight in (12, 0))
     assert curious.p_two_sided < 0.05 and curious.statistic > np.median(curious.null)
     assert sticky.p_two_sided > 0.05
     assert sticky.null_fit.summary().set_index("parameter").loc["stickiness", "mean"] == pytest.approx(0.8, abs=0.3)

@@ -89,6 +89,16 @@ def test_the_population_mean_agrees_with_nuts():
         assert 0.7 < np.sqrt(variance) / draws.std() < 1.8, name
 
 
+def test_a_large_table_gets_the_same_population_mean_from_fewer_expansions(monkeypatch):
+    trials = tw.read_trials(played("q-learning", tw.tasks.blocks(trials=2000), 10, **FORGETFUL))
+    quick = population_mean(tw.model("q-learning"), trials, np.random.default_rng(0))
+    monkeypatch.setattr("trialwise.inference.optimise.population_mean.LARGE_TABLE", np.inf)
+    full = population_mean(tw.model("q-learning"), trials, np.random.default_rng(0))
+    sds = np.sqrt(np.diag(full.covariance))
+    assert 0 < np.abs((quick.mean - full.mean) / sds).max() < 0.1
+    np.testing.assert_allclose(np.sqrt(np.diag(quick.covariance)), sds, rtol=0.03)
+
+
 def test_forgetting_fools_the_papers_test_but_not_the_default():
     fit = quick_fit(played("q-learning", LONG, **FORGETFUL))
     assert (

@@ -24,7 +24,7 @@ class Comparisons:
         """Only a method that the user asked for may fail, or fits that have nothing in common."""
         made = cls()
         has_measures = any(choices_alone.measure_columns(fit) and fit.trials.arms for fit in fits.values())
-        if has_measures and len({len(fit.model.observed_columns()) for fit in fits.values()}) > 1:
+        if has_measures and len({frozenset(fit.model.observed_columns()) for fit in fits.values()}) > 1:
             # A density of choices and times is no probability of choices, so these fits meet on the choices alone.
             ranking.require_comparable(fits, choices_only=True)
             made.left_out = made._add(fits, method or "loo", strict=bool(method), choices_only=True)

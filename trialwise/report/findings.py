@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from trialwise.diagnostics.comparison.choices_alone import chosen_rows
 from trialwise.diagnostics.curves import rounded
 from trialwise.models.agent import Agent
 from trialwise.models.protocols import HasDiscreteStates
@@ -55,8 +56,7 @@ def prediction(fit: Fit) -> Iterator[Finding]:
     columns = [f"choice_probability_{arm}_filtered_mean" for arm in trials.arms[1:]]
     if not columns or not {*columns} <= {*latents.columns}:
         return
-    rows = fit.tree["observed_data"]["row"].to_numpy()
-    rows = rows[trials.choice[rows] >= 0]
+    rows = chosen_rows(fit)
     others = latents[columns].to_numpy()[rows]
     chances = np.column_stack([np.maximum(1 - others.sum(axis=1), 0), others])
     choice, subject = trials.choice[rows], trials.subject[rows]
@@ -74,10 +74,17 @@ def prediction(fit: Fit) -> Iterator[Finding]:
         by_model = np.bincount(subject, np.log(chances[np.arange(len(rows)), choice]), len(counts))
     by_rates = special.xlogy(counts, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).sum(axis=1)
     # A likelihood-ratio test, since fitting alone gains a little for each parameter.
-    freedom = max(sum(name in fit.estimates() for name in fit.summary()["parameter"]) - (len(trials.arms) - 1), 1)
+    freedom = max(_choice_parameter_count(fit) - (len(trials.arms) - 1), 1)
     is_unexplained = counts.any(axis=1) & (2 * (by_model - by_rates) < special.chdtri(freedom, LEVEL))
     if is_unexplained.any():
         yield Finding("Prediction", _unexplained(np.array(trials.subjects)[is_unexplained], len(counts)), True)
+
+
+def _choice_parameter_count(fit: Fit) -> int:
+    if not isinstance(fit.model, Agent):
+        return len(fit.summary()["parameter"].str.partition(":")[0].unique())
+    of_signal = fit.model.signal.own_parameters(fit.trials) if fit.model.signal else {}
+    return len(fit.design.parameters.keys() - of_signal.keys())
 
 
 def _unexplained(subjects: np.ndarray, total: int) -> str:

@@ -197,7 +197,7 @@ def one_step(
     facts = _choices_and_before(trials)
     binned = np.zeros((len(split.labels), BINS, 3 + runs))
     stays = np.zeros((len(split.labels), len(OUTCOMES), 2 + runs))
-    level = np.where(design.scored, split.codes, -1)
+    level = np.where(agent.responds(trials), split.codes, -1)
     for rows, chances in agent.choice_probabilities(trials, design.draws(effects)):
         for code in range(len(split.labels)):
             own = level[rows] == code

@@ -10,6 +10,7 @@ import numpy as np
 from trialwise.cores import in_threads
 from trialwise.data import Trials
 from trialwise.errors import InputError
+from trialwise.inference.optimise import newton
 from trialwise.inference.optimise.units import Units, stacked
 from trialwise.models.agent import Agent
 from trialwise.models.catalogue import response_names
@@ -22,7 +23,7 @@ from trialwise.results.fit import Fit
 
 ROWS_AT_ONCE = 100_000
 MOST_RUNS = 1_000_000
-TOLERANCE = 1e-2  # in nats; a tenth of a posterior sd
+TOLERANCE = 1e-3  # in nats; a thirtieth of a posterior sd
 # From curiosity and the summed expected information, each (rows, agents), to statistics of shape (agents, ...).
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -49,13 +50,22 @@ def decoder(fit: Fit, purpose: str) -> Agent:
     return fit.model.without_terms().with_settings(free=list(fit.design.parameters))
 
 
+def _modes(units: Units) -> np.ndarray:
+    """By BFGS from the curvature at the priors' centres, which takes a third of the gradients of Newton's method."""
+    start = np.tile([each.prior.centre for each in units.parameters], (units.count, 1))
+    sizes, axes = np.linalg.eigh(newton.measured_curvature(units, start, units(start)[1], units.scale))
+    # Positive definite, and nowhere flatter than the prior.
+    guess = (axes * np.maximum(np.abs(sizes), 1)[:, None]) @ axes.swapaxes(1, 2)
+    return newton.climb(units, start, units.scale, (units.low, units.high), TOLERANCE, guess=guess).points
+
+
 def decode(model: Agent, trials: Trials, choice: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Curiosity and the arms' summed expected information, for choices and rewards of shape (rows, agents)."""
     agents = choice.shape[1]
     table = stacked(trials, agents, choice=choice.T.ravel(), reward=reward.T.ravel())
     units = Units(model, table, table.subject, with_prior=True)
-    modes = units.climb(np.tile([each.prior.centre for each in units.parameters], (units.count, 1)), TOLERANCE)[0]
-    values, player = units.natural(modes), model.player(table)
+    values = units.natural(_modes(units))
+    player = model.player(table)
     draws = Draws(1, lambda rows: {name: each[table.subject[rows], None] for name, each in values.items()})
     results, forward = np.full((2, len(table)), np.nan), player.forward("latents", player.every_walk("values"))
     for batch in player.batches(draws):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trialwise.data import Trials
+from trialwise.inference.optimise.units import Units
 from trialwise.models.agent import Agent
 from trialwise.models.play.scoring import choice_probabilities
 from trialwise.parameters.declarations import Draws
@@ -21,6 +22,8 @@ MOST_ITERATIONS = 60
 ROUNDS, AVERAGED_ROUNDS = 18, 12  # of the variational steps
 RATE = 0.5  # the share of such a step that is taken
 MEMORY = 0.7  # the share of the Fisher information that is kept from earlier rounds
+LARGE_TABLE = 20_000  # trials, from which a compiled gradient repays its compiling
+RENEWAL = 5  # there, the Fisher information is computed in every so many rounds
 NEARLY_NORMAL = 1000  # degrees of freedom, where no sd is estimated
 PRIOR_SUBJECTS = 3  # how many subjects the prior of an sd between subjects is worth
 PRIOR_SPREAD = 0.4  # that sd: the mean of the HalfNormal(1/2) that a fit gives it
@@ -54,6 +57,7 @@ class Subjects:
         self.parameters = list(agent.free_parameters(trials).values())
         self.origin = np.array([each.prior.centre for each in self.parameters])
         self.scale = np.array([each.prior.scale for each in self.parameters])
+        self.units = Units(agent, trials, trials.subject) if len(trials) >= LARGE_TABLE else None
 
     def _draws(self, x: np.ndarray) -> Draws:
         nudges = NUDGE * np.eye(x.shape[1] + 1)[1:]  # the first copy is left as it is
@@ -72,15 +76,24 @@ class Subjects:
             owner = np.where(self.scored[rows], self.trials.subject[rows], -1)
             for subject in np.unique(owner[owner >= 0]):
                 own = np.flatnonzero(owner == subject)
-                by_arm = chances.transpose(2, 0, 1)[:, own]
-                root = np.sqrt(by_arm[..., :1])
-                weighted = (by_arm[..., 1:] - by_arm[..., :1]) / (NUDGE * root)
-                chosen = self.trials.choice[rows[own]], np.arange(len(own))
-                value += 2 * np.log(root[chosen]).sum()
-                gradient[subject] += (weighted[chosen] / root[chosen]).sum(axis=0)
-                flat = weighted.reshape(-1, x.shape[1])
-                information[subject] += flat.T @ flat
+                # (arms, rows, copies). It is large, so it is gathered once and then changed in place.
+                changes = chances.transpose(2, 0, 1).take(own, axis=1)
+                root = np.sqrt(changes[..., 0])
+                changes -= changes[..., :1].copy()
+                changes *= 1 / (NUDGE * root[..., None])
+                weighted = changes.reshape(-1, changes.shape[-1])
+                is_chosen = self.trials.choice[rows[own]] == np.arange(len(root))[:, None]
+                value += 2 * np.log(root[is_chosen]).sum()
+                gradient[subject] += ((is_chosen / root).ravel() @ weighted)[1:]
+                information[subject] += (weighted.T @ weighted)[1:, 1:]
         return Expansion(value, gradient, information)
+
+    def in_round(self, number: int, x: np.ndarray, information: np.ndarray) -> Expansion:
+        """On a large table most rounds keep the `information` so far, which costs as much as thirty gradients."""
+        if self.units is None or number % RENEWAL == 0:
+            return self(x)
+        values, gradient = self.units(self.origin + self.scale * x)
+        return Expansion(values.sum(), gradient * self.scale, information)
 
 
 @dataclass(frozen=True)
@@ -164,9 +177,9 @@ def _mean(subjects: Subjects, point: Point, at: Expansion, rng: np.random.Genera
     normal = Normal(point, at)
     information = at.information
     visited = []
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
         deviation = normal.deviation(rng)
-        up, down = (subjects(point.moved(*deviation, by=sign).values) for sign in (1, -1))
+        up, down = (subjects.in_round(number, point.moved(*deviation, by=sign).values, information) for sign in (1, -1))
         information = MEMORY * information + (1 - MEMORY) * (up.information + down.information) / 2
         normal = Normal(point, Expansion(np.nan, (up.gradient + down.gradient) / 2, information))
         point = normal.respread(point.moved(*normal.step, by=RATE / max(np.abs(normal.step[0]).max(), 1)))

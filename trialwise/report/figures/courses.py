@@ -153,7 +153,8 @@ def _by_level(curve: Performance, trials: Trials, split: Split, played: Played) 
 
 
 def _performances(fit: Fit, agent: Agent, task: Task | None) -> list[Performance]:
-    trials, scored = fit.trials, fit.design.scored
+    trials = fit.trials
+    scored = agent.responds(trials)
     if agent.has_choice and task is not None and task.offers is not None:
         curves = list(_best_choices(agent, trials, task, scored))
         if curves:

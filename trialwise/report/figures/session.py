@@ -92,6 +92,8 @@ def plot_session(
         _schedule(next(free), x, schedule[rows])
     for panel, (group, members) in zip(free, groups.items(), strict=True):
         _latent(panel, group, members, x, table, arms)
+        if group == "signal_prediction":
+            _signal(panel, fit, rows, x)
     inner_width = inches - margins.left - margins.right
     for panel in axes:
         panel.set_xlim(0, len(session_rows) + 1)
@@ -106,7 +108,7 @@ def _chosen(groups: Groups, names: list[str], latents: pd.DataFrame) -> Groups:
     for name in set(names) - groups.keys():
         raise unknown("latent", name, groups)
     # The top panel has the choice's probability, and most latents at the outcome restate the values.
-    left_out = ("choice_probability", *AT_OUTCOME, *RESTATED_BY_BELIEF * ("belief" in groups))
+    left_out = ("choice_probability", "signal_log_likelihood", *AT_OUTCOME, *RESTATED_BY_BELIEF * ("belief" in groups))
     usual = [name for name in groups if name not in left_out][:MOST_PANELS]
     at_outcome = ["prediction_error", *["learning_rate"] * (len(usual) < MOST_PANELS - 1)]
     usual += [name for name in at_outcome if f"{name}_mean" in latents and latents[f"{name}_mean"].std() > 1e-9]
@@ -183,6 +185,12 @@ def _reports(panel: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
         style.tidy(behind)
         behind.plot(x, outcomes, "_", color=GREY, markersize=3)
         behind.set_ylabel("outcome", color=GREY)
+
+
+def _signal(panel: Any, fit: Fit, rows: np.ndarray, x: np.ndarray) -> None:
+    (measured,) = fit.tree["observed_data"].data_vars.values()  # the signal is its last column
+    panel.plot(x, measured.reindex(row=rows)[:, -1], "o", color=GREY, markersize=1.2, zorder=0)
+    _note(panel, "grey: the measured signal")
 
 
 def _latent(panel: Any, group: str, members: list, x: np.ndarray, latents: pd.DataFrame, arms: tuple[str, ...]) -> None:

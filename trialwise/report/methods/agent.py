@@ -1,6 +1,5 @@
 """How an agent chooses, and how it lives through the table: resets, contexts, misses and forced trials."""
 
-import inspect
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +19,9 @@ def choice_rule(agent: Agent, trials: Trials) -> Iterator[str]:
         yield f"{whose} arm's logit was {_logit(agent, trials)}."
     yield _response(*first)
     for name, response in later:
-        if name == first[0]:
+        if response is agent.signal:
+            yield response.description
+        elif name == first[0]:
             yield "A later choice followed the same rule, with its preferences alone as the logits."
         else:
             yield _response(name, response, "A further")
@@ -39,7 +40,7 @@ def _logit(agent: Agent, trials: Trials) -> str:
 
 
 def _response(name: str, response: Response, which: str = "The") -> str:
-    rule = " ".join(inspect.cleandoc(type(response).__doc__ or "").split("\n\n")[0].split())
+    rule = response.description or " ".join((type(response).__doc__ or "").split("\n\n")[0].split())
     return f"{which} response model was {name}. {rule}".strip()
 
 
@@ -94,6 +95,6 @@ def _unusual_trials(agent: Agent, trials: Trials) -> Iterator[str]:
     else:
         yield f"{misses} left out, and changed nothing in the agent."
     if forced := int((made & trials.forced).sum()):
-        yield f"{_were(forced, 'forced trial')} learned from and counted as the last choice, but not scored."
+        yield f"{_were(forced, 'forced trial')} learned from and set the last choice, which was not scored."
     if agent.needs_rewards and (unpaid := int((made & np.isnan(trials.reward)).sum())):
         yield f"After {counted(unpaid, 'choice')} with no recorded reward, the agent treated every arm as unchosen."

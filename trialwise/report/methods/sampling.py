@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from trialwise.errors import counted
+from trialwise.inference.nuts.attempts import ESS_TO_STOP
 from trialwise.report.wording import drifting, in_words
 from trialwise.results.fit import Fit
 from trialwise.results.posterior import LARGEST_R_HAT, SMALLEST_ESS
@@ -37,6 +38,13 @@ def sampler(fit: Fit) -> Iterator[str]:
         yield f"Sampling fell short at first, and went on from where it had stopped, in {len(attempts)} runs in all."
     if fit.method != "mle":
         yield _draws(fit, attempts)
+    if last.get("stops_early"):
+        yield (
+            "The chains were judged at preset lengths, and could stop once they had converged with a bulk effective "
+            f"sample size of {ESS_TO_STOP:g}."
+        )
+    if last.get("precision") == "single":
+        yield "While sampling, the likelihood was computed in single precision, after a check against double."
     yield from _walks(fit)
 
 

@@ -46,7 +46,12 @@ def run(name):
     trials = tw.read_trials(table())
     began = time.process_time()
     fit = tw.fit(model, trials, seed=1, cores=1)
-    print(f"\n{name}: {time.process_time() - began:.1f} CPU s, {len(fit.info['attempts'])} attempt(s)", fit, sep="\n", flush=True)
+    print(
+        f"\n{name}: {time.process_time() - began:.1f} CPU s, {len(fit.info['attempts'])} attempt(s)",
+        fit,
+        sep="\n",
+        flush=True,
+    )
     print(tw.predictive_checks(fit), flush=True)
     return fit
 

@@ -1,5 +1,6 @@
 """What a regression's result carries beside its table, as plain data: its methods, and what its figure shows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ TESTS = {
 
 
 def methods(
-    formula: Formula, fit: Fit, found: list[list[Estimate]], controls: list[str], family: str, draws: int
+    formula: Formula, fit: Fit, found: Sequence[list[Estimate]], controls: list[str], family: str, draws: int
 ) -> str:
     """`draws` is 0 where the formula names no latent."""
     held = ["a baseline for each session", *map(CONTROL_WORDS.__getitem__, controls)]

@@ -54,7 +54,7 @@ def plot_regression(result: pd.DataFrame, width: Width = None) -> Figure:
         if "curves" in details:
             _one_signal(axes, own.iloc[0], details["slopes"].get(term, []), details["unit"], slope)
         else:
-            _signals_in_order(axes, own.sort_values("mean"), details["by"], slope)
+            _signals_in_order(axes, own, details["by"], slope)
     for axes in free:
         axes.set_visible(False)
     return figure
@@ -76,9 +76,10 @@ def _one_signal(axes: Any, row: pd.Series, slopes: list[float], unit: str, y: st
 
 
 def _signals_in_order(axes: Any, rows: pd.DataFrame, by: list[str], y: str) -> None:
+    is_few = len(rows) <= MOST_NAMED
+    rows = rows if is_few else rows.sort_values("mean")
     places = np.arange(len(rows))
     found = (rows["q"] < DISCOVERY_RATE).to_numpy()
-    is_few = len(rows) <= MOST_NAMED
     shades = np.where(found, colour(1), GREY)
     axes.vlines(places, rows["lower"], rows["upper"], shades, linewidth=1.2 if is_few else 0.4)
     axes.scatter(places, rows["mean"], 12 if is_few else 1, shades, linewidths=0, zorder=3)

@@ -9,7 +9,7 @@ UPPER_QUANTILE = 0.975
 
 
 def pooled(slopes: list[Slope], design: np.ndarray) -> list[Slope]:
-    """A random-effects regression of the units' slopes on `design`, (units, columns). None if they are too few.
+    """A random-effects regression of the units' slopes on `design`, (units, columns). Empty if they are too few.
 
     The variance between units is Paule and Mandel's, and the test Hartung and Knapp's. With equally precise units that
     is Student's t test of their slopes.

@@ -87,14 +87,10 @@ def regress(
     if family == "poisson":
         recording.refuse(signal < 0, _signal_name(parsed), "is no count. Use family='normal'.")
     latents = _latents(fit, parsed, recording, whole_number("draws", draws, 2))
-    possible = _possible_controls(fit.trials, has_latents=bool(latents))
-    controls = [name for name in possible if name in controls]
-    series, rows = _series(recording, signal, level, parsed, latents, family)
+    controls = [name for name in _possible_controls(fit.trials, bool(latents)) if name in controls]
+    series, rows = _series(recording, signal, level, parsed, latents, controls, family)
     with one_blas_thread():
-        found, stricter = [], []
-        for own in track(rows, "Regressing", progress):
-            found.append(series.estimates(own, controls))
-            stricter.append(series.estimates(own, [*controls, "previous"]) if "previous" in possible else [])
+        found, stricter = zip(*map(series.estimates, track(rows, "Regressing", progress)), strict=True)
     table = _table(levels, series, rows, found, stricter)
     table.attrs = {
         "signal": _signal_name(parsed),
@@ -162,6 +158,7 @@ def _series(
     level: np.ndarray,
     formula: Formula,
     latents: dict[str, np.ndarray],
+    controls: list[str],
     family: str,
 ) -> tuple[Series, list[np.ndarray]]:
     """The rows that have the signal and every term; and each signal's among them, in order of time."""
@@ -189,7 +186,9 @@ def _series(
         session=session,
         place=place[row],
         columns=columns,
-        controls=regressors.control_columns(trials, place),
+        controls=regressors.control_columns(trials, controls, place),
+        previous=regressors.control_columns(trials, {"previous"} & {*_possible_controls(trials, bool(latents))}, place),
+        with_time="time" in controls,
         log_link=family == "poisson",
     )
     return series, np.split(np.arange(len(kept)), np.searchsorted(level[kept], np.arange(level.max()) + 1))
@@ -199,8 +198,8 @@ def _table(
     levels: pd.DataFrame,
     series: Series,
     rows: list[np.ndarray],
-    found: list[list[Estimate]],
-    stricter: list[list[Estimate]],
+    found: Sequence[list[Estimate]],
+    stricter: Sequence[list[Estimate]],
 ) -> pd.DataFrame:
     terms = list(map(regressors.label_of, series.columns))
     records = []

@@ -1,7 +1,7 @@
 """A regression's formula as columns. Those that hold a latent have one value for each of the fit's draws."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,17 +101,19 @@ def _by_draw(
     return result
 
 
-def control_columns(trials: Trials, place: np.ndarray) -> dict[frozenset[str], np.ndarray]:
-    """For each of the trials' rows, under the controls that call for them."""
+def control_columns(trials: Trials, controls: Collection[str], place: np.ndarray) -> np.ndarray:
+    """For each of the trials' rows: the reward, the choice and each arm's own reward; then those of the row before."""
     reward = np.nan_to_num(trials.reward)[:, None]
     counts = np.bincount(trials.choice[trials.choice >= 0])
     chosen = trials.choice[:, None] == np.argsort(-counts, kind="stable")[:MOST_ARMS_CONTROLLED]
-    columns = {("reward",): reward, ("choice",): chosen, ("reward", "choice"): chosen * reward}
-    order = np.lexsort((place, trials.session))
-    before = np.empty_like(order)
-    before[order] = np.roll(order, 1)
-    previous = np.hstack([*columns.values()])[before] * (place > 0)[:, None]
-    return {frozenset(names): each for names, each in (columns | {("previous",): previous}).items()}
+    events = {("reward",): reward, ("choice",): chosen, ("reward", "choice"): chosen * reward}
+    columns = [each for names, each in events.items() if {*names} <= {*controls}]
+    if "previous" in controls:
+        order = np.lexsort((place, trials.session))
+        before = np.empty_like(order)
+        before[order] = np.roll(order, 1)
+        columns += [each[before] * (place > 0)[:, None] for each in events.values()]
+    return np.hstack([np.empty((len(trials), 0)), *columns])
 
 
 def places_in_session(trials: Trials) -> np.ndarray:

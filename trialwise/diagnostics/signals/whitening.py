@@ -1,6 +1,6 @@
 """One stretch of a recording, freed of its baseline and filtered so that its noise is close to white."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft
@@ -22,6 +22,10 @@ class Whitened:
     baseline: np.ndarray  # an orthonormal basis of what was taken out
     scale: np.ndarray  # each trial's weight
     gain: np.ndarray  # the filter's, at each frequency
+
+    def with_first(self, count: int) -> "Whitened":
+        """With only so many of its columns."""
+        return replace(self, columns=self.columns[:, :count], lengths=self.lengths[:count])
 
     def on_trials(self, weights: np.ndarray) -> np.ndarray:
         """Weights on the whitened trials, as weights on the trials as they were measured."""
@@ -67,7 +71,7 @@ def noise_spectrum(signal: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     kept = np.maximum(1 - transformed[:, 1:].sum(axis=1), 0)
     cosines = np.cos(np.pi * np.arange(len(power)) / len(power))[:, None]
     shapes = 1 / (1 + PERSISTENCES**2 - 2 * PERSISTENCES * cosines)
-    weights = power.mean() / np.median(shapes, axis=0) / len(PERSISTENCES)
+    weights = power.mean() / shapes[len(power) // 2] / len(PERSISTENCES)
     for _ in range(SPECTRUM_STEPS):
         spectrum = shapes @ weights
         weights *= (power / spectrum / spectrum) @ shapes / ((kept / spectrum) @ shapes + 1e-200)

@@ -79,6 +79,13 @@ def test_the_maximum_is_that_of_the_pointwise_sum(model, ragged):
             assert fit.model.log_likelihood(ragged, **best | {name: factor * best[name]}).sum() < total
 
 
+def test_the_particle_filter_sees_the_signal(model, ragged):
+    held = PLAIN | {name: value for name, value in SIGNAL.items() if name != "signal_prediction_error"}
+    fit = tw.fit(model, ragged, "particle", fixed=held, particles=4000, draws=200, seed=1)
+    slope = fit.summary().set_index("parameter").loc["signal_prediction_error"]
+    assert abs(slope["mean"] - 2) < 3 * slope["sd"] < 0.6
+
+
 def test_what_is_simulated_has_that_density(model):
     table = model.simulate(tw.tasks.blocks(trials=300, sessions=20), seed=2, **Q, **SIGNAL)
     latents = model.latents(table[COLUMNS], **Q, **SIGNAL)

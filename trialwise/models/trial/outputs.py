@@ -52,7 +52,7 @@ def _grid(trial: SignalledTrial, labels: Sequence[str]) -> Named:
     slopes = trial.lead_derivatives(chosen)[0]
     leads = np.array(choice_rule.leads(trial.first.logits[0], chosen)) - slopes * ex.symbol(walk.value)
     return {
-        LOG_LIKELIHOOD: trial.log_likelihood(),
+        LOG_LIKELIHOOD: trial.log_likelihood_without_signal(),  # which a walk on the grid does not move
         "lapse": trial.values["lapse"],
         "sd": trial.values[walk.sd],
         "variance": list(trial.moments().values())[-1],
@@ -66,7 +66,7 @@ def _with_weight(outputs: Outputs) -> Outputs:
 
 
 OUTPUTS: dict[str, Outputs] = {
-    "log likelihood": lambda trial, _: {LOG_LIKELIHOOD: trial.joint_log_likelihood()},
+    "log likelihood": lambda trial, _: {LOG_LIKELIHOOD: trial.log_likelihood()},
     "arms": _arms,
     "draws": _draws,
     "latents": before_outcome,

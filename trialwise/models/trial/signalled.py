@@ -93,8 +93,11 @@ class SignalledTrial(Trial):
     def beyond_first_response(self) -> list[Expr]:
         return [*super().beyond_first_response(), self._recorded_reading.log_density]
 
-    def joint_log_likelihood(self) -> Expr:
-        return self.log_likelihood() + self._recorded_reading.log_density
+    def log_likelihood_without_signal(self) -> Expr:
+        return super().log_likelihood()
+
+    def log_likelihood(self) -> Expr:
+        return super().log_likelihood() + self._recorded_reading.log_density
 
     def weight(self) -> Expr:
         return super().weight() * ex.exp(self._recorded_reading.log_density)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import trialwise as tw
 
@@ -251,3 +252,14 @@ def test_a_folder_that_cannot_be_trusted_is_refused(tmp_path, change, message):
     (folder / "fit.json").write_text(json.dumps(record))
     with pytest.raises(tw.InputError, match=message):
         tw.load_fit(folder)
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_a_factors_many_effects_are_one_variable_in_the_file_and_open_as_they_were(tmp_path):
+    table = pd.DataFrame({"choice": ["a", "b", "b"] * 120, "item": [f"i/{row % 120}" for row in range(360)]})
+    fit = tw.fit("biased-coin", table, formulas=["bias ~ item"], seed=1, draws=10, chains=1, repairs=0)
+    fit.save(tmp_path)
+    assert len(xr.load_datatree(tmp_path / "posterior.nc")["posterior"].data_vars) < 10
+    opened = tw.load_fit(tmp_path).tree["posterior"]
+    assert opened.identical(fit.tree["posterior"])
+    assert list(opened.data_vars) == list(fit.tree["posterior"].data_vars)

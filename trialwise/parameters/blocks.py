@@ -1,5 +1,6 @@
 """The pieces of a design: blocks of effects, and the linear predictors that read them."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -77,6 +78,11 @@ class ShownEffects:
     positions: np.ndarray
     matrix: np.ndarray
     scales: np.ndarray  # of the prior that the contrasts give each
+
+    @functools.cached_property
+    def sparse_matrix(self) -> sparse.csr_array:
+        """A difference between two of a factor's levels takes only a few of its contrasts."""
+        return sparse.csr_array(self.matrix)
 
 
 def picking(positions: np.ndarray) -> Any:

@@ -151,7 +151,8 @@ class Design[M: Declared](Hierarchy):
         """One parameter's effects in the user's coding, from effects of shape (..., size)."""
         if (shown := self.shown.get(parameter)) is None:
             return {}
-        return dict(zip(shown.names, np.moveaxis(effects[..., shown.positions] @ shown.matrix.T, -1, 0), strict=True))
+        values = shown.sparse_matrix @ effects.reshape(-1, self.size)[:, shown.positions].T
+        return dict(zip(shown.names, values.reshape(-1, *effects.shape[:-1]), strict=True))
 
     def with_shown_effects(self, effects: np.ndarray, values: Mapping[str, float]) -> np.ndarray:
         """Effects of shape (size,), moved so that these shown ones take these values and the others keep theirs."""

@@ -19,6 +19,7 @@ from trialwise.results.fit import Fit
 from trialwise.results.latent_table import with_repeats
 from trialwise.results.storage import early_formats, record
 from trialwise.results.storage.migration import migrate
+from trialwise.results.storage.packing import unpacked
 from trialwise.results.storage.record import DRAWS, LATENTS, MANIFEST, TRIALS, damaged
 
 type LatentsCheck = Callable[[bytes], bool]
@@ -112,9 +113,11 @@ def _read_draws(path: Path) -> xr.DataTree:
     # HDF5 takes a lock on a file that it opens itself, which some network drives refuse.
     with path.open("rb") as file:
         try:
-            return xr.load_datatree(file, engine="h5netcdf")
+            tree = xr.load_datatree(file, engine="h5netcdf")
+            tree["posterior"] = unpacked(tree["posterior"].to_dataset())
         except (OSError, RuntimeError, ValueError, KeyError, TypeError):
             raise damaged(path) from None
+    return tree
 
 
 def _saved_latents(path: Path, is_intact: LatentsCheck, trials: Trials, can_recompute: bool) -> pd.DataFrame | None:

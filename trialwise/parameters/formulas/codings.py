@@ -145,6 +145,8 @@ def product(factors: Sequence[Any], rows: int) -> Any:
     """Every product of one column from each sparse matrix, the last one's changing fastest."""
     result = sparse.csr_array(np.ones((rows, 1)))
     for each in factors:
-        left, right = np.indices((result.shape[1], each.shape[1])).reshape(2, -1)
-        result = sparse.csr_array(result[:, left] * each[:, right])
+        left, right = result.tocoo(), sparse.csr_array(each)
+        paired = right[left.row].tocoo()  # one row for each entry on the left
+        places = left.row[paired.row], left.col[paired.row].astype(np.int64) * right.shape[1] + paired.col
+        result = sparse.csr_array((left.data[paired.row] * paired.data, places), (rows, left.shape[1] * right.shape[1]))
     return result

@@ -17,6 +17,7 @@ from trialwise.models import registry
 from trialwise.results.latent_table import without_repeats
 from trialwise.results.storage import record
 from trialwise.results.storage.folders import Destination, unused_beside
+from trialwise.results.storage.packing import packed
 from trialwise.results.storage.record import DRAWS, FORMAT_VERSION, LATENTS, MANIFEST, TRIALS
 from trialwise.results.tabulated import Tabulated
 
@@ -73,6 +74,7 @@ class SavedFit[F: Tabulated]:
         tree = self.fit.tree.drop_nodes("subjects", errors="ignore")  # it is quick to make again
         if "log_likelihood" in tree and tree["log_likelihood"].nbytes > 8.1 * LARGEST_SAVED_POINTWISE:
             del tree["log_likelihood"]
+        tree["posterior"] = packed(tree["posterior"].to_dataset())
         # Built in memory: HDF5 can crash the interpreter when the disk fills under it.
         write_whole(path, tree.to_netcdf(engine="h5netcdf"))
 

@@ -128,7 +128,7 @@ def test_curiosity_is_not_tested_under_another_response(parts, table, folder):
 def test_the_methods_name_changed_options_and_jumps_alone(table):
     fit = tw.fit("biased-coin", table, "mle", seed=1)
     plain = methods_text(fit)
-    assert "The response model was softmax." in plain
+    assert "The response model was softmax: P(arm)" in plain
     assert not any(noise in plain for noise in ("We set", "None", "divided", "jumps"))
     assert "We set carry_over to True." in methods_text(tw.fit("biased-coin", table, "mle", carry_over=True, seed=1))
     fit.info["attempts"] = [{"with_jumps": False}, {"with_jumps": True, "peak_jumps": True, "subject_jumps": False}]

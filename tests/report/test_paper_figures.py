@@ -44,7 +44,10 @@ def test_an_effect_shows_the_contrasts_of_the_fit_and_each_subjects_own_sessions
 @pytest.mark.filterwarnings("ignore::trialwise.inference.fitting.ConvergenceWarning")
 def test_a_continuous_covariate_gets_a_curve_and_each_subject_at_its_own_value(study):
     fit = tw.fit("q-learning", study, formulas=["beta ~ age"], fixed={"forgetting": 0.1, "bias": 0}, **SHORT)
-    subjects, curve = tw.plot_effect(fit).axes[0].lines
+    (panel,) = tw.plot_effect(fit).axes
+    subjects, curve = panel.lines
+    intervals = np.array(panel.collections[0].get_segments())[..., 1]
+    np.testing.assert_allclose(intervals, fit.estimates()[["beta_lower", "beta_upper"]])
     points = pd.DataFrame(subjects.get_xydata()).dropna()
     np.testing.assert_allclose(points, np.c_[study["age"].unique(), fit.estimates()["beta"]])
     draws = fit.idata.posterior
@@ -140,3 +143,19 @@ def test_vector_files_keep_text_as_text(study_fit):
 def test_what_cannot_be_drawn_is_named(study_fit, plot, given, message):
     with pytest.raises(tw.InputError, match=message):
         plot(study_fit, **given)
+
+
+@pytest.mark.filterwarnings("ignore::trialwise.inference.fitting.ConvergenceWarning")
+def test_a_cohorts_curiosity_is_drawn_by_group_from_its_paths(tmp_path):
+    known = {"alpha": 0.5, "volatility": 0.4, "beta": 3.0, "drift": 0.3, "stickiness": 0, "bias": 0}
+    weights = np.array([[8.0], [-8.0]] * 3)
+    table = tw.model("recu").simulate(tw.tasks.blocks(trials=240), 6, seed=1, info_weight=weights, **known)
+    table["group"] = np.where(table["subject"] % 2, "bold", "shy")
+    fit = tw.fit("recu", table, effects="group", fixed=known, **SHORT)
+    bold, _, shy, _ = tw.plot_effect(fit, "curiosity").axes[0].lines
+    each = fit.estimates()["curiosity"]
+    np.testing.assert_allclose([bold.get_ydata()[::2], shy.get_ydata()[::2]], [each[::2], each[1::2]], atol=0.15)
+    figure = tw.plot_latent(fit)
+    assert legend(figure) == ["bold", "shy"]
+    assert figure.axes[0].lines[3].get_ydata().min() > 0 > figure.axes[0].lines[7].get_ydata().max()
+    assert "Decoded curiosity" in tw.write_report([fit], tmp_path / "report.html").read_text("utf-8")

@@ -88,7 +88,7 @@ def test_the_methods_of_a_study_give_its_rule_grouping_priors_and_sources(study_
         "reset at the start of each session",
         "No trial was missed",
         "forgetting at 0.1",
-        "~ drug + group + (1|subject) for alpha, beta and stickiness",
+        "~ drug + group + (1|subject) for every free parameter",
         "we added (0 + drug|subject) + (1|subject:session)",
         "LogitNormal(-1, 1.2) for alpha",
         "HalfNormal(0.5) for beta and stickiness",

@@ -225,8 +225,7 @@ def plot_latent(fit: Fit, latent: str = "curiosity", by: By = None, width: Width
     split = Split.of(trials, factors(fit) if by is None else by)
     inches = style.inches(width, 1)
     bins = Bins.by_trial(trials, LATENT_BINS, np.ones(len(trials), bool))
-    count = int(np.clip(LATENT_VALUES / len(trials), 32, 208)) // 16 * 16
-    draws = fit.latent_draws([latent], count)[latent].to_numpy().T[bins.rows]
+    draws = fit.latent_draws([latent], affordable_draws(fit))[latent].to_numpy().T[bins.rows]
     figure, (panel,) = style.sheet(1, 1, inches, 1.6, Margins(top=0.08), _level_keys(split))
     for (_, within), shade in zip(split, style.colours(len(split.labels)), strict=True):
         means = bins.by_subject(trials, draws, within)
@@ -239,6 +238,11 @@ def plot_latent(fit: Fit, latent: str = "curiosity", by: By = None, width: Width
         panel.axhline(0, color=GREY, linewidth=0.5, zorder=0)
     style.label(panel, x=bins.title, y=latent.replace("_", " "))
     return figure
+
+
+def affordable_draws(fit: Fit) -> int:
+    """Of a latent on every trial. They fill whole vectors of lanes."""
+    return int(np.clip(LATENT_VALUES / len(fit.trials), 32, 208)) // 16 * 16
 
 
 def _mean_and_reach(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Each parameter by condition: the population's estimate, over each subject's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,10 @@ from trialwise.diagnostics.checks.splits import By, Split, column_names, is_cont
 from trialwise.diagnostics.style import Key, Margins, Ticks, Width
 from trialwise.errors import InputError, unknown
 from trialwise.models.base import as_list
+from trialwise.models.responses.report_curves import means_by
 from trialwise.parameters.formulas.covariates import combined
 from trialwise.report.conditions import covariates, is_between_subjects
+from trialwise.report.figures.courses import affordable_draws
 from trialwise.report.wording import drifting
 from trialwise.results import posterior
 from trialwise.results.contrasts import typical_values
@@ -28,7 +30,7 @@ SUBJECT_DRAWS = 1000
 
 
 def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By = None, width: Width = None) -> Figure:
-    """Parameters by condition: the typical subject's mean and 95% interval, over each subject's own mean.
+    """Parameters by condition: the typical subject's mean and 95% interval, over each subject's own.
 
     All are on the natural scale. A subject's points are pooled toward the population, so they scatter less than the
     subjects do: take the test from `fit.contrasts()`, never from the points.
@@ -57,7 +59,8 @@ def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By 
     names = _shown_parameters(fit, parameters, columns)
     inches = style.inches(width, len(names))
     cells = _Cells.of(fit, columns)
-    population, subjects = _population(fit, cells, names), _subjects(fit, cells, names)
+    population = _population(fit, cells, names)
+    subjects = _subjects(fit, cells, names) if len(fit.trials.subjects) > 1 else {}
 
     across = style.columns_for(len(names), inches, narrowest=max(1.7, 0.7 + 0.2 * cells.count))
     margins = Margins(top=0.1)
@@ -67,13 +70,13 @@ def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By 
     shades = style.colours(len(cells.series.labels))
     keys = [Key(label, shade, "o") for label, shade in zip(cells.beside.labels, shades, strict=False) if label]
     figure, axes = style.sheet(len(names), across, inches, 1.5, margins, keys)
+    draw: Callable[..., None] = style.band if cells.continuous else _draw_intervals
     for panel, name in zip(axes, names, strict=True):
         for series, shade in enumerate(shades):
-            _draw_subjects(panel, subjects[subjects["series"] == series], name, shade)
+            if name in subjects:
+                _draw_subjects(panel, subjects[name][subjects[name]["series"] == series], shade)
             own = population[name][population[name]["series"] == series]
-            (style.band if cells.continuous else _draw_intervals)(
-                panel, own["x"], own["mean"], own["lower"], own["upper"], shade
-            )
+            draw(panel, own["x"], own["mean"], own["lower"], own["upper"], shade)
         if ticks:
             ticks.set_on(panel)
             panel.set_xlim(-0.6, len(cells.along.labels) - 0.4)
@@ -174,8 +177,8 @@ def _population(fit: Fit, cells: _Cells, names: list[str]) -> dict[str, pd.DataF
     }
 
 
-def _subjects(fit: Fit, cells: _Cells, names: list[str]) -> pd.DataFrame:
-    """One row a subject and cell, with its `subject`, `series`, `x` and each parameter's mean over those trials."""
+def _subjects(fit: Fit, cells: _Cells, names: list[str]) -> dict[str, pd.DataFrame]:
+    """Likewise with one row a `subject` and cell, for the parameter's average over those trials."""
     scored = fit.design.scored
     unit, example = combined([cells.subject, cells.series.codes, cells.along.codes], len(cells.subject))
     table = pd.DataFrame({"subject": cells.subject[example], "series": cells.series.codes[example]})
@@ -187,22 +190,20 @@ def _subjects(fit: Fit, cells: _Cells, names: list[str]) -> pd.DataFrame:
     units = np.full(len(scored), len(example))  # the last one collects the trials that are not scored
     units[scored] = unit
     draws = unit_draws(fit, units, SUBJECT_DRAWS)
-    for name in names:
-        if name not in fit.design.drifting_quantities:
-            table[name] = draws[name][: len(example)].mean(axis=1)
-        elif f"{name}_mean" in fit.latents():
-            table[name] = fit.latents()[f"{name}_mean"][scored].groupby(unit).mean().to_numpy()
-    return table
+    if paths := [name for name in fit.design.drifting_quantities if name in names and name in fit.latent_names()]:
+        by_trial = fit.latent_draws(paths, affordable_draws(fit))
+        draws |= {name: means_by(unit, len(example), by_trial[name].to_numpy().T[scored]).T for name in paths}
+    return {name: table.assign(**posterior.describe(draws[name][: len(example)])) for name in names if name in draws}
 
 
-def _draw_subjects(panel: Any, subjects: pd.DataFrame, name: str, shade: str) -> None:
-    if name not in subjects or subjects["subject"].nunique() < 2:
-        return
+def _draw_subjects(panel: Any, subjects: pd.DataFrame, shade: str) -> None:
     # One line, broken between subjects, draws far quicker than one line each.
     breaks = np.flatnonzero(np.diff(subjects["subject"])) + 1
-    x, y = (np.insert(subjects[column].to_numpy(), breaks, np.nan) for column in ("x", name))
-    opacity = float(np.clip(1.6 / np.sqrt(len(breaks)), 0.1, 0.55))
+    x, y = (np.insert(subjects[column].to_numpy(), breaks, np.nan) for column in ("x", "mean"))
+    opacity = float(np.clip(1.6 / np.sqrt(len(breaks) + 1), 0.1, 0.6))
     panel.plot(x, y, "o-", color=shade, alpha=opacity, markersize=2.5, markeredgewidth=0, linewidth=0.4)
+    # Pooling bunches the means around their group's, so that by themselves they make any two groups look apart.
+    panel.vlines(subjects["x"], subjects["lower"], subjects["upper"], color=shade, alpha=opacity / 2, linewidth=0.5)
 
 
 def _draw_intervals(panel: Any, x: Any, mean: Any, lower: Any, upper: Any, shade: str) -> None:

@@ -41,7 +41,7 @@ def _logit(agent: Agent, trials: Trials) -> str:
 
 def _response(name: str, response: Response, which: str = "The") -> str:
     rule = response.description or " ".join((type(response).__doc__ or "").split("\n\n")[0].split())
-    return f"{which} response model was {name}. {rule}".strip()
+    return f"{which} response model was {name}" + (f": {rule}" if rule else ".")
 
 
 def course_of_trials(agent: Agent, trials: Trials) -> Iterator[str]:

@@ -29,6 +29,10 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     return groups
 
 
+def _some(names: list[str], fit: Fit) -> str:
+    return "every free parameter" if len(names) == len(fit.design.parameters) > 1 else in_words(names)
+
+
 def free_and_fixed(fit: Fit) -> Iterator[str]:
     parameters, free = declared(fit), fit.design.parameters
     meanings = _grouped((name, meaning(each)) for name, each in free.items())
@@ -64,11 +68,11 @@ def hierarchy(fit: Fit) -> Iterator[str]:
         links = _grouped((name, each.link.name.replace("none", "identity")) for name, each in design.parameters.items())
         yield f"The link was {'; '.join(f'{link} for {in_words(names)}' for link, names in links.items())}."
     if terms:
-        written = "; ".join(f"~ {text} for {in_words(names)}" for text, names in terms.items())
+        written = "; ".join(f"~ {text} for {_some(names, fit)}" for text, names in terms.items())
         yield f"On that scale, the formula was {written}."
     for text, names in _grouped(design.added_terms.items()).items():
         yield (
-            f"For {in_words(names)} we added {text}, so that each effect was tested against the variation at its own "
+            f"For {_some(names, fit)} we added {text}, so that each effect was tested against the variation at its own "
             "level (Barr et al. 2013)."
         )
     if any(block.kind == "group" for block in design.blocks.values()):

@@ -16,8 +16,10 @@ from trialwise.results.fit import Fit
 
 REFERENCES = {
     "Barr et al. 2013": "Barr, Levy, Scheepers & Tily (2013), Journal of Memory and Language 68:255",
+    "Brown & Heathcote 2008": "Brown & Heathcote (2008), Cognitive Psychology 57:153",
     "Hoffman & Gelman 2014": "Hoffman & Gelman (2014), Journal of Machine Learning Research 15:1593",
     "Konaka & Honda 2023": "Konaka & Honda (2023), Nature Computational Science, doi:10.1038/s43588-023-00439-w",
+    "Ratcliff 1978": "Ratcliff (1978), Psychological Review 85:59",
     "Rigoux et al. 2014": "Rigoux, Stephan, Friston & Daunizeau (2014), NeuroImage 84:971",
     "Stephan et al. 2009": "Stephan, Penny, Daunizeau, Moran & Friston (2009), NeuroImage 46:1004",
     "Vehtari et al. 2017": "Vehtari, Gelman & Gabry (2017), Statistics and Computing 27:1413",
@@ -35,7 +37,7 @@ class Methods(NamedTuple):
         """`name` is what a report calls the fit."""
         paragraphs: list[Iterable[str]] = [_model(fit)]
         if not isinstance(fit.model, LacksCode):
-            paragraphs.append([*parameters.free_and_fixed(fit), *parameters.hierarchy(fit), *parameters.priors(fit)])
+            paragraphs += [[*parameters.free_and_fixed(fit), *parameters.hierarchy(fit)], parameters.priors(fit)]
         paragraphs.append([*sampling.sampler(fit), *sampling.judgement(fit)])
         texts = [" ".join(filter(None, sentences)) for sentences in paragraphs]
         equations = inspect.cleandoc(fit.model.equations)

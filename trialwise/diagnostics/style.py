@@ -134,7 +134,7 @@ def sheet(
         bottom = total - header - (row + 1) * cell_height + margins.bottom
         inner_width = cell_width - margins.left - margins.right
         panel = figure.add_axes((left / width, bottom / total, inner_width / width, height / total))
-        panel.yaxis.set_major_locator(MaxNLocator(5 if height > 1 else 3, steps=[1, 2, 5, 10]))
+        panel.yaxis.set_major_locator(MaxNLocator(5 if height > 1 else 3, steps=[1, 2, 2.5, 5, 10]))
         panel.xaxis.set_major_locator(MaxNLocator(max(round(inner_width / 0.6), 4), steps=[1, 2, 5, 10]))
         panel.ticklabel_format(scilimits=(-3, 5))
         tidy(panel)

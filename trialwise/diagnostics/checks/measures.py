@@ -18,10 +18,10 @@ def one_step(
     agent: Agent, design: Design, effects: np.ndarray, split: Split, rng: np.random.Generator
 ) -> Iterator[Curve]:
     trials = design.trials
-    sequences = agent.sequences(trials).where(design.scored)
     drawn = agent.predict(trials, design.draws(effects), rng)
     observed = agent.observed(trials)
     for index, name in enumerate(agent.observed_names()):
+        sequences = agent.sequences(trials).where(design.scored & ~np.isnan(observed[:, index]))
         values = np.column_stack([observed[sequences.rows, index], drawn[sequences.rows, :, index]])
         # With the data among them, so that data and draws are measured alike. A median, since noise may have no mean.
         predicted = np.median(values, axis=1)

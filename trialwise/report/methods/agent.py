@@ -9,6 +9,7 @@ from trialwise.errors import counted
 from trialwise.models import catalogue
 from trialwise.models.agent import Agent
 from trialwise.models.responses.base import Response
+from trialwise.models.responses.signal import SIGNAL
 from trialwise.report.wording import in_words
 
 
@@ -53,7 +54,7 @@ def course_of_trials(agent: Agent, trials: Trials) -> Iterator[str]:
     if trials.accuracy_coded:
         yield "Choices were coded by accuracy, so an arm was no place."
     for declared in agent.inputs(trials).values():
-        if declared.is_in(trials):
+        if declared.name != SIGNAL and declared.is_in(trials):
             columns = [trials.column(name).name for name in declared.columns(trials).values()]
             if columns != [declared.name]:
                 yield f"The input {declared.name} was read from {in_words(map(repr, columns))}."

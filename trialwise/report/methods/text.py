@@ -10,6 +10,7 @@ from trialwise.models.agent import Agent
 from trialwise.models.protocols import LacksCode
 from trialwise.models.registry import MODELS, built_in
 from trialwise.models.responses import RESPONSES
+from trialwise.models.responses.signal import Signal
 from trialwise.report.methods import agent, parameters, sampling
 from trialwise.report.wording import in_words
 from trialwise.results.fit import Fit
@@ -89,7 +90,10 @@ def _model(fit: Fit) -> Iterator[str]:
     model = fit.model
     yield model.conventions
     yield catalogue.reward_note(model)
-    if options := catalogue.notable_options(model):
+    # A signal's own sentence says what its options do.
+    if options := {
+        name: each for name, each in catalogue.notable_options(model).items() if name not in Signal.defaults
+    }:
         yield f"We set {in_words(f'{name} to {_plainly(value)}' for name, value in options.items())}."
     if isinstance(model, Agent):
         yield from agent.choice_rule(model, fit.trials)

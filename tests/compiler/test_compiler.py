@@ -122,6 +122,9 @@ import numpy as np
 table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=50), subjects=9, seed=1, alpha=.3, forgetting=.1, beta=3)
 likelihood = tw.model("recu").likelihood(tw.read_trials(table))
 totals, derivatives = likelihood(likelihood.pack(dict.fromkeys(likelihood.slots, 0.5)))
+single = likelihood.in_single()
+single_totals, single_derivatives = single(single.pack(dict.fromkeys(single.slots, 0.5)))
+assert np.allclose([single_totals.sum(), single_derivatives.sum()], [totals.sum(), derivatives.sum()], rtol=1e-4)
 systematic(np.arange(4.0), 0.5, picked := np.empty(6, np.int64))
 evidence = tw.fit("recu-2023", table[:30], "particle", seed=1, particles=2000, draws=10).log_evidence
 print(totals.sum(), derivatives.sum(), picked.sum(), evidence)

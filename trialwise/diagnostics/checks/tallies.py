@@ -1,15 +1,18 @@
-"""Counts over the trials of many simulated players, each in one compiled pass."""
+"""Counts over the trials of many simulated players, each in one compiled pass.
+
+The passes are given their memory, since Numba is slow to compile an allocation.
+"""
 
 import numpy as np
 
-from trialwise.compiler.machine.native import jit
+from trialwise.compiler.machine.native import inner, jit
 
 LAGS = 5
 LONGEST_RUN = 21  # longer ones are counted with it
 BINS = 10
+ALL_LAGS = 4**LAGS - 1  # the bits of a history
 
 
-@jit
 def habits(
     choice: np.ndarray, reward: np.ndarray, rows: np.ndarray, flags: np.ndarray, threshold: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -21,7 +24,24 @@ def habits(
     """
     players = choice.shape[1]
     pairs, runs = np.zeros((players, 4), np.int64), np.zeros((players, LONGEST_RUN + 1), np.int64)
-    total, length = np.zeros(players), np.zeros(players, np.int64)
+    total = np.zeros(players)
+    _add_habits(choice, reward, rows, flags, threshold, pairs, runs, total, np.zeros(players, np.int64))
+    return pairs.reshape(players, 2, 2), runs[:, 1:], total
+
+
+@jit(_nrt=False)
+def _add_habits(
+    choice: np.ndarray,
+    reward: np.ndarray,
+    rows: np.ndarray,
+    flags: np.ndarray,
+    threshold: float,
+    pairs: np.ndarray,
+    runs: np.ndarray,
+    total: np.ndarray,
+    length: np.ndarray,
+) -> None:
+    players = choice.shape[1]
     for t in range(len(rows)):
         now, before, earned = choice[rows[t]], choice[rows[t - 1]], reward[rows[t - 1]]
         starts, follows, paid = flags[t, 0], flags[t, 1], flags[t, 2]
@@ -38,10 +58,8 @@ def habits(
     if len(rows) and flags[-1, 3]:
         for player in range(players):
             runs[player, length[player]] += 1
-    return pairs.reshape(players, 2, 2), runs[:, 1:], total
 
 
-@jit
 def histories(
     choice: np.ndarray, reward: np.ndarray, rows: np.ndarray, counted: np.ndarray, threshold: float, arms: np.ndarray
 ) -> np.ndarray:
@@ -51,6 +69,22 @@ def histories(
     """
     players = choice.shape[1]
     counts, history = np.zeros((players, 2 * 4**LAGS), np.int32), np.zeros((len(arms), players), np.int64)
+    _add_histories(choice, reward, rows, counted, threshold, arms, counts, history)
+    return counts.reshape(players, 4**LAGS, 2)
+
+
+@jit(_nrt=False)
+def _add_histories(
+    choice: np.ndarray,
+    reward: np.ndarray,
+    rows: np.ndarray,
+    counted: np.ndarray,
+    threshold: float,
+    arms: np.ndarray,
+    counts: np.ndarray,
+    history: np.ndarray,
+) -> None:
+    players = choice.shape[1]
     for t in range(len(rows)):
         now, earned = choice[rows[t]], reward[rows[t]]
         for index in range(len(arms)):
@@ -58,11 +92,9 @@ def histories(
             for player in range(players):
                 chosen = now[player] == arm
                 counts[player, np.uint64(2 * own[player] + chosen)] += weight
-                own[player] = (4 * own[player] + chosen + 2 * (earned[player] > threshold)) & (4**LAGS - 1)
-    return counts.reshape(players, 4**LAGS, 2)
+                own[player] = (4 * own[player] + chosen + 2 * (earned[player] > threshold)) & ALL_LAGS
 
 
-@jit
 def add_predictions(
     chances: np.ndarray, facts: np.ndarray, uniforms: np.ndarray, binned: np.ndarray, stays: np.ndarray
 ) -> None:
@@ -72,10 +104,24 @@ def add_predictions(
     `binned` sums, by an arm's mean chance: its cases, that chance, then the hits of the data and of each run.
     `stays` sums, by the kind of outcome: its cases, then the stays of the data and of each run.
     """
+    _add_predictions(chances, facts, uniforms, binned, stays, np.empty(1 + uniforms.shape[1]))
+
+
+@jit(_nrt=False)
+def _add_predictions(
+    chances: np.ndarray,
+    facts: np.ndarray,
+    uniforms: np.ndarray,
+    binned: np.ndarray,
+    stays: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
     arms, (rows, runs), draws = len(chances), uniforms.shape, chances.shape[2]
-    chosen = np.empty(1 + runs)
     for row in range(rows):
-        chosen[0], chosen[1:], left = facts[row, 0], 0.0, uniforms[row]
+        left = uniforms[row]
+        chosen[0] = facts[row, 0]
+        for run in range(runs):
+            chosen[1 + run] = 0.0
         for arm in range(arms - 1):
             for first in range(0, runs, draws):
                 _spend(left[first : first + draws], chances[arm, row], chosen[1 + first :])
@@ -89,14 +135,14 @@ def add_predictions(
             _count(stays[facts[row, 2], 1:], chosen, facts[row, 1])
 
 
-@jit
+@inner(_nrt=False)
 def _spend(left: np.ndarray, chances: np.ndarray, chosen: np.ndarray) -> None:
     for run in range(len(left)):
         left[run] -= chances[run]
         chosen[run] += left[run] > 0
 
 
-@jit(fastmath={"reassoc"})
+@inner(_nrt=False, fastmath={"reassoc"})
 def _mean(chances: np.ndarray) -> float:
     """A draw with no chance to give, as where its state has overflowed, counts as 0."""
     total = 0.0
@@ -105,7 +151,7 @@ def _mean(chances: np.ndarray) -> float:
     return total / len(chances)
 
 
-@jit
+@inner(_nrt=False)
 def _count(counts: np.ndarray, chosen: np.ndarray, arm: int) -> None:
     for run in range(len(chosen)):
         counts[run] += chosen[run] == arm

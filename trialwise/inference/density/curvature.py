@@ -12,6 +12,7 @@ from trialwise.inference.objective import Objective
 
 STEP = 1e-5  # of an effect's scale
 JITTER = 1e-10  # of the diagonal: more than rounding can take from a pivot, so that none is zero or negative
+MOST_ENTRIES_INTERPRETED = 1000  # so small an inverse takes far less time than compiling for it
 
 
 class Curvature:
@@ -97,7 +98,8 @@ class Factors:
         lower = found.L.tocsc()
         sds = 1 / np.sqrt(found.U.diagonal())
         place = found.perm_c  # SuperLU may renumber the elimination tree
-        starts, columns, values = _invert(lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
+        invert = _invert if lower.nnz > MOST_ENTRIES_INTERPRETED else _invert.py_func
+        starts, columns, values = invert(lower.indptr.astype(np.int64), lower.indices.astype(np.int64), lower.data)
         # Given all later effects, each has this sd, and a mean of this regression on them.
         self.sds = sds[place]
         self.regression = sparse.csr_array(-sparse.tril(lower, -1).T)[place][:, place]

@@ -1,5 +1,6 @@
 """Pictures of comparisons, predictive checks, recovery and calibration."""
 
+import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from scipy import special
 
 from trialwise.diagnostics import style
 from trialwise.diagnostics.curves import Curve
-from trialwise.diagnostics.style import GREY, INK, Key, Margins, Ticks, Width, band, colour, label, panels, plain
+from trialwise.diagnostics.style import GREY, INK, Margins, Ticks, Width, band, colour, label, panels, plain
 
 MOST_PANELS = 24
 LONGEST_Y_TITLE = 25  # characters a line
@@ -29,50 +30,57 @@ def plot_checks(curves: Sequence[Curve], missed: pd.Series, levels: Sequence[str
     """The data as points over the simulations' median and 95% range, in one colour a level."""
     curves = curves[:MOST_PANELS]
     inches = style.inches(width, len(curves))
-    columns = style.columns_for(len(curves), inches, narrowest=1.7 if len(levels) <= 2 or inches < 4 else 2.3)
-    y_titles = {curve.name: textwrap.fill(curve.y_title, LONGEST_Y_TITLE) for curve in curves}
-    margins = Margins(left=Margins().left + style.LINE_HEIGHT * max(each.count("\n") for each in y_titles.values()))
-    room = inches / columns - margins.left - margins.right
-    tables = [curve.table() for curve in curves]
-    categories = [_categories(curve, table) for curve, table in zip(curves, tables, strict=True)]
-    ticks = [Ticks.fitted(each, room) if each else None for each in categories]
-    titles = [
-        textwrap.fill(curve.name, int((room + 0.3) * style.CHARACTERS_PER_INCH), break_on_hyphens=False)
-        for curve in curves
-    ]
-    margins = margins._replace(
-        top=margins.top + style.LINE_HEIGHT * (1 + max(title.count("\n") for title in titles)),
-        bottom=margins.bottom + max((each.extra_height for each in ticks if each), default=0),
-    )
-    shades = dict(zip(levels, style.colours(len(levels)), strict=True))
-    keys = [Key(level, shade, "o") for level, shade in shades.items() if level]
-    figure, axes = style.sheet(len(curves), columns, inches, 1.15, margins, keys)
-    for panel, curve, table, names, own_ticks, title in zip(
-        axes, curves, tables, categories, ticks, titles, strict=True
-    ):
-        panel.use_sticky_edges = False
-        for (level, shade), offset in zip(shades.items(), style.offsets(len(levels)), strict=True):
-            own = table[table["level"] == level] if level else table
-            x = np.array([names.index(each) + offset if names else each for each in own["point"]], float)
-            if names:
-                panel.bar(x, own["upper"] - own["lower"], 0.65 / len(levels), own["lower"], color=shade, alpha=0.25)
-                panel.hlines(own["predicted"], x - 0.32 / len(levels), x + 0.32 / len(levels), shade, linewidth=1.0)
-            else:
-                band(panel, x, own["predicted"], own["lower"], own["upper"], shade)
-            panel.plot(x, own["observed"], "o", color=shade if level else INK, markersize=2, zorder=3)
-        if own_ticks:
-            own_ticks.set_on(panel)
-            panel.set_xlim(-0.6, len(names) - 0.4)
-        else:
-            panel.locator_params("x", integer=True, min_n_ticks=3)
-        verdict = f"{curve.kind}{', missed' * bool(missed[curve.name])}"
-        label(panel, f"{title}\n{verdict}", curve.x_title, y_titles[curve.name], MISSED if missed[curve.name] else INK)
+    is_crowded = len(levels) > 2 and inches > style.SINGLE_COLUMN
+    columns = style.columns_for(len(curves), inches, narrowest=2.3 if is_crowded else 1.7)
+
+    y_titles = [textwrap.fill(curve.y_title, LONGEST_Y_TITLE) for curve in curves]
+    usual = Margins()
+    left = usual.left + _extra_lines(y_titles)
+    room = inches / columns - left - usual.right
+    letters = int((room + 0.3) * style.CHARACTERS_PER_INCH)
+    titles = [f"{textwrap.fill(curve.name, letters, break_on_hyphens=False)}\n{curve.kind}" for curve in curves]
+    ticks = {curve.name: Ticks.fitted(names, room) for curve in curves if (names := _categories(curve))}
+    bottom = usual.bottom + max((each.extra_height for each in ticks.values()), default=0)
+    margins = Margins(left=left, top=usual.top + _extra_lines(titles), bottom=bottom)
+
+    figure, axes = style.sheet(len(curves), columns, inches, 1.15, margins, style.level_keys(levels, "o"))
+    for panel, curve, title, y_title in zip(axes, curves, titles, y_titles, strict=True):
+        _draw_check(panel, curve, levels)
+        if curve.name in ticks:
+            ticks[curve.name].set_on(panel)
+        is_missed = bool(missed[curve.name])
+        label(panel, title + ", missed" * is_missed, curve.x_title, y_title, MISSED if is_missed else INK)
     return figure
 
 
-def _categories(curve: Curve, table: pd.DataFrame) -> list[str]:
+def _extra_lines(texts: list[str]) -> float:
+    """The inches that the tallest takes beyond one line."""
+    return style.LINE_HEIGHT * max(text.count("\n") for text in texts)
+
+
+def _draw_check(panel: Any, curve: Curve, levels: Sequence[str]) -> None:
+    table, categories = curve.table(), _categories(curve)
+    bar_width = 0.65 / len(levels)
+    panel.use_sticky_edges = False
+    for level, shade, offset in zip(levels, style.colours(len(levels)), style.offsets(len(levels)), strict=True):
+        own = table[table["level"] == level] if level else table
+        if categories:
+            x = np.array([categories.index(each) for each in own["point"]]) + offset
+            panel.bar(x, own["upper"] - own["lower"], bar_width, own["lower"], color=shade, alpha=0.25)
+            panel.hlines(own["predicted"], x - bar_width / 2, x + bar_width / 2, shade, linewidth=1.0)
+        else:
+            x = own["point"].to_numpy(float)
+            band(panel, x, own["predicted"], own["lower"], own["upper"], shade)
+        panel.plot(x, own["observed"], "o", color=shade if level else INK, markersize=2, zorder=3)
+    if categories:
+        panel.set_xlim(-0.6, len(categories) - 0.4)
+    else:
+        panel.locator_params("x", integer=True, min_n_ticks=3)
+
+
+def _categories(curve: Curve) -> list[str]:
     """The points that are text and are shown, in the curve's order."""
-    shown = {*table["point"]}
+    shown = {*itertools.compress(curve.points, curve.usable())}
     return [point for point in dict.fromkeys(curve.points) if isinstance(point, str) and point in shown]
 
 

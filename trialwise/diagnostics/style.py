@@ -72,6 +72,11 @@ def colours(count: int) -> list[str]:
     return [matplotlib.colors.to_hex(each) for each in matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count))]
 
 
+def level_keys(labels: Sequence[str], marker: str = "") -> list[Key]:
+    """For the levels of `by`. The one level of a whole table has no label, and so no key."""
+    return [Key(label, shade, marker) for label, shade in zip(labels, colours(len(labels)), strict=True) if label]
+
+
 def plain(text: object) -> str:
     """A user's text, kept from being read as mathematics."""
     return str(text).replace("$", r"\$")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trialwise.diagnostics.style import ACCENT, GREY, INK, band, panels
+from trialwise.diagnostics.style import ACCENT, GREY, INK, SMALL_TYPE, band, panels
 from trialwise.models import tasks
 from trialwise.models.learners.curious.recu import ReCU
 from trialwise.results.fit import Fit
@@ -30,5 +30,5 @@ def plot_decode(fit: Fit, truth: np.ndarray, name: str = "curiosity") -> Figure:
     band(panel, x, mean, lower, upper, ACCENT, "decoded from choices alone, with its 95% band")
     panel.plot(x, truth, color=INK, linestyle="--", linewidth=1.2, label="true")
     panel.set(xlabel="trial", ylabel=name)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=SMALL_TYPE)
     return figure

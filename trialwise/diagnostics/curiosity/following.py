@@ -30,17 +30,17 @@ class Following:
         return self.table[self.table["lag"] == 0].to_string(index=False, float_format="{:.2f}".format)
 
     def plot(self) -> "Figure":
-        from trialwise.diagnostics.style import ACCENT, GREY, panels
+        from trialwise.diagnostics.style import ACCENT, GREY, LARGE_TYPE, SMALL_TYPE, panels
 
         figure, (axes,) = panels(1, 2, height=2.4, sharey=True)
         for panel, (series, own) in zip(axes, self.table.groupby("series"), strict=True):
             panel.fill_between(own["lag"], own["null_lower"], own["null_upper"], color=GREY, alpha=0.3, linewidth=0)
             panel.plot(own["lag"], own["r"], color=ACCENT)
             panel.axhline(0, color=GREY, linewidth=0.6)
-            panel.set_title("curiosity" if series == SERIES[0] else "curiosity's rate of change", fontsize=10)
+            panel.set_title("curiosity" if series == SERIES[0] else "curiosity's rate of change", fontsize=LARGE_TYPE)
             panel.set_xlabel("lag in trials (positive: information leads)")
         axes[0].set_ylabel("r with expected information")
-        axes[0].legend(["95% of null agents", "observed"], frameon=False, fontsize=8)
+        axes[0].legend(["95% of null agents", "observed"], frameon=False, fontsize=SMALL_TYPE)
         return figure
 
 

@@ -55,15 +55,15 @@ class NullTest:
         )
 
     def plot(self) -> "Figure":
-        from trialwise.diagnostics.style import ACCENT, GREY, panels
+        from trialwise.diagnostics.style import ACCENT, GREY, LARGE_TYPE, SINGLE_COLUMN, SMALL_TYPE, panels
 
-        figure, ((panel,),) = panels(1, width=6, height=2.6)
+        figure, ((panel,),) = panels(1, width=SINGLE_COLUMN, height=1.6)
         low, high = np.quantile(self.null, [0.002, 0.998])
         panel.hist(np.clip(self.null, low, high), bins=40, color=GREY, label=self.null_label)
         panel.axvline(self.statistic, color=ACCENT, linewidth=2, label="observed")
         panel.set(xlabel=self.axis_label, ylabel="runs")
-        panel.set_title(f"p = {self.p_two_sided:.3g} two-sided, {self.p_less:.3g} for less", fontsize=10)
-        panel.legend(frameon=False, fontsize=8)
+        panel.set_title(f"p = {self.p_two_sided:.3g} two-sided, {self.p_less:.3g} for less", fontsize=LARGE_TYPE)
+        panel.legend(frameon=False, fontsize=SMALL_TYPE)
         return figure
 
 

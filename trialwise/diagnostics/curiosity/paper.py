@@ -135,10 +135,10 @@ def plot_choice_map(shares: pd.DataFrame, title: str = "") -> "Figure":
     --------
     >>> tw.paper.plot_choice_map(tw.paper.choice_map())  # doctest: +SKIP
     """
-    from trialwise.diagnostics.style import panels
+    from trialwise.diagnostics.style import SINGLE_COLUMN, panels
 
     grid = shares.pivot(index="curiosity", columns="desired_reward_probability", values="share_right")
-    figure, ((panel,),) = panels(1, width=4.8, height=3)
+    figure, ((panel,),) = panels(1, width=SINGLE_COLUMN, height=2.2)
     mesh = panel.pcolormesh(grid.columns, grid.index, grid, cmap="RdBu_r", vmin=0, vmax=1)
     figure.colorbar(mesh, label="share of right choices")
     panel.set(xlabel="desired reward probability P₀", ylabel="curiosity c", title=title)
@@ -162,7 +162,7 @@ def plot_agent(table: pd.DataFrame, title: str = "") -> "Figure":
     --------
     >>> tw.paper.plot_agent(tw.paper.example_agent())  # doctest: +SKIP
     """
-    from trialwise.diagnostics.style import colour, panels
+    from trialwise.diagnostics.style import LARGE_TYPE, SMALL_TYPE, colour, panels
 
     own = table[table["subject"] == table["subject"].iloc[0]]
     figure, axes = panels(4, height=1.2, sharex=True)
@@ -175,8 +175,8 @@ def plot_agent(table: pd.DataFrame, title: str = "") -> "Figure":
         axes[0, 0].plot(own[f"p_{arm}"].to_numpy(), color=colour(index), linewidth=0.8, linestyle="--")
     labels = ["belief\n(dashed: true)", "confidence", "expected\ninformation", "share of\nchoices"]
     for panel, label in zip(axes.flat, labels, strict=True):
-        panel.set_ylabel(label, fontsize=9)
-    axes[0, 0].set_title(title, fontsize=10)
-    axes[1, 0].legend(frameon=False, fontsize=8, ncols=2)
+        panel.set_ylabel(label)
+    axes[0, 0].set_title(title, fontsize=LARGE_TYPE)
+    axes[1, 0].legend(frameon=False, fontsize=SMALL_TYPE, ncols=2)
     axes[-1, 0].set_xlabel("trial")
     return figure

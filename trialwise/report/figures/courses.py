@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -27,6 +28,8 @@ LEARNING_BINS, LATENT_BINS = 20, 60
 RUNS = 96
 LATENT_VALUES = 10_000_000  # trials × draws
 MOST_TRACES = 40  # subjects whose own line is drawn
+
+type ByLevel = list[tuple[np.ndarray, np.ndarray]]  # means and standard errors, each (players, points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +64,6 @@ def _across_subjects(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Their mean and its standard error, each (players, points). A lone subject's error is NaN."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return np.nanmean(means, axis=1), np.nanstd(means, axis=1, ddof=1) / np.sqrt(np.isfinite(means).sum(axis=1))
-
-
-def _level_keys(split: Split) -> list[Key]:
-    shades = style.colours(len(split.labels))
-    return [Key(label, shade) for label, shade in zip(split.labels, shades, strict=True) if label]
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,23 +118,26 @@ def plot_learning(fit: Fit, by: By = None, width: Width = None, seed: int = 0) -
         [_by_level(curve, trials, split, played) for curve in curves]
         for played in _players(fit, agent, task, curves[0].column, np.random.default_rng(seed))
     )
-    keys = [*_level_keys(split), Key("data", GREY, "o", line="")]
+    keys = [*style.level_keys(split.labels), Key("data", GREY, "o", line="")]
     keys += [Key("model" if task else "model, one trial ahead", GREY)] * bool(simulated)
-    figure, axes = style.sheet(
-        len(curves), style.columns_for(len(curves), inches, 2.2), inches, 1.4, Margins(top=0.08), keys
-    )
+    columns = style.columns_for(len(curves), inches, narrowest=2.2)
+    figure, axes = style.sheet(len(curves), columns, inches, 1.4, Margins(top=0.08), keys)
     for index, (panel, curve) in enumerate(zip(axes, curves, strict=True)):
-        for level, shade in enumerate(style.colours(len(split.labels))):
-            if simulated:
-                runs = np.vstack([batch[index][level][0] for batch in simulated])
-                with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                    lower, middle, upper = np.nanquantile(runs, [0.025, 0.5, 0.975], axis=0)
-                style.band(panel, curve.bins.x, middle, lower, upper, shade, opacity=min(0.2, 0.4 / len(split.labels)))
-            (mean,), (error,) = data[index][level]
-            panel.vlines(curve.bins.x, mean - error, mean + error, color=shade, linewidth=0.5)
-            panel.plot(curve.bins.x, mean, "o" if simulated else "o-", color=shade, markersize=1.8, linewidth=0.8)
+        _draw_learning(panel, curve.bins.x, data[index], [batch[index] for batch in simulated])
         style.label(panel, x=curve.bins.title, y=curve.title)
     return figure
+
+
+def _draw_learning(panel: Any, x: np.ndarray, data: ByLevel, batches: list[ByLevel]) -> None:
+    for level, shade in enumerate(style.colours(len(data))):
+        if batches:
+            runs = np.vstack([batch[level][0] for batch in batches])
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                lower, middle, upper = np.nanquantile(runs, [0.025, 0.5, 0.975], axis=0)
+            style.band(panel, x, middle, lower, upper, shade, opacity=min(0.2, 0.4 / len(data)))
+        (mean,), (error,) = data[level]
+        panel.vlines(x, mean - error, mean + error, color=shade, linewidth=0.5)
+        panel.plot(x, mean, "o" if batches else "o-", color=shade, markersize=1.8, linewidth=0.8)
 
 
 def _agent(fit: Fit) -> Agent:
@@ -147,7 +148,7 @@ def _agent(fit: Fit) -> Agent:
     return fit.model
 
 
-def _by_level(curve: Performance, trials: Trials, split: Split, played: Played) -> list[tuple[np.ndarray, np.ndarray]]:
+def _by_level(curve: Performance, trials: Trials, split: Split, played: Played) -> ByLevel:
     values = curve.values(played)
     return [_across_subjects(curve.bins.by_subject(trials, values, within)) for _, within in split]
 
@@ -226,7 +227,7 @@ def plot_latent(fit: Fit, latent: str = "curiosity", by: By = None, width: Width
     inches = style.inches(width, 1)
     bins = Bins.by_trial(trials, LATENT_BINS, np.ones(len(trials), bool))
     draws = fit.latent_draws([latent], affordable_draws(fit))[latent].to_numpy().T[bins.rows]
-    figure, (panel,) = style.sheet(1, 1, inches, 1.6, Margins(top=0.08), _level_keys(split))
+    figure, (panel,) = style.sheet(1, 1, inches, 1.6, Margins(top=0.08), style.level_keys(split.labels))
     for (_, within), shade in zip(split, style.colours(len(split.labels)), strict=True):
         means = bins.by_subject(trials, draws, within)
         means = means[:, np.isfinite(means[0]).any(axis=1)]  # the level's own subjects

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from trialwise.diagnostics import style
 from trialwise.diagnostics.checks.splits import By, Split, column_names, is_continuous
-from trialwise.diagnostics.style import Key, Margins, Ticks, Width
+from trialwise.diagnostics.style import Margins, Ticks, Width
 from trialwise.errors import InputError, unknown
 from trialwise.models.base import as_list
 from trialwise.models.responses.report_curves import means_by
@@ -68,7 +68,7 @@ def plot_effect(fit: Fit, parameters: str | Sequence[str] | None = None, by: By 
     ticks = None if cells.continuous else Ticks.fitted(levels, inches / across - margins.left - margins.right)
     margins = margins._replace(bottom=margins.bottom + (ticks.extra_height if ticks else 0))
     shades = style.colours(len(cells.series.labels))
-    keys = [Key(label, shade, "o") for label, shade in zip(cells.beside.labels, shades, strict=False) if label]
+    keys = style.level_keys(cells.beside.labels, "o")
     figure, axes = style.sheet(len(names), across, inches, 1.5, margins, keys)
     draw: Callable[..., None] = style.band if cells.continuous else _draw_intervals
     for panel, name in zip(axes, names, strict=True):

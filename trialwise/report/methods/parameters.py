@@ -99,5 +99,5 @@ def _priors_by_parameter(blocks: list[Block]) -> Iterator[tuple[str, str]]:
     for block in blocks:
         by_parameter.setdefault(block.parameter, {})[block.name] = str(block.prior)
     for parameter, own in by_parameter.items():
-        distinct = {*own.values()}
-        yield from [(parameter, *distinct)] if len(distinct) == 1 else own.items()  # type: ignore[misc]
+        first, *others = dict.fromkeys(own.values())
+        yield from own.items() if others else [(parameter, first)]

@@ -112,6 +112,7 @@ def assert_gradient(model, trials, rng, per_trial=()):
     likelihood = model.likelihood(trials, per_trial)
     flat = likelihood.pack(values)
     totals, gradient = likelihood(flat)
+    np.testing.assert_array_equal(likelihood.totals(flat), totals)
     np.testing.assert_allclose(totals.sum(), model.log_likelihood(trials, **values).sum(), rtol=1e-10)
     for name, slots in likelihood.slots.items():
         step = likelihood.pack(dict.fromkeys(values, 0.0) | {name: 1e-6 * rng.uniform(0.5, 1, np.shape(values[name]))})

@@ -15,6 +15,7 @@ from trialwise.compiler.derivatives import push_forward
 from trialwise.compiler.loops import differentiation, gradient
 from trialwise.compiler.loops.families import Families
 from trialwise.compiler.loops.forward import Forward
+from trialwise.compiler.machine import native
 from trialwise.compiler.machine.precision import DOUBLE
 from trialwise.compiler.step import Step
 from trialwise.data import Sequences
@@ -90,6 +91,7 @@ def test_every_layout_gives_the_loop_and_its_complex_step_gradient(per_trial, pr
         likelihood = gradient.Gradient(TWO_RECURSIONS).bind(sequences, {"y": y}, ["a", "b", "c"], per_trial, precision)
     totals, derivatives = likelihood(likelihood.pack({"a": a, "b": b, "c": c}))
     tolerance = 1e-11 if precision is DOUBLE else 1e-3
+    np.testing.assert_allclose(likelihood.totals(likelihood.pack({"a": a, "b": b, "c": c})), totals, atol=tolerance)
     a, b, c = a + 1e-30j * da, b + 1e-30j * db, c + 1e-30j * dc
     expected = np.array([two_recursions(a[rows[0]], b[rows[0]], c[rows], y[rows]) for rows in sequences])
     np.testing.assert_allclose(
@@ -155,3 +157,12 @@ def test_a_shared_damaged_or_unwritable_store_and_another_cpu_change_nothing(tmp
     (tmp_path / "file").touch()
     for process in [start(tmp_path), start(tmp_path / "file" / "below", NUMBA_CPU_NAME="generic")]:
         assert numbers(process) == expected
+
+
+def test_stored_code_is_not_reused_once_an_imported_constant_changes(monkeypatch):
+    from trialwise.models.statespace.kernels.markov import densities
+
+    before = native._source.__wrapped__(densities.__name__)
+    assert native._source.__wrapped__(densities.__name__) == before
+    monkeypatch.setattr(densities, "DATA", densities.DATA + 1)
+    assert native._source.__wrapped__(densities.__name__) != before

@@ -44,6 +44,8 @@ class Likelihood:
     owner: object = None  # what keeps `function` alive, if anything must
     precision: str = "double"  # of its arithmetic; values, gradient and totals are always doubles
     in_single: "Callable[[], Likelihood] | None" = None  # builds the same in single precision, with slots of its own
+    # Builds one with the same slots and totals, whose function need not fill the gradient.
+    without_gradient: "Callable[[], Likelihood] | None" = None
 
     @cached_property
     def size(self) -> int:
@@ -59,6 +61,14 @@ class Likelihood:
             values.ctypes.data, gradient.ctypes.data, totals.ctypes.data, self.arguments.address, scratch.ctypes.data
         )
         return totals, gradient
+
+    @cached_property
+    def _for_totals(self) -> "Likelihood | None":
+        return self.without_gradient() if self.without_gradient else None
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """The log-likelihood of each sequence, which alone is quicker."""
+        return (self._for_totals or self)(values)[0]
 
     def threaded(self, threads: int, pool: Executor) -> "Likelihood":
         """The same numbers from several threads. It passes through Python, so it pays only for slow calls."""

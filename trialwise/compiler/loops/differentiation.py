@@ -67,7 +67,10 @@ class Plan:
 
 
 def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str], split: bool) -> Plan:
-    """The loops for a step with one output. `changing` names the inputs that differ from step to step."""
+    """The loops for a step with one output. `changing` names the inputs that differ from step to step.
+
+    With no `parameters` they give the output alone.
+    """
     split = split and not step.memory.banks  # a bank's states must stay in one loop
     (output,) = step.outputs.values()
     score = ex.select(IS_PRESENT, output, 0)
@@ -82,7 +85,7 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
     parameters_are_steady = set(parameters).isdisjoint(changing)
     tangents_are_few = sum(map(len, moved.values())) <= MOST_TANGENTS * len(active)
     # Memory is slow to reach, so it holds one adjoint for each state, never several tangents.
-    if parameters_are_steady and tangents_are_few and not step.memory.banks:
+    if not sources or (parameters_are_steady and tangents_are_few and not step.memory.banks):
         derivatives = _by_tangents(score, forward, moved)
         if not split:
             return Plan([derivatives.forward], plain, factor, derivatives)

@@ -7,7 +7,7 @@ Sequences of like length form a group, one a lane. Everything that changes from 
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,15 +74,16 @@ class Gradient:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.inputs = step.inputs()
-        self._compiled: dict[tuple[_Inputs, int, Precision], tuple[int, int]] = {}
+        self._compiled: dict[tuple[_Inputs, int, Precision, bool], tuple[int, int]] = {}
 
-    def _compile(self, inputs: _Inputs, width: int, precision: Precision) -> tuple[int, int]:
+    def _compile(self, inputs: _Inputs, width: int, precision: Precision, with_gradient: bool) -> tuple[int, int]:
         """The function, and the length of its tape for one step."""
-        key = inputs, width, precision
+        key = inputs, width, precision, with_gradient
         if key not in self._compiled:
+            parameters = (*inputs.by_sequence, *inputs.by_trial) if with_gradient else ()
             changing = *inputs.by_trial, *inputs.codes, *inputs.floats
-            plan = plan_gradient(self.step, (*inputs.by_sequence, *inputs.by_trial), changing, split=width == 1)
-            identity = "gradient", self.step.identity(), inputs, width, precision.name
+            plan = plan_gradient(self.step, parameters, changing, split=width == 1)
+            identity = "gradient", self.step.identity(), inputs, width, precision.name, with_gradient
             function = function_address(
                 identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width, precision).emit()
             )
@@ -107,7 +108,6 @@ class Gradient:
             constants=tuple(name for name, each in used.items() if not each.ndim),
         )
         width = _quickest_width(sequences.lengths, precision)
-        function, tape_length = self._compile(inputs, width, precision)
         tile_size = _tile_size(precision)
 
         packing = Packing(sequences, width, whole_steps=tile_size // width)
@@ -135,16 +135,21 @@ class Gradient:
             shares = [np.array([first, end - first, tiles_before[first]]) for first, end in itertools.pairwise(edges)]
             return [Arguments(tile_counts, codes, floats, constants, share) for share in shares]
 
-        return Likelihood(
-            function,
-            parts(1)[0],
-            {name: slots[name] for name in free},
-            total_rows=packing.first_rows.ravel(),
-            scratch=(self.step.memory.length + int(tile_counts.max()) * tape_length) * _tile_size(DOUBLE),
-            parts=parts,
-            precision=precision.name,
-            in_single=functools.partial(self.bind, sequences, data, free, per_trial, SINGLE),
-        )
+        def likelihood(with_gradient: bool) -> Likelihood:
+            function, tape_length = self._compile(inputs, width, precision, with_gradient)
+            return Likelihood(
+                function,
+                parts(1)[0],
+                {name: slots[name] for name in free},
+                total_rows=first_rows,
+                scratch=(self.step.memory.length + int(tile_counts.max()) * tape_length) * _tile_size(DOUBLE),
+                parts=parts,
+                precision=precision.name,
+                in_single=functools.partial(self.bind, sequences, data, free, per_trial, SINGLE),
+            )
+
+        first_rows = packing.first_rows.ravel()
+        return replace(likelihood(with_gradient=True), without_gradient=lambda: likelihood(with_gradient=False))
 
 
 Known = dict[Expr, Any]
@@ -190,10 +195,13 @@ class _Emitter:
     def _add_gradient_through_start(self) -> None:
         code = self.code
         known = self._inputs(code, INDEX(0), 0) | self._loaded(self.state)
-        for node, place in [*self._sequence_places(), *self._trial_places(INDEX(0), 0)]:
+        for node, place in self._differentiated([*self._sequence_places(), *self._trial_places(INDEX(0), 0)]):
             (derivative,) = code.evaluate([self.plan.derivatives.through_start[node]], known)
             whole = code.builder.fadd(code.load_doubles(self.gradient, place), derivative)
             code.store_doubles(whole, self.gradient, place)
+
+    def _differentiated(self, places: list[tuple[Expr, Any]]) -> list[tuple[Expr, Any]]:
+        return [(node, place) for node, place in places if node in self.plan.derivatives.of_step]
 
     def _loaded(self, variables: Known) -> Known:
         return {node: self.code.builder.load(variable) for node, variable in variables.items()}
@@ -257,7 +265,7 @@ class _Emitter:
                 builder.store(following[node], variable)
             banks.store(following, slots)
             if sums:
-                for node, place in self._trial_places(tile, offset):
+                for node, place in self._differentiated(self._trial_places(tile, offset)):
                     (derivative,) = code.evaluate([self.plan.derivatives.of_step[node]], known)
                     code.store_doubles(derivative, self.gradient, place)
                 sums.add(known, time)
@@ -265,7 +273,7 @@ class _Emitter:
         if sums:
             sums.add_to_total()
             code.store(self.code.folded(builder.load(sums.total)), self.totals, (self.group, self.code.width))
-            for node, place in self._sequence_places():
+            for node, place in self._differentiated(self._sequence_places()):
                 self.code.store_doubles(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
 
 
@@ -281,7 +289,8 @@ class _Sums:
         self.total = code.variable(code.in_double().constant(0.0))
         self.subtotal = code.variable(code.constant(0.0))
         self.product = code.variable(code.constant(1.0))
-        self.derivatives = {ex.symbol(name): code.variable(code.constant(0.0)) for name in inputs.by_sequence}
+        summed = [node for node in plan.derivatives.of_step if node.detail in inputs.by_sequence]
+        self.derivatives = {node: code.variable(code.constant(0.0)) for node in summed}
 
     def _increase(self, variable: Any, value: Any) -> None:
         builder = self.code.builder

@@ -14,6 +14,8 @@ import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, compiler, serialize, types
 from numba.core.ccallback import CFunc
+from numba.core.dispatcher import Dispatcher
+from numba.core.extending import _Intrinsic
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
@@ -24,23 +26,32 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 CACHE_LINE = 64  # bytes
 
 
+def _home(value: Any) -> str:
+    """The name of the module that a global's code comes from, or "" if compiled code cannot call it."""
+    if inspect.ismodule(value):
+        return value.__name__
+    if isinstance(value, Dispatcher | _Intrinsic):
+        return value.__module__
+    return ""
+
+
 @functools.cache
 def _source(module: str) -> str:
-    """A digest of a module and of every module whose compiled functions it can call."""
-    pending, seen = [module], {__name__}
+    """A digest of a module, of every module whose compiled functions it can call, and of the constants that they see.
+
+    Numba freezes a global into the code, so one that is imported from any other module counts too.
+    """
+    pending, seen = [module, __name__], set()
     while pending:
         name = pending.pop()
-        seen.add(name)
-        for value in vars(sys.modules[name]).values():
-            if inspect.ismodule(value) and value.__name__.startswith("trialwise."):
-                other = value.__name__
-            elif isinstance(value, numba.core.dispatcher.Dispatcher):
-                other = value.py_func.__module__
-            else:
-                continue
-            if other not in seen:
-                pending.append(other)
-    return store.digest([Path(inspect.getfile(sys.modules[name])).read_bytes() for name in sorted(seen)])
+        if name not in seen:
+            seen.add(name)
+            pending += [home for home in map(_home, vars(sys.modules[name]).values()) if home.startswith("trialwise.")]
+    parts = []
+    for each in map(sys.modules.__getitem__, sorted(seen)):
+        constants = {name: value for name, value in vars(each).items() if isinstance(value, int | float | range)}
+        parts.append((Path(inspect.getfile(each)).read_bytes(), constants))
+    return store.digest(parts)
 
 
 class _StoreCache(caching.NullCache):

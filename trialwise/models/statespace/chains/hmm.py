@@ -145,6 +145,7 @@ class HiddenMarkov(labels.HiddenStates):
     def _add_gradient(self, series: Series, program: Program, slots: dict[str, int]) -> list[int]:
         chain, gradients = self._chain(program, slots)
         chain.filter(smoothing=True)
+        program.begin_gradient()
         chain.smooth(counting=True)
         self._tie_start(program, slots, backward=True)
         return [add() for add in gradients]

@@ -4,6 +4,7 @@ Sequences are dealt into groups, one a lane. A pass sees one group through `job`
 arrays by slot, and takes its own sizes and slots from `settings`.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -59,6 +60,7 @@ class Program:
         self.longest = int(packing.steps.max())
         self.places: dict[int, Place] = {}
         self.passes: list[tuple[int, list[int]]] = []
+        self.gradient_passes = slice(0)  # those that the totals do not need
         self.kept: list[np.ndarray] = []
         self.shared: list[np.ndarray] = []
         self.outputs: dict[int, np.ndarray] = {}
@@ -135,6 +137,10 @@ class Program:
         numbers = [self.address(each) if isinstance(each, np.ndarray) else each for each in settings]
         self.passes.append((compiled(function), numbers))
 
+    def begin_gradient(self) -> None:
+        """The passes from here on serve only the gradient, but for the last, which sums POINTWISE."""
+        self.gradient_passes = slice(len(self.passes), -1)
+
     def clear(self, slot: int, columns: int) -> None:
         self.add(_clear, slot, columns * self.width)
 
@@ -173,8 +179,16 @@ class Program:
 
     def likelihood(self, slots: dict[str, Slots], total_rows: np.ndarray) -> Likelihood:
         """The program as one compiled function."""
+        for_totals = self.passes.copy()
+        del for_totals[self.gradient_passes]
+        without_gradient = functools.partial(self._likelihood, for_totals, slots, total_rows)
+        return dataclasses.replace(self._likelihood(self.passes, slots, total_rows), without_gradient=without_gradient)
+
+    def _likelihood(
+        self, passes: list[tuple[int, list[int]]], slots: dict[str, Slots], total_rows: np.ndarray
+    ) -> Likelihood:
         places = np.array([each for slot, place in self.places.items() for each in (slot, *place)], np.int64)
-        code = [each for function, settings in self.passes for each in (function, len(settings), *settings)]
+        code = [each for function, settings in passes for each in (function, len(settings), *settings)]
         sizes = np.array([self.repeats, self.scratch], np.int64)
         groups = np.column_stack([self.packing.steps_before, self.packing.steps, self.packing.is_cut])
         arguments = Arguments(sizes, groups, places, np.array(code, np.int64))
@@ -182,7 +196,7 @@ class Program:
         return Likelihood(compiled(_run), arguments, slots, total_rows, self.scratch + 2 * self.next_slot)
 
     def run(self) -> None:
-        self.built = self.built or self.likelihood({}, np.empty(0))
+        self.built = self.built or self._likelihood(self.passes, {}, np.empty(0))
         self.built(np.empty(0))
 
 

@@ -63,7 +63,7 @@ class NullTest:
         panel.axvline(self.statistic, color=ACCENT, linewidth=2, label="observed")
         panel.set(xlabel=self.axis_label, ylabel="runs")
         panel.set_title(f"p = {self.p_two_sided:.3g} two-sided, {self.p_less:.3g} for less", fontsize=LARGE_TYPE)
-        panel.legend(frameon=False, fontsize=SMALL_TYPE)
+        figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=SMALL_TYPE)
         return figure
 
 

@@ -135,12 +135,12 @@ def plot_choice_map(shares: pd.DataFrame, title: str = "") -> "Figure":
     --------
     >>> tw.paper.plot_choice_map(tw.paper.choice_map())  # doctest: +SKIP
     """
-    from trialwise.diagnostics.style import SINGLE_COLUMN, panels
+    from trialwise.diagnostics.style import SINGLE_COLUMN, panels, tidy
 
     grid = shares.pivot(index="curiosity", columns="desired_reward_probability", values="share_right")
     figure, ((panel,),) = panels(1, width=SINGLE_COLUMN, height=2.2)
     mesh = panel.pcolormesh(grid.columns, grid.index, grid, cmap="RdBu_r", vmin=0, vmax=1)
-    figure.colorbar(mesh, label="share of right choices")
+    tidy(figure.colorbar(mesh, label="share of right choices").ax)
     panel.set(xlabel="desired reward probability P₀", ylabel="curiosity c", title=title)
     return figure
 

@@ -100,7 +100,7 @@ def _draw_matrix(axes: Any, matrix: np.ndarray, before: list[str], after: list[s
     for axis, labels in ((axes.xaxis, after), (axes.yaxis, before)):
         _set_ticks(axis, labels, most=20)
     axes.set(xlabel="to", ylabel="from")
-    axes.figure.colorbar(image, label="probability", shrink=0.7)
+    tidy(axes.figure.colorbar(image, label="probability", shrink=0.7).ax)
 
 
 def _set_ticks(axis: Any, labels: list[str], most: int) -> None:

@@ -202,7 +202,7 @@ def test_the_change_point_learner_against_a_plain_loop(buckets):
             variance = omega * noise + (1 - omega) * tau * noise + omega * (1 - omega) * (error * (1 - tau)) ** 2
             variance /= np.exp(0.7)
             tau = variance / (variance + noise)
-        stay = 0.6 * np.exp(-abs(step) / 15)
+        stay = expit(np.log(0.6 / 0.4) - abs(step) / 15)
         moved = (1 - stay) * stats.t.pdf(following, 5, position + step, 3 + 0.2 * abs(step))
         expected.append(np.log(stay if following == position else moved))
     found = tw.model("change-point", outcome_range=300).log_likelihood(buckets, **HELICOPTER, **UPDATE)

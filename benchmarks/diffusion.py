@@ -19,6 +19,7 @@ CONFLICT = Path(os.environ.get("SHARED", Path(__file__).parents[2] / "shared")) 
 VALUES = {"drift_rate": 0.45, "boundary": 2.0, "start_point": 0.45, "non_decision": 0.35}
 TIMES = VALUES["non_decision"] + np.geomspace(1e-3, 30, 200)
 SDS = (0.0, 1.0)
+DRAWS = 300  # of each of HSSM's two chains, after as many to tune: three CPU minutes
 
 
 def fastest(function, trials):
@@ -51,9 +52,8 @@ def their_sampling():
     data = data.assign(response=2 * data["response"] - 1)[["participant_id", "response", "rt"]]
     start = time.process_time()
     model = hssm.HSSM(data, global_formula="y ~ 1 + (1|participant_id)", link_settings="log_logit")
-    draws = int(os.environ.get("PEER_DRAWS", 1000))
     found = model.sample(
-        "nutpie", chains=2, cores=1, draws=draws, tune=draws, random_seed=1, idata_kwargs={"log_likelihood": False}
+        "nutpie", chains=2, cores=1, draws=DRAWS, tune=DRAWS, random_seed=1, idata_kwargs={"log_likelihood": False}
     )
     seconds = time.process_time() - start
     names = [name for name in found.posterior.data_vars if name.endswith(("Intercept", "sigma"))]

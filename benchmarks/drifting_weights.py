@@ -14,6 +14,7 @@ import trialwise as tw
 
 ROUNDS = 3
 NAMES = ("bias", "weight[s1]", "weight[s2]")
+STEPS = ("drift_bias", "drift_weight_s1", "drift_weight_s2")
 
 
 def theirs(table):
@@ -23,9 +24,9 @@ def theirs(table):
     return steps["sigma"], paths, errors["W_std"]
 
 
-def ours(table):
-    model = tw.model("psychometric", covariates=["s1", "s2"], drifting=["weight", "bias"], fixed={"stickiness": 0})
-    return tw.fit(model, table, method="mle", seed=1)
+def ours(table, **fixed):
+    model = tw.model("psychometric", covariates=["s1", "s2"], drifting=["weight", "bias"])
+    return tw.fit(model, table, method="mle", seed=1, fixed={"stickiness": 0} | fixed)
 
 
 def timed(function, *arguments):
@@ -39,17 +40,18 @@ def run():
         for _ in range(ROUNDS):
             (their_steps, their_paths, sd), peer = timed(theirs, table)
             fit, fitting = timed(ours, table)
-            paths, smoothing = timed(fit.latents)
-            _, fewer = timed(fit.latents, 256)
-            row = {"PsyTrack": peer, "fit": fitting, "paths": smoothing, "ratio": peer / (fitting + smoothing)}
-            times.append(row | {"256 paths": fewer, "ratio with those": peer / (fitting + fewer)})
+            _, smoothing = timed(fit.latents)
+            times.append({"PsyTrack": peer, "fit": fitting, "paths": smoothing, "ratio": peer / (fitting + smoothing)})
     show("CPU s, a row a round", times)
-    steps = fit.summary().set_index("parameter")["mean"][["drift_bias", "drift_weight_s1", "drift_weight_s2"]]
-    columns = {"weight": NAMES, "their step": their_steps, "ours": steps.to_numpy()}
-    distance = abs(paths[[f"{name}_mean" for name in NAMES]].to_numpy().T - their_paths) / sd
-    columns |= {"rms": np.sqrt((distance**2).mean(axis=1)), "largest": distance.max(axis=1)}
-    columns["share past 0.25"] = (distance > 0.25).mean(axis=1)
-    show("Steps, and the paths' distance in PsyTrack's sds", columns)
+    steps = fit.summary().set_index("parameter")["mean"][list(STEPS)]
+    show("Steps", {"weight": NAMES, "theirs": their_steps, "ours": steps.to_numpy()})
+    alike = ours(table, **dict(zip(STEPS, their_steps, strict=True)))
+    print(f"Their steps lower our log-likelihood by {fit.log_likelihood - alike.log_likelihood:.2f}")
+    for label, paths in {"our steps": fit.latents(), "their steps": alike.latents()}.items():
+        distance = abs(paths[[f"{name}_mean" for name in NAMES]].to_numpy().T - their_paths) / sd
+        columns = {"weight": NAMES, "rms": np.sqrt((distance**2).mean(axis=1)), "largest": distance.max(axis=1)}
+        columns["share past 0.25"] = (distance > 0.25).mean(axis=1)
+        show(f"The paths' distance in PsyTrack's sds, at {label}", columns)
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def test_a_normal_posterior_gets_its_sd(seed):
 def test_an_attempt_that_is_failing_ends_at_its_first_look(table, monkeypatch):
     monkeypatch.setattr(nuts, "Attempt", functools.partial(attempts.Attempt, max_tree_depth=2))
     repaired = tw.fit("q-learning", table, seed=1)
-    assert repaired.info["attempts"][0]["draws"] == 100
+    assert repaired.info["attempts"][0]["draws"] == 50
     assert repaired.converged
 
 

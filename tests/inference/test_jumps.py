@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import trialwise as tw
-from trialwise.inference.nuts import subject_jumps
-from trialwise.inference.nuts.subject_modes import Modes
+from trialwise.inference.nuts import proposals, subject_jumps
+from trialwise.inference.nuts.subject_modes import Modes, Subjects
 from trialwise.inference.objective import Objective
 from trialwise.parameters.declarations import Draws
 from trialwise.parameters.design import Design
@@ -17,10 +17,16 @@ QUICK = {"seed": 1, "cores": 1, "chains": 2}
 pytestmark = pytest.mark.filterwarnings("ignore:The fit did not converge")
 
 
-@pytest.mark.parametrize("candidates", [3, 8])
-def test_each_of_a_subjects_modes_gets_its_exact_share(monkeypatch, candidates):
+def jumps_for(design, effects, rng, fresh=False):
+    modes, subjects = Modes(Objective(design), effects[None], rng), Subjects(Objective(design))
+    kind = proposals.FreshPoints(modes, subjects, rng) if fresh else proposals.OtherModes(modes)
+    return subject_jumps.Jumps(subjects, kind)
+
+
+@pytest.mark.parametrize(("candidates", "fresh"), [(3, False), (8, False), (8, True)])
+def test_each_of_a_subjects_modes_gets_its_exact_share(monkeypatch, candidates, fresh):
     """Priors pin the population, so a subject's posterior is a function of three means, with six labellings."""
-    monkeypatch.setattr(subject_jumps, "CANDIDATES", candidates)
+    monkeypatch.setattr(proposals, "CANDIDATES", candidates)
     centres, sds = np.array([-0.6, 0.0, 0.5]), np.array([2.5, 1.3, 2.0])
     priors = {f"mean[{k}]": f"Normal({centres[k]}, 0.0001)" for k in range(3)}
     priors |= {f"mean[{k}]:sd(subject)": f"LogNormal({np.log(sds[k])}, 0.0001)" for k in range(3)}
@@ -30,7 +36,7 @@ def test_each_of_a_subjects_modes_gets_its_exact_share(monkeypatch, candidates):
     effects = np.zeros(design.size)
     for block in design.blocks.values():
         effects[block.span] = block.prior.centre if block.prior else 0
-    jumps = subject_jumps.Jumps(Modes(Objective(design), effects[None], rng), Objective(design))
+    jumps = jumps_for(design, effects, rng, fresh)
     grid = np.mgrid[(slice(-4, 4, 31j),) * 3]
     grid = grid.reshape(3, -1).T
     points = Draws.of({f"mean[{k}]": grid[None, :, k] for k in range(3)}, len(grid))
@@ -48,12 +54,12 @@ def test_each_of_a_subjects_modes_gets_its_exact_share(monkeypatch, candidates):
 
 
 def test_the_population_gets_its_exact_posterior_given_the_subjects(monkeypatch):
-    monkeypatch.setattr(subject_jumps, "CANDIDATES", 1)
+    monkeypatch.setattr(proposals, "CANDIDATES", 1)
     priors = {"bias": "Laplace(1, 0.5)", "bias:sd(subject)": "Uniform(0.1, 2)"}
     model = tw.model("q-learning", fixed={"alpha": 0.3, "forgetting": 0, "beta": 2, "stickiness": 0}, priors=priors)
     trials = tw.read_trials(model.simulate(tw.tasks.blocks(trials=20), 4, seed=0))
     design, rng, values = Design(model, trials), np.random.default_rng(0), np.array([-0.9, -0.2, 0.1, 0.6])
-    jumps = subject_jumps.Jumps(Modes(Objective(design), np.zeros((1, design.size)), rng), Objective(design))
+    jumps = jumps_for(design, np.zeros(design.size), rng)
     effects = jumps.subjects.placed(np.zeros(design.size), values[:, None])
     drawn = np.array([jumps.subjects.population(effects := jumps(effects, rng)[0]) for _ in range(2000)])[..., 0]
     np.testing.assert_allclose(jumps.subjects.values(effects)[:, 0], values)
@@ -62,6 +68,24 @@ def test_the_population_gets_its_exact_posterior_given_the_subjects(monkeypatch)
     exact = softmax(stats.laplace.logpdf(grid[0], 1, 0.5) + stats.norm.logpdf(values[:, None], *grid).sum(axis=0))
     np.testing.assert_allclose(drawn.mean(axis=0), grid @ exact, atol=0.03)
     np.testing.assert_allclose(drawn.var(axis=0), grid**2 @ exact - (grid @ exact) ** 2, rtol=0.15)
+
+
+def test_fresh_points_give_the_posterior_of_a_long_nuts_run(monkeypatch):
+    model = tw.model("q-learning", fixed={"forgetting": 0, "stickiness": 0}, formulas=["beta ~ x + (1|subject)"])
+    rng = np.random.default_rng(0)
+    alpha, beta = rng.uniform(0.1, 0.95, (8, 1)), rng.uniform(1, 8, (8, 1))
+    table = model.simulate(tw.tasks.blocks(trials=200), 8, seed=0, alpha=alpha, beta=beta, forgetting=0)
+    table = table.assign(x=table["subject"] % 2)
+    reference = tw.fit(model, table, seed=1, draws=2000, tune=400, target_accept=0.95)
+    monkeypatch.setattr("trialwise.inference.nuts.attempts.STUCK_BELOW", 10.0)
+    monkeypatch.setattr("trialwise.results.posterior.SMALLEST_ESS", 10**6)
+    monkeypatch.setattr("trialwise.inference.nuts.sampling.OtherModes", None)  # so that it cannot stand in
+    jumped = tw.fit(model, table, **QUICK, draws=700, repairs=1)
+    assert jumped.tree["sample_stats"]["jumps"].mean() > 4
+    first, second = reference.effects(), jumped.effects()
+    first, second = (each.reshape(-1, each.shape[-1]) for each in (first, second))
+    assert (abs(first.mean(axis=0) - second.mean(axis=0)) < 0.15 * first.std(axis=0)).all()
+    np.testing.assert_allclose(second.std(axis=0), first.std(axis=0), rtol=0.15)
 
 
 def test_a_poorly_mixed_fit_is_carried_on_with_jumps(monkeypatch):

@@ -16,8 +16,9 @@ AIMED_ESS = 1000
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
 LONG_TRAJECTORIES = 7.0  # times the usual duration; on real mice, the most effective draws a gradient
 
-# In draws of all chains. The first look can only end an attempt that is failing.
-FIRST_LOOK, FEWEST_DRAWS = 400, 1000
+# In draws of all chains. The early looks can only end an attempt that is failing.
+EARLY_LOOKS, FEWEST_DRAWS = (200, 400), 1000
+SHORTEST_CHAIN = 50  # that is judged
 LOOK_GROWTH = 1.2
 # Among several looks, one may overestimate the effective sample size by luck.
 ESS_TO_STOP = 1.25 * SMALLEST_ESS
@@ -34,6 +35,7 @@ class Attempt:
     double_precision: bool = False  # whether or not single precision passes its check
     subject_jumps: bool = False
     peak_jumps: bool = False
+    renewed_jumps: bool = False  # the subjects' jumps come from draws that were themselves made with jumps
     lengthening: float = 1.0  # of the trajectories that alternate with jumps
     kept_chains: tuple[int, ...] = ()  # these keep their draws, and add what they lack
 
@@ -45,7 +47,7 @@ class Attempt:
         """The lengths at which the chains are judged. They are fixed in advance, so a seed gives the same draws."""
         if not self.stops_early:
             return [self.draws]
-        lengths = [math.ceil(FIRST_LOOK / chains), math.ceil(FEWEST_DRAWS / chains)]
+        lengths = sorted({max(math.ceil(each / chains), SHORTEST_CHAIN) for each in (*EARLY_LOOKS, FEWEST_DRAWS)})
         while lengths[-1] < self.draws:
             lengths.append(math.ceil(lengths[-1] * LOOK_GROWTH))
         return [*(each for each in lengths if each < self.draws), self.draws]
@@ -96,8 +98,10 @@ def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
     """Whether a repair is called for that more of the same draws cannot stand in for."""
     if outcome.rival_peaks:
         return outcome.draws >= DRAWS_TO_TELL_MODES
-    needs_jumps = outcome.stuck and limits.subjects_can_jump and not attempt.subject_jumps
-    return outcome.faulty_trajectories or needs_jumps
+    needs_jumps = limits.subjects_can_jump and not attempt.subject_jumps
+    # Jumps that were made from a short run may lack a mode that they have since led to.
+    needs_renewing = attempt.subject_jumps and not attempt.renewed_jumps and outcome.total_draws >= FEWEST_DRAWS
+    return outcome.faulty_trajectories or (outcome.stuck and (needs_jumps or needs_renewing))
 
 
 def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | None:
@@ -113,6 +117,7 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         # An overflow shows as a divergence that small steps do not cure.
         double_precision=last.double_precision or outcome.imprecise or (diverged and last.target_accept > 0.9),
         subject_jumps=last.subject_jumps or (limits.subjects_can_jump and outcome.stuck) or outcome.rival_subject_modes,
+        renewed_jumps=last.subject_jumps,
         peak_jumps=last.peak_jumps or outcome.rival_peaks,
     )
     if limits.has_ridges and following.subject_jumps:
@@ -134,7 +139,7 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
     if same_sampler and few_divergences and nearly_mixed and not (saturated or outcome.imprecise):
         sound = tuple(chain for chain, count in enumerate(outcome.divergences) if not count)
         return replace(following, draws=draws, kept_chains=sound)
-    least_tune = LEAST_REPAIR_TUNE if last.stops_early else 0
+    least_tune = LEAST_REPAIR_TUNE if last.stops_early and not following.with_jumps else 0
     tune = max(last.tune, least_tune, min(2 * last.tune, MOST_REPAIR_TUNE))
     return replace(following, draws=draws, tune=tune, kept_chains=())
 

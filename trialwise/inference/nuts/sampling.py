@@ -28,8 +28,9 @@ from trialwise.inference.nuts import nutpie_run
 from trialwise.inference.nuts.attempts import Attempt
 from trialwise.inference.nuts.jumping import MOST_TUNING, JumpingSampler
 from trialwise.inference.nuts.peak_jumps import PeakJumps
+from trialwise.inference.nuts.proposals import FreshPoints, OtherModes
 from trialwise.inference.nuts.subject_jumps import Jumps
-from trialwise.inference.nuts.subject_modes import Modes
+from trialwise.inference.nuts.subject_modes import Modes, Subjects
 from trialwise.inference.objective import Objective
 from trialwise.progress import showing
 from trialwise.results.relabelling import relabel, relabel_within
@@ -58,6 +59,7 @@ class Sampling:
         self.sampled = objective  # in the precision of the present attempt
         self.expected_length = 0  # of a chain, as far as can be told, for the progress bar
         self._modes: Modes | None = None
+        self._fresh_points_may_serve = True
         self._groups: list[list[int]] = []  # of chains that share a mode
         self._unvisited: list[Peak] = []
         self._stretches: list[np.ndarray] = []  # of the chains of earlier attempts
@@ -107,7 +109,11 @@ class Sampling:
         self._peak_jumps = peak_jumps if attempt.peak_jumps else None
         if not attempt.subject_jumps:
             return JumpingSampler(peak_jumps, None)
-        return JumpingSampler(peak_jumps, Jumps(self.subject_modes(), self.sampled), attempt.lengthening)
+        subjects = Subjects(self.sampled)
+        fresh = FreshPoints(self.subject_modes(), subjects, self.rng) if self._fresh_points_may_serve else None
+        self._fresh_points_may_serve = fresh is not None and fresh.are_efficient
+        proposals = fresh if fresh and fresh.are_efficient else OtherModes(self.subject_modes())
+        return JumpingSampler(peak_jumps, Jumps(subjects, proposals), attempt.lengthening)
 
     def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> Generator[None]:
         centre = self.peaks[0].coordinates.centre

@@ -4,6 +4,7 @@ Given the population, subjects are independent, so each evaluation of the likeli
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from trialwise.inference.objective import Objective
 from trialwise.inference.optimise.newton import climb, measured_curvature, times
 from trialwise.parameters.design import Design
 
-STARTS = 160
-STARTS_FROM_DRAWS = STARTS // 4  # the others are drawn from the population, up to three times as wide
+# A quarter of the starts are earlier draws, and the rest are from the population, made up to three times as wide.
+FEWEST_STARTS, MOST_STARTS = 24, 160
+CLIMBS = 8000  # of all subjects: the more they are, the less a rare mode of one can move the population
 MOST_ITERATIONS = 50
 GAIN_TOLERANCE = 1e-3
 MOST_MODES = 32
@@ -61,8 +63,21 @@ class Subjects:
     def likelihood(self, effects: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each subject's log-likelihood, and its gradient."""
         totals, by_slot = self.objective.by_slot(self.placed(effects, values))
-        by_subject = np.bincount(self.owner, totals, len(values))
-        return np.where(np.isnan(by_subject), -np.inf, by_subject), self.objective.by_effect(by_slot)[self.offsets]
+        return self._by_subject(totals), self.objective.by_effect(by_slot)[self.offsets]
+
+    def log_likelihoods(self, effects: np.ndarray, moved: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Of each subject at each of its points, (subjects, points, moved). Other parameters stay as in `effects`."""
+        objective, values = self.objective, self.values(effects)
+        result = np.empty(points.shape[:2])
+        for index in range(points.shape[1]):
+            values[:, moved] = points[:, index]
+            cells = objective.cells(self.placed(effects, values))[0]
+            result[:, index] = self._by_subject(objective.likelihood.totals(cells[objective.slot_cell]))
+        return result
+
+    def _by_subject(self, totals: np.ndarray) -> np.ndarray:
+        by_subject = np.bincount(self.owner, totals, len(self.offsets))
+        return np.where(np.isnan(by_subject), -np.inf, by_subject)
 
 
 class _SubjectPosteriors:
@@ -73,18 +88,21 @@ class _SubjectPosteriors:
     """
 
     def __init__(self, subjects: Subjects, effects: np.ndarray, sd: np.ndarray) -> None:
+        self.effects = effects
         self.likelihood = functools.partial(subjects.likelihood, effects)
         self.mean, self.sd = subjects.centring @ effects, sd
         self.freedom = max(len(subjects.offsets) / 3, 2)
 
-    def _prior_precision(self, values: np.ndarray) -> np.ndarray:
-        return (self.freedom + 1) / (self.freedom * self.sd**2 + (values - self.mean) ** 2)
+    def _prior_precision(self, values: np.ndarray, which: Any = ...) -> np.ndarray:
+        return (self.freedom + 1) / (self.freedom * self.sd[which] ** 2 + (values - self.mean[which]) ** 2)
+
+    def log_prior(self, values: np.ndarray, which: Any = ...) -> np.ndarray:
+        """`which` are the parameters along the last axis."""
+        return (self.freedom + 1) / 2 * np.log(self._prior_precision(values, which)).sum(axis=-1)
 
     def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_likelihood, gradient = self.likelihood(values)
-        precision = self._prior_precision(values)
-        log_prior = (self.freedom + 1) / 2 * np.log(precision).sum(axis=1)
-        return log_likelihood + log_prior, gradient - precision * (values - self.mean)
+        return log_likelihood + self.log_prior(values), gradient - self._prior_precision(values) * (values - self.mean)
 
     def precision(self, values: np.ndarray) -> np.ndarray:
         """The prior's, and the likelihood's curvature wherever that is positive."""
@@ -102,13 +120,14 @@ class Modes:
 
     @np.errstate(all="ignore")
     def __init__(self, objective: Objective, draws: np.ndarray, rng: np.random.Generator) -> None:
-        self.subjects = subjects = Subjects(objective)
-        picked = draws[rng.integers(len(draws), size=STARTS_FROM_DRAWS)]
+        subjects = Subjects(objective)
+        count = min(max(CLIMBS // len(subjects.offsets), FEWEST_STARTS), MOST_STARTS)
+        picked = draws[rng.integers(len(draws), size=count // 4)]
         sd = np.mean([subjects.population(each)[1] for each in picked], axis=0)
-        posteriors = _SubjectPosteriors(subjects, draws.mean(axis=0), sd)
+        self.posteriors = posteriors = _SubjectPosteriors(subjects, draws.mean(axis=0), sd)
 
         starts = [subjects.values(each) for each in picked]
-        for widening in np.linspace(1, 3, STARTS - STARTS_FROM_DRAWS):
+        for widening in np.linspace(1, 3, count - len(picked)):
             starts.append(rng.normal(posteriors.mean, widening * sd, subjects.offsets.shape))
         guess = posteriors.precision(starts[0]) * np.outer(sd, sd)
         maxima = [

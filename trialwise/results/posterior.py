@@ -11,6 +11,7 @@ from trialwise.parameters.declarations import family_of
 from trialwise.parameters.design import Design, at_start, storable
 
 LARGEST_R_HAT, SMALLEST_ESS = 1.01, 400
+SUSPECTS = 32
 SAMPLE = ("chain", "draw")
 
 
@@ -53,14 +54,19 @@ def population(design: Design, posterior: xr.Dataset) -> dict[str, np.ndarray]:
     """The scalars that a summary lists, each (chain, draw). Without pooling, the mean over subjects or sessions."""
     hidden = design.model.hidden()
     scalars: dict[str, np.ndarray] = {}
-    for name, variable in posterior.data_vars.items():
-        name = str(name).replace(storable("/"), "/")
+    for stored in posterior.data_vars:
+        name = str(stored).replace(storable("/"), "/")
         block = design.blocks.get(name)
         if (
             block is None
             or block.kind in ("effect", "sd")
             or (block.kind == "centre" and family_of(block.name) not in hidden)
         ):
+            # Making a DataArray takes time in proportion to the dataset's variables, of which each effect is one.
+            if posterior.variables[stored].dims == SAMPLE:
+                scalars[name] = posterior.variables[stored].to_numpy()
+                continue
+            variable = posterior[stored]
             scalars.update(elements(name, variable.mean(design.per) if design.per in variable.dims else variable))
     return scalars
 
@@ -91,6 +97,21 @@ def mixing(scalars: dict[str, np.ndarray]) -> pd.DataFrame:
         halves = np.concatenate(np.split(draws[..., : draws.shape[2] // 2 * 2], 2, axis=2), axis=1)
         table.loc[varying, "r_hat"] = array_stats.rhat(draws if draws.shape[1] > 1 else halves)
     return table
+
+
+def mixing_of_suspects(scalars: dict[str, np.ndarray]) -> pd.DataFrame:
+    """`mixing` of only the few scalars whose chains differ most, if that is enough to show that some are unmixed."""
+    if len(scalars) > 4 * SUSPECTS:
+        draws = np.stack(list(scalars.values()))
+        half = draws.shape[2] // 2
+        halves = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
+        deviations = np.abs(halves - halves.mean(axis=(1, 2), keepdims=True))
+        shares = [each.mean(axis=2).var(axis=1) / (each.var(axis=(1, 2)) + 1e-300) for each in (halves, deviations)]
+        suspects = np.array(list(scalars))[np.argsort(np.maximum(*shares))[-SUSPECTS:]]
+        table = mixing({name: scalars[name] for name in suspects})
+        if len(unmixed(table)):
+            return table
+    return mixing(scalars)
 
 
 def unmixed(table: pd.DataFrame) -> pd.DataFrame:

@@ -105,6 +105,9 @@ class Laplace:
                 included[block.span] = block.trials_each >= max(sequences.lengths.max() / MOST_IN_A_SEQUENCE * 2, 12)
             elif block.kind == "group" and block.parameter in self.design.per_trial:
                 included[block.span] = _most_in_a_sequence(self.design, block) <= 4 * MOST_IN_A_SEQUENCE
+            elif block.kind == "contrast" and block.parameter in self.design.per_trial:
+                # Any two levels may meet in a sequence, so each sequence's Hessian would span them all.
+                included[block.span] = block.size <= MOST_IN_A_SEQUENCE
         return included
 
     def _prior(self, effects: np.ndarray, sd: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

@@ -81,13 +81,13 @@ def _without_copies(design: Design, peaks: list[Peak]) -> list[Peak]:
     return [peaks[index] for index in distinct(np.arange(len(peaks)), near | equivalent)]
 
 
-def covers(draws: np.ndarray, point: np.ndarray, leeway: float = 0.0) -> bool:
-    """Whether a point is among some draws, (..., effects), in every effect, give or take a share of their range."""
-    draws = draws.reshape(-1, len(point))
-    low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+def covers(draws: np.ndarray, points: np.ndarray, leeway: float = 0.0) -> np.ndarray:
+    """Whether each point is among some draws, (..., effects), in every effect, give or take a share of their range."""
+    draws = draws.reshape(-1, points.shape[-1])
+    low, high = np.quantile(np.ascontiguousarray(draws.T), [TAIL, 1 - TAIL], axis=1)
     # A few draws need not reach as far as their mode does.
     margin = (high - low) * max(10 / len(draws), leeway)
-    return bool(((low - margin <= point) & (point <= high + margin)).all())
+    return ((low - margin <= points) & (points <= high + margin)).all(axis=-1)
 
 
 def nearest(design: Design, draws: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -129,4 +129,4 @@ def stretches(effects: np.ndarray) -> list[np.ndarray]:
 
 def lost(draws: np.ndarray, medians: np.ndarray) -> list[int]:
     """Which earlier stretches, given by their medians, the draws no longer reach."""
-    return [index for index, median in enumerate(medians) if not covers(draws, median, STRETCH_LEEWAY)]
+    return np.flatnonzero(~covers(draws, np.asarray(medians), STRETCH_LEEWAY)).tolist() if len(medians) else []

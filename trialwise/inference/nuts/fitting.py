@@ -96,7 +96,8 @@ def _run(sampling: Sampling, attempt: Attempt, limits: Limits, repairable: bool)
                 saturated=float(statistics["reached_max_treedepth"].mean()),
                 rival_peaks=sampling.has_rival_peaks,
             )
-            outcome = _with_mixing(outcome, _mixing(sampling.design, sampling.effects)[1])
+            scalars = posterior.population(sampling.design, posterior.as_dataset(sampling.design, sampling.effects))
+            outcome = _with_mixing(outcome, posterior.mixing_of_suspects(scalars))
             if good_enough(outcome) or (repairable and failing(attempt, outcome, limits)):
                 break
             sampling.expected_length = int(outcome.draws * AIMED_ESS / outcome.smallest_ess)

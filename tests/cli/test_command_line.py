@@ -155,7 +155,7 @@ import signal, sys, threading, time
 from trialwise.cli import main
 from trialwise.inference.nuts import nutpie_run
 from trialwise.results.storage import saving
-module, name, seconds = {"sampling": (nutpie_run, "_wait", 0), "saving": (saving, "write_csv", 60)}[sys.argv[1]]
+module, name, seconds = {"sampling": (nutpie_run, "_drawn", 0), "saving": (saving, "write_csv", 60)}[sys.argv[1]]
 original = getattr(module, name)
 def stopped(*arguments):
     threading.Timer(0.5, signal.raise_signal, [getattr(signal, sys.argv[2])]).start()

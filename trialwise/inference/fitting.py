@@ -101,7 +101,7 @@ def fit(
     tune : int
         For nuts, the warm-up iterations of each chain: 100 with up to 30 unknowns, 400 with a sampled walk, else 60.
     target_accept : float
-        For nuts: 0.9 with up to 30 unknowns, and 0.8 with more.
+        For nuts: 0.9 with up to 30 unknowns, and 0.85 with more.
     repairs : int, default 3
         For nuts, how many more attempts may follow one that did not converge.
     particles : int, default 100000

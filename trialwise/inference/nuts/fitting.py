@@ -56,7 +56,7 @@ def fit_nuts(
     attempt = Attempt(
         draws or min(DRAWS, max(most_draws(design.size, chains), DRAWS // 2)),
         tune or usual_tune,
-        target_accept or (0.9 if is_small else 0.8),
+        target_accept or (0.9 if is_small else 0.85),
         stops_early=not draws,
     )
     refuse_too_many(design.size, attempt.draws, chains, attempt.tune)

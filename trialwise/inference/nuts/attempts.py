@@ -139,7 +139,9 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
     if same_sampler and few_divergences and nearly_mixed and not (saturated or outcome.imprecise):
         sound = tuple(chain for chain, count in enumerate(outcome.divergences) if not count)
         return replace(following, draws=draws, kept_chains=sound)
-    least_tune = LEAST_REPAIR_TUNE if last.stops_early and not following.with_jumps else 0
+    if following.subject_jumps and not (diverged or following.peak_jumps):
+        return replace(following, draws=draws, kept_chains=())  # they have only a step size to learn
+    least_tune = LEAST_REPAIR_TUNE if last.stops_early else 0
     tune = max(last.tune, least_tune, min(2 * last.tune, MOST_REPAIR_TUNE))
     return replace(following, draws=draws, tune=tune, kept_chains=())
 

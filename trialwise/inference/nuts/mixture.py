@@ -1,4 +1,4 @@
-"""A mixture of Normals for each subject, fitted to that subject's posterior.
+"""A mixture of Student-t distributions for each subject, fitted to that subject's posterior.
 
 It starts from the subject's modes, and is refitted to its own draws under their importance weights (population Monte
 Carlo). So it also follows a skewed posterior, such as a peak with a long plateau on one side.
@@ -16,6 +16,7 @@ from trialwise.models.categories import draw_categories
 
 ROUNDS = 4
 DRAWS_A_PARAMETER = 30  # in each round
+FREEDOM = 10.0  # with the tails of a Normal, a subject that is far out would stay there for long
 INERTIA = 1.0  # draws a parameter that a component's earlier shape counts for
 EVEN_SHARE = 0.05  # of the proposals, spread evenly over the components so that none is lost
 TEMPERING = 0.7  # lesser modes are proposed more often than they are held, since the population may come to suit them
@@ -25,7 +26,7 @@ class Mixture(NamedTuple):
     """Leading axes are (subjects, components). A subject with fewer components has log shares of -inf."""
 
     mean: np.ndarray
-    factor: np.ndarray  # the lower Cholesky factor of the covariance
+    factor: np.ndarray  # the lower Cholesky factor of the scale matrix
     log_share: np.ndarray
     log_height: np.ndarray  # of the component's density at its mean, times its share
 
@@ -43,7 +44,8 @@ class Mixture(NamedTuple):
         """(subjects, count, parameters)."""
         subjects, components, parameters = self.mean.shape
         shares = np.broadcast_to(np.exp(self.log_share)[:, None], (subjects, count, components))
-        return _placed(self, draw_categories(shares, rng), rng.standard_normal((subjects, count, parameters)))
+        stretch = np.sqrt(FREEDOM / rng.chisquare(FREEDOM, (subjects, count, 1)))
+        return _placed(self, draw_categories(shares, rng), stretch * rng.standard_normal((subjects, count, parameters)))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant: (subjects, count)."""
@@ -69,14 +71,14 @@ class Mixture(NamedTuple):
 
 
 @jit
-def _placed(mixture: Mixture, picked: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    points = np.empty_like(normals)
+def _placed(mixture: Mixture, picked: np.ndarray, standard: np.ndarray) -> np.ndarray:
+    points = np.empty_like(standard)
     for subject in range(len(points)):
         for index, component in enumerate(picked[subject]):
             for row in range(points.shape[2]):
                 value = mixture.mean[subject, component, row]
                 for column in range(row + 1):
-                    value += mixture.factor[subject, component, row, column] * normals[subject, index, column]
+                    value += mixture.factor[subject, component, row, column] * standard[subject, index, column]
                 points[subject, index, row] = value
     return points
 
@@ -89,12 +91,14 @@ def _memberships(mixture: Mixture, subject: int, point: np.ndarray, standard: np
         out[component] = mixture.log_height[subject, component]
         if out[component] == -np.inf:
             continue
+        squared_distance = 0.0
         for row in range(len(point)):
             value = point[row] - mixture.mean[subject, component, row]
             for column in range(row):
                 value -= mixture.factor[subject, component, row, column] * standard[column]
             standard[row] = value / mixture.factor[subject, component, row, row]
-            out[component] -= 0.5 * standard[row] ** 2
+            squared_distance += standard[row] ** 2
+        out[component] -= (FREEDOM + len(point)) / 2 * math.log(1 + squared_distance / FREEDOM)
         largest = max(largest, out[component])
     total = 0.0
     for component in range(len(out)):

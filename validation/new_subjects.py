@@ -15,14 +15,14 @@ SAMPLING = {"seed": 1, "cores": 1, "draws": 1000, "progress": False}
 def studies():
     """Each with its model, its table and the subjects to leave out, one at a time."""
     people = tw.read_trials(DATA / "people_two_arms.csv").table
-    yield "44 people, q-learning", tw.model("q-learning"), people, people["subject"].unique()[:2]
+    yield "44 people, q-learning", tw.model("q-learning"), people, people["subject"].unique()[:3]
     mice = tw.read_trials(DATA / "mice.csv.gz").table
     early = mice[mice.groupby("subject")["session"].rank("dense") <= 3]
     yield (
         "16 mice, 3 sessions each, correlated",
         tw.model("q-learning", correlated=True),
         early,
-        early["subject"].unique()[:1],
+        early["subject"].unique()[:4],
     )
     rng, model = np.random.default_rng(0), tw.model("rescorla-wagner", fixed={"stickiness": 0, "bias": 0})
     log_beta = rng.normal(1.2, 0.4, (12, 1)) + np.repeat(rng.normal(0, 0.3, (12, 8)), 100, axis=1)

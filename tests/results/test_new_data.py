@@ -104,13 +104,21 @@ def test_a_prediction_owes_nothing_to_its_own_choice_or_a_later_one(drug_fit, le
     assert_allclose(np.exp(first["log_score"]), chosen)
 
 
-def test_new_offsets_start_from_the_fitted_population_with_its_correlation(drug_fit, learners):
-    """One forced trial says nothing, and one free one next to nothing."""
-    new = learners.query("subject == 6 and session == 1 and trial < 3").assign(forced=[True, False])
-    alpha = drug_fit.applied_to(new).estimates()["alpha"].item()
-    normal = np.random.default_rng(0).normal(size=(200, 1))
-    wanted = expit(logit(flat(drug_fit, "alpha")) + flat(drug_fit, "alpha:sd(subject)") * normal)
-    assert alpha == pytest.approx(wanted.mean(), abs=0.25 * wanted.std())
+def test_a_new_subjects_offsets_are_correlated_as_the_fit_says():
+    """Its one free choice has no last choice, so it bears on stickiness only through the correlation with bias."""
+    traits = np.linspace(-1.5, 1.5, 20)[:, None]
+    model = tw.model("biased-coin", free=["stickiness"], correlated=True)
+    table = model.simulate(tw.tasks.blocks(trials=150), 20, seed=1, bias=traits, stickiness=0.6 * traits)[COLUMNS]
+    fit = tw.fit(model, table, **QUICK)
+    first, second = np.random.default_rng(0).normal(size=(2, 400, 1))
+    correlation = flat(fit, "stickiness:correlation(bias)")
+    bias = flat(fit, "bias") + flat(fit, "bias:sd(subject)") * first
+    standard = correlation * first + np.sqrt(1 - correlation**2) * second
+    stickiness = flat(fit, "stickiness") + flat(fit, "stickiness:sd(subject)") * standard
+    shift = np.average(stickiness, weights=expit(bias)) - stickiness.mean()
+    found = fit.applied_to(table[:1].assign(subject=99, choice="right")).estimates()["stickiness"].item()
+    assert shift > 0.15
+    assert found == pytest.approx(flat(fit, "stickiness").mean() + shift, abs=0.06)
 
 
 def test_fitted_trials_are_marked_and_are_not_learned_from_twice(coin_fit):
@@ -213,3 +221,12 @@ def test_a_saved_fit_of_any_format_predicts_its_own_trials_by_either_route(folde
         **{name: table[name].astype(np.float32) for name in table.select_dtypes("number").columns[-1:]}
     )
     assert_allclose(fit.predict(retyped)["log_score"], fit.predict()["log_score"], atol=1e-4)
+
+
+def test_a_subject_who_changes_late_is_followed_all_the_way(coin_fit):
+    """The last trials move the posterior by many of its sds, and so many leave the population no say."""
+    new = coins([[0.15, 0.15, 0.95, 0.95]], 150, seed=1, first=99)
+    found, share = coin_fit.applied_to(new).estimates().iloc[0], (new["choice"] == "right").mean()
+    sd = 1 / np.sqrt(len(new) * share * (1 - share))
+    assert found["bias"] == pytest.approx(logit(share), abs=0.2 * sd)
+    assert found["bias_sd"] == pytest.approx(sd, rel=0.1)

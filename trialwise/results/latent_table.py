@@ -43,14 +43,23 @@ def latents(fit: Sample, count: int | None = None) -> pd.DataFrame:
     return trials.keyed(ordered)
 
 
+@np.errstate(all="ignore")
 def _described(draws: np.ndarray) -> dict[str, np.ndarray]:
-    """The sd and the band end at the sd's fourth digit. Further ones are noise, and would double latents.csv."""
-    described = posterior.describe(draws)
-    with np.errstate(all="ignore"):
-        scale = 10 ** (SD_DIGITS - 1 - np.floor(np.log10(described["sd"])))
-        for part in ("sd", "lower", "upper"):
-            rounded = np.round(described[part] * scale) / scale
-            described[part] = np.where(np.isfinite(rounded), rounded, described[part])
+    """The sd and the band end at the sd's fourth digit. Further ones are noise, and would double latents.csv.
+
+    So single precision serves for the deviations from the mean, and they sort twice as fast.
+    """
+    mean = draws.mean(axis=1)
+    deviations = np.subtract(draws, mean[:, None], out=np.empty(draws.shape, np.float32))
+    found = posterior.describe(deviations)
+    if (np.isfinite(mean) & ~np.isfinite(found["sd"])).any():  # too large for single precision
+        found = posterior.describe(draws - mean[:, None])
+    sd = found["sd"].astype(float)
+    scale = 10 ** (SD_DIGITS - 1 - np.floor(np.log10(sd)))
+    described = {"mean": mean}
+    for part, values in {"sd": sd, "lower": mean + found["lower"], "upper": mean + found["upper"]}.items():
+        rounded = np.round(values * scale) / scale
+        described[part] = np.where(np.isfinite(rounded), rounded, values)
     return described
 
 

@@ -1,4 +1,4 @@
-"""Many Metropolis chains over the subjects' new offsets, which are shown the trials in order of time.
+"""Sequential Monte Carlo over the subjects' new offsets: many chains, which are resampled and moved in turn.
 
 Each subject's chains tend to the posterior of a fit that it alone had joined. The fit's own draws stand for the
 population, and a chain moves among them too.
@@ -16,15 +16,16 @@ from trialwise.results.pointwise import effective_size
 
 LONGEST_STEP, SHORTEST_STEP = 0.9, 0.05  # 1 would be a fresh draw from the proposal
 WANTED_ACCEPTANCE = 0.35
-LEAST_EFFECTIVE = 0.25  # the share of the chains that flattened weights keep
+PICKS_COUNT = 2  # the population's draw bears on a subject less than its own offsets do, and needs fewer renewals
 IMPOSSIBLE = -1e9  # in place of the log of 0, so that weights stay numbers where every chain has it
 type LogLikelihood = Callable[[np.ndarray], np.ndarray]  # from effects, (size, chains), to (sessions, chains)
 
 
-def summing(group: np.ndarray, groups: int) -> sparse.csr_array:
+def summing(group: np.ndarray, groups: int, weights: np.ndarray | None = None) -> sparse.csr_array:
     """Sums rows by their group. A row of group -1 is left out."""
     rows = np.flatnonzero(group >= 0)
-    return sparse.csr_array((np.ones(len(rows)), (group[rows], rows)), (groups, len(group)))
+    entries = np.ones(len(rows)) if weights is None else weights[rows]
+    return sparse.csr_array((entries, (group[rows], rows)), (groups, len(group)))
 
 
 class Chains:
@@ -43,26 +44,32 @@ class Chains:
             SESSION: (design.session, np.arange(sessions)),
         }
         self._steps = {SUBJECT: np.full(subjects, LONGEST_STEP), SESSION: np.full(sessions, LONGEST_STEP)}
-        self._by_session = np.zeros((sessions, count))  # the log-likelihood so far
+        self._by_session = np.zeros((sessions, count))  # the log-likelihood, while they mix
 
-    def take_in(self, by_session: np.ndarray, flatten: bool) -> np.ndarray:
-        """Resample each subject's chains for more trials, whose log-likelihood this includes.
+    def take_in(
+        self, by_session: np.ndarray, most: np.ndarray, least_effective: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Resample each subject's chains by a power of this further likelihood, (sessions, chains), given in logs.
 
-        Flattened weights keep the chains diverse, and leave the rest to the moves. Returns the weights' logs.
+        The power is `most`, or as much less as keeps so many chains effective. Returns it, and their number.
         """
-        gain = np.fmax(by_session, IMPOSSIBLE) - np.fmax(self._by_session, IMPOSSIBLE)
-        log_weights = summing(self._subject_of_session, len(self._picks)) @ gain
-        count = log_weights.shape[1]
-        while flatten and (is_uneven := effective_size(log_weights) < LEAST_EFFECTIVE * count).any():
-            log_weights[is_uneven] *= 0.7
-        kept = np.array([self._rng.choice(count, count, p=each) for each in softmax(log_weights, axis=1)])
+        gain = summing(self._subject_of_session, len(most)) @ np.fmax(by_session, IMPOSSIBLE)
+        power = most.copy()
+        while (is_uneven := (effective := effective_size(power[:, None] * gain)) < least_effective).any():
+            power[is_uneven] *= 0.7
+        places = (np.arange(gain.shape[1]) + self._rng.random()) / gain.shape[1]
+        shares = np.cumsum(softmax(power[:, None] * gain, axis=1), axis=1)
+        kept = np.array([np.searchsorted(each[:-1], places) for each in shares])
         self._picks = np.take_along_axis(self._picks, kept, axis=1)
         self.effects = np.take_along_axis(self.effects, kept[self._design.subject], axis=1)
-        self._by_session = np.take_along_axis(by_session, kept[self._subject_of_session], axis=1)
-        return log_weights
+        return power, effective
 
     def mix(self, log_likelihood: LogLikelihood, renewals: float, most_sweeps: int) -> np.ndarray:
-        """Move until every block has been renewed so many times over. Returns each subject's least count of that."""
+        """Move until most subjects' effects have been renewed so many times over, and all half as often.
+
+        Returns each subject's count.
+        """
+        self._by_session = log_likelihood(self.effects)
         renewed = np.zeros(self._design.size)
         for _ in range(most_sweeps):
             proposal = Proposal(self._blocks, self.effects, self._prior.sds(self._picks))
@@ -70,11 +77,11 @@ class Chains:
                 in_tier = self._blocks.tier == tier
                 renewed[in_tier] += self._move_offsets(tier, proposal, log_likelihood)[self._units[tier][0][in_tier]]
             in_tier = self._blocks.tier == FITTED
-            renewed[in_tier] += self._move_picks(proposal, log_likelihood)[self._design.subject[in_tier]]
-            if renewed.min() >= renewals:
+            renewed[in_tier] += PICKS_COUNT * self._move_picks(proposal, log_likelihood)[self._design.subject[in_tier]]
+            least = np.full(len(self._picks), np.inf)
+            np.minimum.at(least, self._design.subject, renewed)
+            if np.median(least) >= renewals and least.min() >= renewals / 2:
                 break
-        least = np.full(len(self._picks), np.inf)
-        np.minimum.at(least, self._design.subject, renewed)
         return least
 
     def _move_offsets(self, tier: int, proposal: Proposal, log_likelihood: LogLikelihood) -> np.ndarray:

@@ -13,12 +13,12 @@ from trialwise.parameters.extended import ExtendedDesign
 from trialwise.results.new_data import predictions
 from trialwise.results.new_data.chains import IMPOSSIBLE, Chains, summing
 from trialwise.results.new_data.prior import FittedPrior
-from trialwise.results.pointwise import effective_size
 
 DRAWS = 1000
 FIRST_STAGE, GROWTH = 16, 1.7  # in each subject's new trials
-RENEWALS_ON_THE_WAY, SWEEPS_ON_THE_WAY = 0.75, 5
-RENEWALS_AT_THE_END, SWEEPS_AT_THE_END = 2.0, 60
+MOST_POWERS, EFFECTIVE_AT_A_POWER = 40, DRAWS / 4
+# How many times over the chains are to be renewed, and the most sweeps for that.
+BETWEEN_POWERS, BETWEEN_STAGES, AT_THE_END = (0.5, 2), (0.75, 3), (5.0, 50)
 FEWEST_RENEWALS, FEWEST_EFFECTIVE = 1.0, 50  # below these, a subject's draws are doubtful
 ROWS_AT_ONCE = 20_000
 
@@ -77,45 +77,61 @@ def _in_stages(prior: FittedPrior, is_new: np.ndarray, rng: np.random.Generator)
     chains = Chains(prior, DRAWS, rng)
     probabilities, log_score = np.empty((len(trials), len(trials.arms))), np.empty(len(trials))
     for start, stop in itertools.pairwise(edges):
-        stage = _Stage(design, counted, np.flatnonzero(earlier < stop))
-        current = earlier[stage.rows] >= start
-        probabilities[stage.rows[current]], log_score[stage.rows[current]] = stage.predict(chains.effects, current)
-        log_weights = chains.take_in(stage.log_likelihood(chains.effects), flatten=can_move)
-        if can_move and stop < edges[-1]:
-            chains.mix(stage.log_likelihood, RENEWALS_ON_THE_WAY, SWEEPS_ON_THE_WAY)
-    if can_move:
-        is_doubtful = chains.mix(stage.log_likelihood, RENEWALS_AT_THE_END, SWEEPS_AT_THE_END) < FEWEST_RENEWALS
-    else:
-        is_doubtful = effective_size(log_weights) < FEWEST_EFFECTIVE
+        rows = np.flatnonzero(earlier < stop)
+        stage = _Stage(design, rows, counted[rows], current=earlier[rows] >= start)
+        probabilities[rows[stage.current]], log_score[rows[stage.current]] = stage.predict(chains.effects)
+        is_doubtful = stage.temper(chains, is_last=stop == edges[-1]) if can_move else stage.weigh(chains)
     return Inferred(chains.effects, probabilities, log_score, list(itertools.compress(trials.subjects, is_doubtful)))
 
 
 @dataclass(frozen=True)
 class _Stage:
-    """Each subject's rows up to some trial."""
+    """Each subject's rows up to some trial. The `current` ones among them have not been learned from yet."""
 
     design: ExtendedDesign
-    counted: np.ndarray  # by row of the whole table
     rows: np.ndarray
+    counted: np.ndarray
+    current: np.ndarray
 
     @functools.cached_property
     def _trials(self) -> Trials:
         return self.design.trials.select(self.rows)
 
-    def log_likelihood(self, effects: np.ndarray) -> np.ndarray:
+    def _log_likelihood(self, effects: np.ndarray, powers: np.ndarray) -> np.ndarray:
+        """By session, with each row's likelihood to its power."""
         design = self.design
-        session = np.where(self.counted, design.trials.session, -1)[self.rows]
+        session = np.where(self.counted & (powers > 0), design.trials.session[self.rows], -1)
         total = np.zeros((design.trials.session.max() + 1, effects.shape[1]))
         for rows, values in design.model.pointwise(self._trials, design.draws(effects.T).on(self.rows)):
-            total += summing(session[rows], len(total)) @ values
+            total += summing(session[rows], len(total), powers[rows]) @ values
         return np.where(np.isnan(total), -np.inf, total)
 
-    def predict(self, effects: np.ndarray, current: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def temper(self, chains: Chains, is_last: bool) -> np.ndarray:
+        """Bring in the current rows' likelihood by rising powers. Returns which subjects were poorly sampled."""
+        subject = self.design.trials.subject[self.rows]
+        remaining = np.ones(len(self.design.trials.subjects))
+        for _ in range(MOST_POWERS):
+            gain = self._log_likelihood(chains.effects, 1.0 * self.current)
+            remaining -= chains.take_in(gain, remaining, EFFECTIVE_AT_A_POWER)[0]
+            if not remaining.any():
+                break
+            powers = 1 - self.current * remaining[subject]
+            chains.mix(functools.partial(self._log_likelihood, powers=powers), *BETWEEN_POWERS)
+        whole = functools.partial(self._log_likelihood, powers=np.ones(len(self.rows)))
+        renewals = chains.mix(whole, *(AT_THE_END if is_last else BETWEEN_STAGES))
+        return (renewals < FEWEST_RENEWALS) | (remaining > 0)
+
+    def weigh(self, chains: Chains) -> np.ndarray:
+        """The same by importance sampling alone."""
+        gain = self._log_likelihood(chains.effects, 1.0 * self.current)
+        return chains.take_in(gain, np.ones(len(self.design.trials.subjects)), 0)[1] < FEWEST_EFFECTIVE
+
+    def predict(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The current rows' probabilities and log scores. The chains are weighted by the current rows before each."""
-        model, trials = self.design.model, self._trials
+        model, trials, current = self.design.model, self._trials, self.current
         draws = self.design.draws(effects.T).on(self.rows)
         values = predictions.log_likelihoods(model, trials, draws, current)
-        evidence = np.fmax(values, IMPOSSIBLE) * self.counted[self.rows][current, None]
+        evidence = np.fmax(values, IMPOSSIBLE) * self.counted[current, None]
         # Weights from several sessions, each with offsets of its own, would rest on a single chain.
         unit = (trials.session if (self.design.session >= 0).any() else trials.subject)[current]
         order = np.lexsort((trials.time[current], trials.session[current]))

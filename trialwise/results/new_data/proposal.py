@@ -7,7 +7,7 @@ from scipy import sparse
 from trialwise.parameters.extended import ExtendedDesign
 
 FITTED, SUBJECT, SESSION = range(3)  # the tiers of effects; each is regressed on those before it
-WIDENING = 1.1  # a proposal narrower than the posterior would seldom reach its tails
+WIDENING = 1.3  # a proposal narrower than the posterior would seldom reach its tails
 
 
 class Blocks:

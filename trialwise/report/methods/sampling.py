@@ -53,7 +53,7 @@ def _jumps(attempt: dict) -> str:
     if attempt.get("peak_jumps"):
         modes.append("the modes of the whole posterior")
     if attempt.get("subject_jumps", True):
-        modes.append("each subject's modes (Neal's ensemble MCMC)")
+        modes.append("distant values of each subject's parameters (Neal's ensemble MCMC)")
     return (
         "The No-U-Turn sampler (Hoffman & Gelman 2014) mixed poorly or left modes unweighed, so its draws were "
         "discarded; those reported come from Hamiltonian trajectories of random length, alternating with jumps that "

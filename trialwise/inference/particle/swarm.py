@@ -133,7 +133,7 @@ class Swarm:
         log_mean = np.log(total / self.count)
         self.log_weights -= log_mean
         self.log_evidence += largest + log_mean
-        return weights, total**2 / (weights @ weights)
+        return weights, total**2 / np.einsum("i,i", weights, weights)
 
     def _pick(self, weights: np.ndarray, count: int) -> np.ndarray:
         picked = np.empty(count, np.int64)

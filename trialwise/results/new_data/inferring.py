@@ -13,9 +13,12 @@ from trialwise.parameters.extended import ExtendedDesign
 from trialwise.results.new_data import predictions
 from trialwise.results.new_data.chains import IMPOSSIBLE, Chains, summing
 from trialwise.results.new_data.prior import FittedPrior
+from trialwise.results.pointwise import effective_size
 
 DRAWS = 1000
-FIRST_STAGE, GROWTH = 16, 1.7  # in each subject's new trials
+FIRST_STAGE = 16  # trials
+LEAST_GROWTH, MOST_GROWTH = 1.1, 1.7  # of a subject's trials, from one stage to the next
+EFFECTIVE_TO_PREDICT = DRAWS / 10
 MOST_POWERS, EFFECTIVE_AT_A_POWER = 40, DRAWS / 4
 # How many times over the chains are to be renewed, and the most sweeps for that.
 BETWEEN_POWERS, BETWEEN_STAGES, AT_THE_END = (0.5, 2), (0.75, 3), (5.0, 50)
@@ -70,17 +73,29 @@ def _in_stages(prior: FittedPrior, is_new: np.ndarray, rng: np.random.Generator)
     earlier = np.empty(len(trials), int)  # how many of its subject's counted trials come before a row
     earlier[order] = pd.Series(counted[order]).groupby(trials.subject[order]).cumsum() - counted[order]
     can_move = not design.model.sampled_paths(trials)
-    edges = [0, FIRST_STAGE if can_move else len(trials)]
-    while edges[-1] <= earlier.max():
-        edges.append(round(edges[-1] * GROWTH))
+    last = pd.Series(earlier).groupby(trials.subject).max().to_numpy()
 
     chains = Chains(prior, DRAWS, rng)
     probabilities, log_score = np.empty((len(trials), len(trials.arms))), np.empty(len(trials))
-    for start, stop in itertools.pairwise(edges):
-        rows = np.flatnonzero(earlier < stop)
-        stage = _Stage(design, rows, counted[rows], current=earlier[rows] >= start)
-        probabilities[rows[stage.current]], log_score[rows[stage.current]] = stage.predict(chains.effects)
-        is_doubtful = stage.temper(chains, is_last=stop == edges[-1]) if can_move else stage.weigh(chains)
+
+    def stage(start: np.ndarray, stop: np.ndarray) -> _Stage:
+        rows = np.flatnonzero(earlier < stop[trials.subject])
+        return _Stage(design, rows, counted[rows], current=(earlier >= start[trials.subject])[rows])
+
+    start = np.zeros_like(last)
+    while (start <= last).any():
+        stop = np.maximum(start * MOST_GROWTH, FIRST_STAGE).astype(int) if can_move else last + 1
+        ahead = stage(start, stop)
+        rows = ahead.rows[ahead.current]
+        probabilities[rows], log_score[rows], effective = ahead.predict(chains.effects)
+        if not can_move:
+            is_doubtful = ahead.weigh(chains)
+            break
+        # A subject's stage ends early where few chains are left to predict by. The next predicts those rows anew.
+        worn = rows[(effective < EFFECTIVE_TO_PREDICT) & (earlier[rows] > LEAST_GROWTH * start[trials.subject[rows]])]
+        np.minimum.at(stop, trials.subject[worn], earlier[worn])
+        is_doubtful = stage(start, stop).temper(chains, is_last=bool((stop > last).all()))
+        start = np.minimum(stop, last + 1)
     return Inferred(chains.effects, probabilities, log_score, list(itertools.compress(trials.subjects, is_doubtful)))
 
 
@@ -126,8 +141,11 @@ class _Stage:
         gain = self._log_likelihood(chains.effects, 1.0 * self.current)
         return chains.take_in(gain, np.ones(len(self.design.trials.subjects)), 0)[1] < FEWEST_EFFECTIVE
 
-    def predict(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The current rows' probabilities and log scores. The chains are weighted by the current rows before each."""
+    def predict(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The current rows' probabilities, log scores and effective numbers of chains.
+
+        For each row the chains are weighted by the current rows before it.
+        """
         model, trials, current = self.design.model, self._trials, self.current
         draws = self.design.draws(effects.T).on(self.rows)
         values = predictions.log_likelihoods(model, trials, draws, current)
@@ -140,4 +158,4 @@ class _Stage:
             log_weights[own[1:]] = np.cumsum(evidence[own[:-1]], axis=0)
         log_weights = log_softmax(log_weights, axis=1)
         probabilities = predictions.arm_probabilities(model, trials, draws, np.exp(log_weights), current)
-        return probabilities[current], logsumexp(log_weights + values, axis=1)
+        return probabilities[current], logsumexp(log_weights + values, axis=1), effective_size(log_weights)

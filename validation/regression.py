@@ -141,7 +141,25 @@ def simulated(subjects: int, trials: int, signals: int) -> None:
         print(f"{latent}: planted slope of 2 {planted}")
 
 
+def decoded_path(animals: int, signals: int) -> None:
+    """Curiosity changes slowly, and is known only roughly. The signals follow the true path."""
+    model = tw.model("recu", fixed={"alpha": 0.5, "volatility": 0.4, "stickiness": 0, "bias": 0})
+    results = []
+    for animal in range(animals):
+        table = model.simulate(tw.tasks.blocks(trials=800), seed=animal, beta=3.0, info_weight=0.0, drift=0.5)
+        fit = tw.fit(model, table[["trial", "choice", "reward"]], seed=1, cores=1)
+        data = pd.concat(table.assign(cell=number) for number in range(2 * signals))
+        data["y"] = (
+            rng.normal(size=len(data)) + drifting((len(data),), 0.98) + (data["cell"] >= signals) * data["curiosity"]
+        )
+        results.append(tw.regress(fit, "y ~ curiosity", data[["trial", "cell", "y"]], by="cell"))
+    result = pd.concat(results)
+    print(f"\ndecoded curiosity, {animals} animals: drift and noise", shares(result[result["cell"] < signals]))
+    print("decoded curiosity: planted slope of 1", found_and_covered(result[result["cell"] >= signals], 1.0))
+
+
 if __name__ == "__main__":
     real_neurons()
     simulated(subjects=1, trials=400, signals=400)
     simulated(subjects=6, trials=150, signals=200)
+    decoded_path(animals=20, signals=20)

@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 import trialwise as tw
 from trialwise.results.fit import ConvergenceWarning
 
-STUDIES, CURIOUS_ANIMALS = [*map(int, sys.argv[1:]), *(60, 6)[len(sys.argv) - 1 :]]
+STUDIES, CURIOUS_ANIMALS = [*map(int, sys.argv[1:]), *(60, 2)[len(sys.argv) - 1 :]]
 TRIALS = 400
 HELD = {"stickiness": 0, "bias": 0}
 BEHAVIOUR = ["trial", "choice", "reward"]
@@ -72,7 +72,7 @@ def curiosity() -> None:
         }
         for case, (signal, values) in cases.items():
             began = time.process_time()
-            fit = tw.fit(model, table[BEHAVIOUR].assign(y=values), signal=signal, seed=run, **SHORT)
+            fit = tw.fit(model, table[BEHAVIOUR].assign(y=values), signal=signal, seed=run, cores=1, progress=False)
             lower, upper = np.quantile(fit.latent_draws("curiosity")["curiosity"], [0.025, 0.975], axis=0)
             covered = true.between(lower, upper).mean()
             rows.append((case, (upper - lower).mean(), covered, fit.converged, time.process_time() - began))

@@ -87,6 +87,8 @@ def real_neurons() -> None:
         print(f"planted {slope} sd a unit of value:", found_and_covered(result.query("term == 'value_1'"), slope))
     last = pd.Series(fit.trials.reward).shift(fill_value=0).to_numpy()[rows]
     print("planted last reward:", shares(tw.regress(fit, FORMULA, strangers.assign(count=noise + last / 2), "neuron")))
+    sparse = strangers.assign(count=rng.poisson(0.25 * np.exp(0.4 * drifting((len(true),), 0.98))))
+    print("sparse counts, in log rate:", shares(tw.regress(fit, FORMULA, sparse, "neuron", family="poisson")))
     drift = np.exp(drifting((len(true),), 0.98) * 0.4)
     result = tw.regress(
         fit, FORMULA, strangers.assign(count=rng.poisson(3 * drift * np.exp(0.5 * true))), "neuron", family="poisson"

@@ -123,6 +123,15 @@ def test_counts_in_log_rate_and_a_silent_neuron(fit, table):
     assert 0.5 < found.lower < 0.8 < found.upper < 1.1
 
 
+def test_single_neurons_are_found_in_log_rate(fit, table):
+    data = neurons(table[:200], 40)
+    rate = np.exp(1.5 + 1.5 * data["value_right"] + 0.3 * noise(len(data)))
+    data = data[[*KEYS, "neuron"]].assign(count=np.random.default_rng(0).poisson(rate))
+    found = tw.regress(fit, "count ~ value_right", data, "neuron", family="poisson")
+    assert (found["p"] < 0.05).mean() > 0.8
+    assert ((found["lower"] < 1.5) & (found["upper"] > 1.5)).mean() > 0.85
+
+
 def test_order_spelling_and_units_change_nothing(fit, photometry):
     found = tw.regress(fit, "y ~ prediction_error", photometry).iloc[0]
     assert found["mean"] == pytest.approx(2, rel=0.15)

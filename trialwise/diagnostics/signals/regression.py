@@ -54,7 +54,8 @@ def regress(
     by : str or list of str, optional
         The columns that tell signals apart, such as "neuron". The subjects that share a signal are pooled.
     family : {"normal", "poisson"}
-        The first gives slopes in the signal's own units, and suits counts too. The second gives them in log rate.
+        The first gives slopes in the signal's own units, and suits counts too. The second gives them in log rate,
+        from the sessions that have 100 counts or more.
     controls : list of str
         What must not pass for a latent: the trial's "reward" and "choice", and "time" in the session. Add
         "previous" for the reward and choice of the trial before.
@@ -214,7 +215,8 @@ def _table(
     if untold := [term for term in terms if term not in tested.groups]:
         raise InputError(
             f"{listed(untold)}: no slope can be told, for any signal. The signal or the term is constant, the term is "
-            "a sum of the others or of time, or there are too few trials or subjects. Drop a term, or a control."
+            "a sum of the others or of time, or there are too few trials, counts or subjects. "
+            "Drop a term, or a control."
         )
     table["q"] = tested.transform(stats.false_discovery_control)
     return pd.concat([levels.loc[levels.index.repeat(len(terms))].reset_index(drop=True), table], axis=1)

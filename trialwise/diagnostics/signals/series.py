@@ -11,6 +11,7 @@ from trialwise.diagnostics.signals.slopes import Slope, slopes_of
 from trialwise.diagnostics.signals.whitening import baseline_columns, whitened
 
 SHORTEST_STRETCH = 60  # trials, to tell the noise's spectrum; shorter sessions are joined
+FEWEST_COUNTS = 100  # in a stretch, for a slope in log rate; with fewer, its p is too small
 FEWEST_SESSIONS = 5  # of a lone subject, for the test to be taken over them
 # Columns under the part of them that changes within units. For prediction_error:group, each subject has a slope on the
 # error, and those slopes are regressed on the group.
@@ -84,13 +85,14 @@ class Series:
         """Of one unit: without and with the controls of the trial before."""
         parts, by_stretch = [], []
         for rows in stretches:
-            if not np.ptp(self.signal[rows]):
+            signal = self.signal[rows]
+            if not np.ptp(signal) or (self.log_link and signal.sum() < FEWEST_COUNTS):
                 continue
             by_stretch.append(np.stack(np.broadcast_arrays(*(self._by_draw(column, rows) for column in columns))))
             own = self.trial_row[rows]
             regressors = np.hstack([by_stretch[-1].mean(axis=2).T, self.controls[own], self.previous[own]])
             baseline = baseline_columns(self.session[rows], self.place[rows], self.with_time)
-            parts.append(whitened(self.signal[rows], regressors, baseline, self.log_link))
+            parts.append(whitened(signal, regressors, baseline, self.log_link))
         if not parts:
             return {}, {}
         draws = np.concatenate(by_stretch, axis=1)

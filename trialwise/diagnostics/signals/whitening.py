@@ -20,6 +20,7 @@ class Whitened:
     columns: np.ndarray  # (trials, regressors)
     lengths: np.ndarray  # of the filtered columns, before the baseline was taken out of them
     baseline: np.ndarray  # an orthonormal basis of what was taken out
+    unfiltered_baseline: np.ndarray  # the same before the filter
     scale: np.ndarray  # each trial's weight
     gain: np.ndarray  # the filter's, at each frequency
 
@@ -32,7 +33,7 @@ class Whitened:
         return self.scale[:, None] * _filtered(weights, self.gain)
 
     def unfiltered(self, columns: np.ndarray) -> np.ndarray:
-        return _filtered(columns, 1 / self.gain)
+        return _without(_filtered(columns, 1 / self.gain), self.unfiltered_baseline)
 
 
 def baseline_columns(session: np.ndarray, place: np.ndarray, with_time: bool) -> np.ndarray:
@@ -50,15 +51,17 @@ def whitened(signal: np.ndarray, columns: np.ndarray, baseline: np.ndarray, log_
     if log_link:
         # One step of a generalised estimating equation, from the Poisson fit that takes the trials as independent.
         log_rate = _poisson_log_rate(signal, basis)
+        # The weights follow the baseline alone. With the regressors in them, the filtered baseline would hold those.
+        scale = np.exp(_poisson_log_rate(signal, orthonormal(baseline)) / 2)
         signal = log_rate + signal * np.exp(-log_rate) - 1
-        scale = np.exp(log_rate / 2)
         basis = orthonormal(scale[:, None] * basis)
     scaled = scale[:, None] * np.column_stack([signal, columns, baseline])
     gain = noise_spectrum(scaled[:, 0], basis) ** -0.5
-    filtered, baseline = np.hsplit(_filtered(scaled, gain), [1 + columns.shape[1]])
-    baseline = orthonormal(baseline)
-    left = _without(filtered, baseline)
-    return Whitened(left[:, 0], left[:, 1:], np.linalg.norm(filtered[:, 1:], axis=0), baseline, scale, gain)
+    filtered, filtered_baseline = np.hsplit(_filtered(scaled, gain), [1 + columns.shape[1]])
+    taken_out = orthonormal(filtered_baseline)
+    left = _without(filtered, taken_out)
+    lengths = np.linalg.norm(filtered[:, 1:], axis=0)
+    return Whitened(left[:, 0], left[:, 1:], lengths, taken_out, orthonormal(scale[:, None] * baseline), scale, gain)
 
 
 def noise_spectrum(signal: np.ndarray, fitted: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from common import SHARED, show
 
 import trialwise as tw
 
+SEEDS = 1, 2, 3  # ours stops when it has converged, so its time depends on the seed
 MAZE = ["cues", "laser", "previous_choice", "previous_rewarded_choice"]
 CASES = {
     "mice_q": ("mice.csv.gz", "q-learning", {}),
@@ -52,6 +53,7 @@ def fit_with(python, name, seed):
 
 def compared(name, before, now):
     old, new = before["summary"], now["summary"]
+    new = new.loc[new.index.intersection(old.index)]
     distance = (new["mean"] - old["mean"]).abs() / old["sd"]
     error = np.sqrt(1 / old["ess_bulk"] + 1 / new["ess_bulk"])
     return {
@@ -71,4 +73,5 @@ if __name__ == "__main__":
         fit_here(sys.argv[2], int(sys.argv[3]))
     else:
         for name in sys.argv[2:] or CASES:
-            show("Default fits", [compared(name, fit_with(sys.argv[1], name, 1), fit_with(sys.executable, name, 1))])
+            before = fit_with(sys.argv[1], name, SEEDS[0])
+            show("Default fits", [compared(name, before, fit_with(sys.executable, name, seed)) for seed in SEEDS])

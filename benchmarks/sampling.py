@@ -20,14 +20,11 @@ CENTRES, SCALES = np.array([-1, -1, 1.1, 0, 0]), np.array([1.2, 1.2, 1, 1, 1])
 BUCKETS = 4  # of sessions by length, so that little of the peer's work is padding
 
 
-def mice_model(buckets, subjects, centred):
+def mice_model(buckets, subjects):
     """Our default q-learning in the manner of the tuned peer: a scan over trials, sessions side by side."""
     mu = numpyro.sample("mu", dist.Normal(CENTRES, SCALES))[:, None]
     sigma = numpyro.sample("sigma", dist.HalfNormal(SCALES / 2))[:, None]
-    if centred:
-        theta = numpyro.sample("theta", dist.Normal(mu, sigma).expand([5, subjects]))
-    else:
-        theta = mu + sigma * numpyro.sample("z", dist.Normal(0, 1).expand([5, subjects]))
+    theta = numpyro.sample("theta", dist.Normal(mu, sigma).expand([5, subjects]))  # centred, which suits the mice
     for index, (subject, choice, reward, present) in enumerate(buckets):
         alpha, forgetting, beta, stickiness, bias = theta[:, subject]
         rates, sign = (jax.nn.sigmoid(alpha), jax.nn.sigmoid(forgetting)), 2 * choice - 1
@@ -97,8 +94,7 @@ def run(iterations=150):
         large = our_rate("q-learning", mice)
         for name, ours, model, count in [
             ("simulated_q.csv", small, lambda: peer(*data), 1000),
-            ("mice, peer centred", large, lambda: mice_model(buckets, len(mice.subjects), True), iterations),
-            ("mice, peer non-centred", large, lambda: mice_model(buckets, len(mice.subjects), False), iterations),
+            ("mice", large, lambda: mice_model(buckets, len(mice.subjects)), iterations),
         ]:
             theirs = peer_rate(model, count)
             show(

@@ -1,4 +1,4 @@
-"""Simulation-based calibration of three models, and of a likelihood that is wrong on purpose.
+"""Simulation-based calibration of the default sampler: three models, a cohort, and a likelihood that is wrong.
 
 python validation/calibration.py [RUNS] [FOLDER to resume from, which also gets the plots]
 """
@@ -23,14 +23,17 @@ class Misprinted(QLearning):
 
 
 TASK = tw.tasks.blocks([0.8, 0.2], trials=200, block_length=25)
+# Large enough for single precision.
+COHORT = tw.model("rescorla-wagner").simulate(tw.tasks.blocks(trials=350), 16, seed=0, alpha=0.3, beta=3.0)
 SERIES = pd.DataFrame({"y": np.random.default_rng(0).normal(size=200)})  # it sets the length and the priors' scale
 STUDIES = {
     "q-learning": {"model": "q-learning", "design": TASK},
     "misprinted": {"model": Misprinted, "design": TASK, "simulator": "q-learning"},
     "hmm": {"model": tw.model("hmm", states=2, emission="gaussian"), "design": SERIES},
     "recu": {"model": "recu", "design": TASK},
+    "cohort": {"model": "rescorla-wagner", "design": COHORT},
 }
-SAMPLER = {"chains": 2, "tune": 300, "draws": 500, "cores": 1, "repairs": 0}
+SAMPLER = {"cores": 1}
 
 if __name__ == "__main__":
     runs, as_expected = int(sys.argv[1]) if sys.argv[1:] else 200, []

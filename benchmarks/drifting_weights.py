@@ -24,9 +24,9 @@ def theirs(table):
     return steps["sigma"], paths, errors["W_std"]
 
 
-def ours(table, **fixed):
+def ours(table, method="mle", **fixed):
     model = tw.model("psychometric", covariates=["s1", "s2"], drifting=["weight", "bias"])
-    return tw.fit(model, table, method="mle", seed=1, fixed={"stickiness": 0} | fixed)
+    return tw.fit(model, table, method, seed=1, fixed={"stickiness": 0} | fixed)
 
 
 def timed(function, *arguments):
@@ -47,7 +47,8 @@ def run():
     show("Steps", {"weight": NAMES, "theirs": their_steps, "ours": steps.to_numpy()})
     alike = ours(table, **dict(zip(STEPS, their_steps, strict=True)))
     print(f"Their steps lower our log-likelihood by {fit.log_likelihood - alike.log_likelihood:.2f}")
-    for label, paths in {"our steps": fit.latents(), "their steps": alike.latents()}.items():
+    for label, each in {"our steps": fit, "their steps": alike, "the posterior": ours(table, "nuts")}.items():
+        paths = each.latents()
         distance = abs(paths[[f"{name}_mean" for name in NAMES]].to_numpy().T - their_paths) / sd
         columns = {"weight": NAMES, "rms": np.sqrt((distance**2).mean(axis=1)), "largest": distance.max(axis=1)}
         columns["share past 0.25"] = (distance > 0.25).mean(axis=1)

@@ -102,6 +102,13 @@ def test_a_fit_keeps_the_scale_of_its_amounts():
     np.testing.assert_allclose(model.log_likelihood(table[small], **given), model.log_likelihood(table, **given)[small])
 
 
+def test_an_agents_own_refusals_stand():
+    with pytest.raises(tw.InputError, match="Leave out carry_over"):
+        tw.model("agent-mixture", agents="working-memory", carry_over=True).for_table(TASKS["working-memory"].design)
+    with pytest.raises(tw.InputError, match="reward_scale="):
+        tw.fit("agent-mixture", pd.DataFrame({"choice": list("ABCD"), "reward": [1, -2, 1, 1]}), agents="orl")
+
+
 @pytest.mark.parametrize(
     ("agents", "message"),
     [

@@ -105,19 +105,15 @@ class AgentMixture(SeesOutcomes):
         own = {}
         for z in self.states:
             for name, each in linear.items():
-                family, _, index = name.partition("[")
-                element = f"{family}[{z},{index}" if index else f"{family}[{z}]"
-                own[element] = replace(each, meaning=f"{each.meaning}, in state {z}")
+                own[mixture_states.in_state(name, z)] = replace(each, meaning=f"{each.meaning}, in state {z}")
             if not linear:
                 # Where no parameter is known to scale the agent's preference, its first weight sets the scale.
                 fixed = 1.0 if z == 1 and inner and not held else None
-                own[f"weight[{z}]"] = Real(
-                    f"weight of {part.name} in state {z}", f"Normal(0, {WEIGHT_SD})", fixed=fixed
-                )
+                meaning = f"weight of {part.name} in state {z}"
+                own[f"weight[{z}]"] = Real(meaning, f"Normal(0, {WEIGHT_SD})", fixed=fixed)
         for name, each in inner.items():
-            own[name] = replace(
-                each, fixed=held.get(name, each.fixed), follows=each.follows and f"{label}_{each.follows}"
-            )
+            follows = each.follows and f"{label}_{each.follows}"
+            own[name] = replace(each, fixed=held.get(name, each.fixed), follows=follows)
         return own
 
     def own_inputs(self) -> dict[str, Input]:

@@ -29,6 +29,8 @@ def make_parts(options: Mapping[str, Any]) -> dict[str, Agent]:
     for entry in entries_of(options["agents"]):
         part = _made(entry)
         shares = {name: _share_of(options[name], part) for name in BY_INPUT}
+        if options["carry_over"] and part.own_inputs():
+            shares["carry_over"] = options["carry_over"]  # which it may refuse
         label = re.sub(r"\W", "_", part.name).lower()
         while label in parts:
             label += "2"

@@ -81,6 +81,12 @@ def relabelling(centres: Mapping[str, np.ndarray], by_state: Mapping[str, int], 
     return np.array([sources(each) for each in distinct])[which.ravel()]
 
 
+def in_state(name: str, z: int) -> str:
+    """`beta[2]` for `beta`, and `weight[2,tone]` for `weight[tone]`."""
+    family, _, index = name.partition("[")
+    return f"{family}[{z},{index}" if index else f"{family}[{z}]"
+
+
 def state_of(name: str) -> int:
     return int(re.split(r"[\[,\]]", name)[1])
 

@@ -202,3 +202,13 @@ def test_a_fit_is_saved_and_loaded(label, tmp_path):
     pd.testing.assert_frame_equal(loaded.latents(), fit.latents(), rtol=1e-5)
     model = model.with_settings(**model.table_constants(fit.trials))  # a fit keeps what it took from its own table
     np.testing.assert_array_equal(loaded.model.log_likelihood(table, **truth), model.log_likelihood(table, **truth))
+
+
+@pytest.mark.parametrize("label", [label for label in CASES if " " not in label])
+def test_every_learner_has_a_chosen_value_and_a_prediction_error(label):
+    (model, truth), table = build(label), simulated(label, 24, 1)
+    # Held at zero, a walk is left out, and with it the cost of its paths.
+    truth = {name: 0.0 if name in model.walk_sds(None) else value for name, value in truth.items()}
+    found = model.latents(table, **truth)
+    assert found["chosen_value"].notna().mean() > 0.5
+    assert found["prediction_error"].notna().any() == ("reward" in table or "input" in table)

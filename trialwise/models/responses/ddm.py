@@ -12,6 +12,8 @@ from trialwise.models.responses.timed import WITH_LAPSES, TimedResponse, WithLap
 from trialwise.models.state import State, Values
 from trialwise.parameters.declarations import Positive, Rate
 
+SHARED_IF_FREED: dict[str, Any] = {"fixed": 0.0, "by_subject": False}
+
 
 class DriftDiffusion(TimedResponse):
     """Evidence with unit noise drifts between 0 and `boundary`, at the second arm's logit less the first's."""
@@ -27,9 +29,12 @@ class DriftDiffusion(TimedResponse):
 
     boundary = replace(TimedResponse.boundary, meaning="separation of the two bounds")
     start_point = Rate("where evidence starts, as a share of the way to the second arm's bound", "LogitNormal(0, 0.5)")
-    drift_rate_sd = Positive("sd of the drift rate between trials", "LogNormal(-0.5, 0.8)", fixed=0.0)
-    start_range = Rate("width of start_point's range between trials", "LogitNormal(-1.5, 1)", fixed=0.0)
-    non_decision_range = Positive("width of non_decision's range between trials", "LogNormal(-2.3, 0.7)", fixed=0.0)
+    # One subject's trials say too little of these three, whose sds between subjects then mix very slowly.
+    drift_rate_sd = Positive("sd of the drift rate between trials", "LogNormal(-0.5, 0.8)", **SHARED_IF_FREED)
+    start_range = Rate("width of start_point's range between trials", "LogitNormal(-1.5, 1)", **SHARED_IF_FREED)
+    non_decision_range = Positive(
+        "width of non_decision's range between trials", "LogNormal(-2.3, 0.7)", **SHARED_IF_FREED
+    )
 
     def process(self, logits: Sequence[Expr], available: Sequence[Expr], p: Values) -> Diffusion:
         return Diffusion(

@@ -134,6 +134,22 @@ def test_a_normal_posterior_gets_its_sd(seed):
     assert fit.summary()["sd"].iloc[0] == pytest.approx(51**-0.5, rel=0.12)
 
 
+def test_draws_that_fall_short_once_reweighted_are_added_to(table, monkeypatch):
+    def thinned(design, effects, rng):
+        return np.repeat(effects[:, ::4], 4, axis=1)[:, : effects.shape[1]], {}
+
+    monkeypatch.setattr(nuts, "corrected", thinned)
+    fit = tw.fit("q-learning", table, seed=1)
+    first, second, *_ = fit.info["attempts"]
+    assert second["draws"] >= 2 * first["draws"]
+    assert fit.converged
+
+
+def test_with_no_repair_left_a_fault_that_draws_cannot_mend_adds_none(table, monkeypatch):
+    monkeypatch.setattr(attempts, "MOST_SATURATED", -1.0)
+    assert tw.fit("q-learning", table, seed=2, repairs=0).info["attempts"][0]["draws"] < 1000
+
+
 def test_an_attempt_that_is_failing_ends_at_its_first_look(table, monkeypatch):
     monkeypatch.setattr(nuts, "Attempt", functools.partial(attempts.Attempt, max_tree_depth=2))
     repaired = tw.fit("q-learning", table, seed=1)

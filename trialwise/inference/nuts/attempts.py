@@ -32,6 +32,7 @@ class Attempt:
     target_accept: float
     max_tree_depth: int = MAX_TREE_DEPTH
     stops_early: bool = False  # once the draws are good enough, or plainly will not be
+    fewest_draws: int = 0  # of each chain, before it is first judged
     double_precision: bool = False  # whether or not single precision passes its check
     subject_jumps: bool = False
     peak_jumps: bool = False
@@ -50,7 +51,7 @@ class Attempt:
         lengths = sorted({max(math.ceil(each / chains), SHORTEST_CHAIN) for each in (*EARLY_LOOKS, FEWEST_DRAWS)})
         while lengths[-1] < self.draws:
             lengths.append(math.ceil(lengths[-1] * LOOK_GROWTH))
-        return [*(each for each in lengths if each < self.draws), self.draws]
+        return [*(each for each in lengths if self.fewest_draws <= each < self.draws), self.draws]
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,10 @@ class Limits:
     has_ridges: bool = False  # whether several parameters vary by session, so that their sds can trade off
 
 
-def good_enough(outcome: Outcome) -> bool:
-    return outcome.sound and outcome.total_draws >= FEWEST_DRAWS and outcome.smallest_ess >= ESS_TO_STOP
+def long_enough(outcome: Outcome) -> bool:
+    """Whether more draws would mend nothing."""
+    mixed = not (outcome.unmixed or outcome.rival_peaks) and outcome.smallest_ess >= ESS_TO_STOP
+    return mixed and outcome.total_draws >= FEWEST_DRAWS
 
 
 def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
@@ -117,6 +120,7 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         # An overflow shows as a divergence that small steps do not cure.
         double_precision=last.double_precision or outcome.imprecise or (diverged and last.target_accept > 0.9),
         subject_jumps=last.subject_jumps or (limits.subjects_can_jump and outcome.stuck) or outcome.rival_subject_modes,
+        fewest_draws=0,
         renewed_jumps=last.subject_jumps,
         peak_jumps=last.peak_jumps or outcome.rival_peaks,
     )
@@ -138,7 +142,9 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
     nearly_mixed = not outcome.unmixed or (outcome.largest_r_hat < NEARLY_MIXED and draws > outcome.draws)
     if same_sampler and few_divergences and nearly_mixed and not (saturated or outcome.imprecise):
         sound = tuple(chain for chain, count in enumerate(outcome.divergences) if not count)
-        return replace(following, draws=draws, kept_chains=sound)
+        # Draws can pass a look and fall short once they are reweighted, so the same ones must not be judged again.
+        fewest = 2 * outcome.draws if outcome.unmixed and not diverged else 0
+        return replace(following, draws=draws, fewest_draws=fewest, kept_chains=sound)
     if following.subject_jumps and not (diverged or following.peak_jumps):
         return replace(following, draws=draws, kept_chains=())  # they have only a step size to learn
     least_tune = LEAST_REPAIR_TUNE if last.stops_early else 0

@@ -19,7 +19,7 @@ from trialwise.inference.nuts.attempts import (
     Limits,
     Outcome,
     failing,
-    good_enough,
+    long_enough,
     next_attempt,
 )
 from trialwise.inference.nuts.nutpie_run import FEW_UNKNOWNS
@@ -67,7 +67,8 @@ def fit_nuts(
     sampling = Sampling(Objective(design, training), chains, cores, rng, progress)
     records: list[dict[str, Any]] = []
     while True:
-        repairable = len(records) < repairs
+        # Making the jumps a second time is part of setting them up, and uses up no repair.
+        repairable = len(records) < repairs + (repairs > 1 and attempt.renewed_jumps)
         result = None  # an earlier attempt's draws would double the memory
         outcome = _run(sampling, attempt, limits, repairable)
         # The expensive checks wait for draws that may be the last.
@@ -98,7 +99,8 @@ def _run(sampling: Sampling, attempt: Attempt, limits: Limits, repairable: bool)
             )
             scalars = posterior.population(sampling.design, posterior.as_dataset(sampling.design, sampling.effects))
             outcome = _with_mixing(outcome, posterior.mixing_of_suspects(scalars))
-            if good_enough(outcome) or (repairable and failing(attempt, outcome, limits)):
+            del scalars  # views of these draws, which would stay in memory beside the next
+            if long_enough(outcome) or (repairable and failing(attempt, outcome, limits)):
                 break
             sampling.expected_length = int(outcome.draws * AIMED_ESS / outcome.smallest_ess)
     return replace(outcome, imprecise=sampling.imprecise())

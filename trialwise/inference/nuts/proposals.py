@@ -26,7 +26,8 @@ class FreshPoints:
     @np.errstate(all="ignore")
     def __init__(self, modes: Modes, subjects: Subjects, rng: np.random.Generator) -> None:
         posteriors = modes.posteriors
-        covariance = np.linalg.inv(modes.root.swapaxes(-1, -2) @ modes.root)
+        inverse_root = np.linalg.inv(modes.root)
+        covariance = inverse_root @ inverse_root.swapaxes(-1, -2)
         known = 1 - (np.diagonal(covariance[:, 0], axis1=1, axis2=2) / posteriors.sd**2).mean(axis=0)
         # An offset that the data hardly touch must follow its sd, which trajectories do better.
         self.moved = moved = np.flatnonzero(known >= min(BARELY_KNOWN, known.max()))

@@ -16,6 +16,8 @@ from trialwise.inference.chains import Chain, Run
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.peaks import (
+    DRAWS_A_STRETCH,
+    STRETCHES,
     Peak,
     find_peaks,
     group_chains,
@@ -79,7 +81,9 @@ class Sampling:
         if self.chains and self._peak_jumps is None:
             flat = (self.effects[group].reshape(-1, self.design.size) for group in self._groups)
             self.peaks = [Peak.around(self.laplace, draws) for draws in flat] + self._unvisited
-            self._stretches += stretches(self.effects)
+            # A chain that was given up early may still have been on its way in, which is no mode.
+            if self.effects.shape[1] >= STRETCHES * DRAWS_A_STRETCH:
+                self._stretches += stretches(self.effects)
             self.chains = [Chain(own, each.statistics) for own, each in zip(self.effects, self.chains, strict=True)]
         starts = [each.effects[-1].copy() for each in self.chains]
         self.sampled = self.objective

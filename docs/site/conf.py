@@ -21,7 +21,17 @@ from trialwise.models.base import Model
 ROOT = Path(__file__).parents[2]
 # The sidebar. A page that is not listed joins the first section.
 SECTIONS = {
-    "From table to paper": ["data", "models", "formulas", "inference", "checks", "figures"],
+    "From table to paper": [
+        "data",
+        "models",
+        "formulas",
+        "inference",
+        "checks",
+        "latents",
+        "signals",
+        "figures",
+        "planning",
+    ],
     "Other tasks": ["tasks", "tracking", "decisions", "offers", "reaction-times", "state-space"],
     "Going further": ["writing-a-model", "pymc", "other-packages"],
     "Reference": ["api", "site/reference", "validation", "benchmarks", "architecture"],

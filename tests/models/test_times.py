@@ -244,3 +244,8 @@ def test_an_arm_that_is_not_on_offer_does_not_race():
     values = {"alpha": 0.5, "beta": 2, "forgetting": 0, "urgency": 1, "boundary": 1, "non_decision": 0.2, "lapse": 0.1}
     offered = rows.assign(offered_a="x", offered_b=None, offered_c="y")
     np.testing.assert_allclose(model.log_likelihood(offered, **values), model.log_likelihood(rows, **values))
+
+
+def test_times_that_are_all_zero_are_refused():
+    with pytest.raises(tw.InputError, match=r"every reaction time .* is 0"):
+        tw.fit("ddm", pd.DataFrame({"choice": [0, 1] * 10, "rt": 0.0}))

@@ -139,6 +139,8 @@ class TimedResponse(Response, ABC):
         times = np.empty(0)
         if inputs["rt"].is_in(trials):
             times = inputs["rt"].recorded(trials, "a timed response")["rt"]
+            if (times == 0).any() and not (times > 0).any():
+                raise InputError(f"every reaction time in {trials.source} is 0. Name the column of times with rt=.")
             times = times[(trials.choice >= 0) & (times > 0)]
         if not self.censors():
             return {"longest_time": times.max() if len(times) else LONGEST_WITHOUT_TIMES}

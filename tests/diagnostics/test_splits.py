@@ -72,6 +72,15 @@ def test_a_series_is_checked_at_each_level():
     assert checks.summary().loc["distribution of y", "missed"]
 
 
+@pytest.mark.parametrize("days", [2, 12], ids=["levels", "thirds"])
+def test_levels_that_differ_only_in_their_last_figures_are_all_checked(days):
+    table = pd.DataFrame({"date": 20240101.0 + np.arange(600) * days // 600})
+    table["y"] = np.random.default_rng(0).choice(["rest", "run"], 600)
+    checks = tw.prior_checks(tw.model("markov", observed="y"), table, runs=100, by="date")
+    shares = (table["y"] == "rest").groupby(np.arange(600) * min(days, 3) // 600).mean()
+    np.testing.assert_allclose(observed(checks, "distribution of y").xs("rest", level="point"), shares)
+
+
 def test_levels_cross_leave_out_empty_cells_and_cut_a_continuous_column_into_thirds():
     table = pd.DataFrame({"choice": [0, 1] * 6, "reward": 1, "dose": np.arange(12.0), "cage": [*"bbbbbbaaaaa", None]})
     trials = tw.read_trials(table)

@@ -12,6 +12,7 @@ from trialwise.parameters.formulas.covariates import combined, is_numeric, level
 
 MOST_VALUES = 8  # a numeric column with more is continuous, and is cut into thirds
 MOST_LEVELS = 24
+MOST_FIGURES = 17  # these tell any two floats apart
 
 type By = str | Sequence[str] | None
 
@@ -67,7 +68,8 @@ def _levels(trials: Trials, name: str) -> tuple[np.ndarray, list[str]]:
     codes = level_codes(trials, name, column)
     values = column[codes >= 0].groupby(codes[codes >= 0]).first()
     if pd.api.types.is_float_dtype(column):
-        return codes, [f"{name} {value:g}" for value in values]
+        figures = _figures_to_tell_apart(values, fewest=6)
+        return codes, [f"{name} {value:.{figures}g}" for value in values]
     return codes, [f"{name} {value}" if is_numeric(column) else str(value) for value in values]
 
 
@@ -77,4 +79,13 @@ def _thirds(name: str, column: pd.Series) -> tuple[np.ndarray, list[str]]:
     edges = np.unique(np.quantile(column[known], [1 / 3, 2 / 3], method="lower"))
     codes[known] = np.unique(np.searchsorted(edges, column[known]), return_inverse=True)[1]
     ranges = column[known].groupby(codes[known]).agg(["min", "max"])
-    return codes, [f"{name} {low:.4g} to {high:.4g}" for low, high in ranges.to_numpy()]
+    figures = _figures_to_tell_apart(ranges["min"], fewest=4)
+    return codes, [f"{name} {low:.{figures}g} to {high:.{figures}g}" for low, high in ranges.to_numpy()]
+
+
+def _figures_to_tell_apart(values: pd.Series, fewest: int) -> int:
+    """Levels are known by their labels, so two must never share one, as dates such as 20240101.0 would."""
+    for figures in range(fewest, MOST_FIGURES):
+        if len({f"{value:.{figures}g}" for value in values}) == len(values):
+            return figures
+    return MOST_FIGURES

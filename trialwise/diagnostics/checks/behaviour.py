@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from trialwise.compiler.loops.forward import WIDTH
 from trialwise.data import Trials
 from trialwise.diagnostics.checks import tallies
 from trialwise.diagnostics.checks.splits import Split
@@ -51,7 +52,8 @@ class Play:
             shares = np.transpose([ratio((choice[at] == best[:, None]).sum(axis=0), len(at)) for at, best in around])
             titles = "trials from the switch", "P(new best arm)"
             yield Curve("choices around block switches", FREE_RUNNING, *titles, list(AROUND_SWITCH), shares)
-        paid, follows = self.known & self.free, self.free & (self.step > 0) & np.roll(self.known, 1)
+        paid = self.known & self.free
+        follows = self.free & (self.step > 0) & np.roll(self.known, 1)
         flags = np.column_stack([self.step == 0, follows, paid, self.within])
         pairs, runs, total = tallies.habits(choice, reward, self.rows, flags, self.threshold)
         shares = ratio(np.add.reduceat(runs, RUN_EDGES - 1, axis=1), runs.sum(axis=1, keepdims=True))
@@ -67,9 +69,10 @@ class Play:
         if task.offers is None:
             return []
         offers = task.offers[self.rows]
-        index, alone = np.arange(len(offers)), (offers == offers.max(axis=1, keepdims=True)).sum(axis=1) == 1
+        alone = (offers == offers.max(axis=1, keepdims=True)).sum(axis=1) == 1
         # Through a block with no single best arm, the last best one stands.
-        best = np.where(alone, offers.argmax(axis=1), -1)[np.maximum.accumulate(index * (alone | (self.step == 0)))]
+        last_clear = np.maximum.accumulate(np.arange(len(offers)) * (alone | (self.step == 0)))
+        best = np.where(alone, offers.argmax(axis=1), -1)[last_clear]
         switches = np.flatnonzero((best != np.roll(best, 1)) & (self.step > 0))
         around = []
         for offset in AROUND_SWITCH:
@@ -127,9 +130,11 @@ def _logistic(chosen: np.ndarray, total: np.ndarray) -> np.ndarray:
     outcomes = np.arange(4**LAGS)[:, None] >> 2 * np.arange(LAGS) & 3
     sign, won = 2.0 * (outcomes & 1) - 1, outcomes >> 1
     seen = total.any(axis=0)
-    x, chosen, total = np.c_[sign * won, sign * (1 - won), np.ones(4**LAGS)][seen], chosen[:, seen], total[:, seen]
+    x = np.c_[sign * won, sign * (1 - won), np.ones(4**LAGS)][seen]
+    chosen, total = chosen[:, seen], total[:, seen]
     size = x.shape[1]
-    products, weights = (x[:, :, None] * x[:, None]).reshape(-1, size**2), np.zeros((len(total), size))
+    products = (x[:, :, None] * x[:, None]).reshape(-1, size**2)
+    weights = np.zeros((len(total), size))
     for _ in range(50):
         chance = expit(weights @ x.T)
         curvature = ((total * chance * (1 - chance)) @ products).reshape(-1, size, size)
@@ -148,7 +153,7 @@ def simulations(
     trials = design.trials
     recorded = {name: each[:, None].copy() for name, each in agent.recorded(trials).items()}
     yield recorded
-    size = max(VALUES_AT_ONCE // len(trials) // 16, 1) * 16
+    size = max(VALUES_AT_ONCE // len(trials) // WIDTH, 1) * WIDTH
     for first in range(0, len(effects), size):
         yield recorded | agent.play(trials, design.draws(effects[first : first + size]), rng, task)
 

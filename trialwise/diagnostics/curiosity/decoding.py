@@ -11,7 +11,7 @@ from trialwise.cores import in_threads
 from trialwise.data import Trials
 from trialwise.errors import InputError
 from trialwise.inference.optimise import newton
-from trialwise.inference.optimise.units import Units, stacked
+from trialwise.inference.optimise.units import Units, natural_values, stacked
 from trialwise.models.agent import Agent
 from trialwise.models.catalogue import response_names
 from trialwise.models.play.latents import normal_paths
@@ -64,10 +64,11 @@ def decode(model: Agent, trials: Trials, choice: np.ndarray, reward: np.ndarray)
     agents = choice.shape[1]
     table = stacked(trials, agents, choice=choice.T.ravel(), reward=reward.T.ravel())
     units = Units(model, table, table.subject, with_prior=True)
-    values = units.natural(_modes(units))
+    values = natural_values(units.parameters, _modes(units).T)
     player = model.player(table)
     draws = Draws(1, lambda rows: {name: each[table.subject[rows], None] for name, each in values.items()})
-    results, forward = np.full((2, len(table)), np.nan), player.forward("latents", player.every_walk("values"))
+    forward = player.forward("latents", player.every_walk("values"))
+    results = np.full((2, len(table)), np.nan)
     for batch in player.batches(draws):
         for window, outputs in batch.run(forward, normal_paths(player, batch, {}, noise=0)[1] if player.walks else {}):
             information = np.nansum([outputs[f"expected_information_{arm}"] for arm in trials.arms], axis=0)
@@ -80,7 +81,8 @@ def against_simulated(
     model: Agent, players: Fit, task: Task, statistic: Statistic, runs: int, rng: np.random.Generator, progress: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic for the animal, and for `runs` agents drawn from the posterior of `players` who play its task."""
-    trials, effects = players.trials, rng.permutation(players.effects(runs))
+    trials = players.trials
+    effects = rng.permutation(players.effects(runs))
     observed = statistic(*decode(model, trials, trials.choice[:, None], trials.reward[:, None]))[0]
     parts = np.array_split(effects, -(-runs // max(ROWS_AT_ONCE // len(trials), 1)))
 

@@ -22,10 +22,8 @@ def curious_agent(seed: int) -> pd.DataFrame:
 def plot_decode(fit: Fit, truth: np.ndarray, name: str = "curiosity") -> Figure:
     latents = fit.latents()
     figure, ((panel,),) = panels(1, height=2.4)
-    x, (mean, lower, upper) = (
-        np.arange(len(latents)) + 1,
-        (latents[f"{name}_{part}"] for part in ("mean", "lower", "upper")),
-    )
+    x = np.arange(len(latents)) + 1
+    mean, lower, upper = (latents[f"{name}_{part}"] for part in ("mean", "lower", "upper"))
     panel.axhline(0, color=GREY, linewidth=0.6)
     band(panel, x, mean, lower, upper, ACCENT, "decoded from choices alone, with its 95% band")
     panel.plot(x, truth, color=INK, linestyle="--", linewidth=1.2, label="true")

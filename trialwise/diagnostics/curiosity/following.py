@@ -83,7 +83,7 @@ def what_curiosity_follows(
     whole_number("runs", runs, 1, MOST_RUNS)
     whole_number("lags", lags, 0)
     model = decoder(fit, "this analysis")
-    task = task.on(fit.trials) if task else tasks.from_trials(fit.trials)
+    task = model.task_on(fit.trials, task)
     player = model.player(fit.trials)
     if not any(walk.parameter == "info_weight" for walk in player.walks):
         raise InputError(f"curiosity is constant under {model.name}, so it follows nothing. Fit recu or recu-2023.")
@@ -95,9 +95,8 @@ def what_curiosity_follows(
     observed, null = against_simulated(model, fit, task, statistic, runs, np.random.default_rng(seed), shown)
     lower, upper = np.nanquantile(null, [0.025, 0.975], axis=0).reshape(2, -1)
     index = pd.MultiIndex.from_product([SERIES, range(-lags, lags + 1)], names=["series", "lag"])
-    return Following(
-        pd.DataFrame({"r": observed.ravel(), "null_lower": lower, "null_upper": upper}, index).reset_index()
-    )
+    table = pd.DataFrame({"r": observed.ravel(), "null_lower": lower, "null_upper": upper}, index)
+    return Following(table.reset_index())
 
 
 def _correlations(sessions: list[np.ndarray], lags: int, curiosity: np.ndarray, information: np.ndarray) -> np.ndarray:

@@ -42,17 +42,15 @@ class NullTest:
 
     def __repr__(self) -> str:
         low, high = np.quantile(self.null, [0.025, 0.975])
-        return (
+        text = (
             f"Mean curiosity {self.statistic:.3g}; "
             f"95% of {len(self.null):,} runs with none give {low:.3g} to {high:.3g}.\n"
             f"p = {self.p_two_sided:.3g} two-sided; {self.p_less:.3g} for less, {self.p_greater:.3g} for greater."
             "\nThis is not a test against rivals: forgetting or habit would pass it for curiosity."
-            + (
-                "\nThe fit behind the null agents did not converge."
-                if self.null_fit and not self.null_fit.converged
-                else ""
-            )
         )
+        if self.null_fit and not self.null_fit.converged:
+            text += "\nThe fit behind the null agents did not converge."
+        return text
 
     def plot(self) -> "Figure":
         from trialwise.diagnostics.style import ACCENT, GREY, LARGE_TYPE, SINGLE_COLUMN, SMALL_TYPE, panels
@@ -157,10 +155,12 @@ def null_test(
     >>> print(tw.null_test(tw.fit("recu", "rat.csv")))  # doctest: +SKIP
     """
     whole_number("runs", runs, 1, MOST_RUNS)
+    rng = np.random.default_rng(seed)
     if rivals and null_fit is None:
-        return _against_rivals(fit, runs, np.random.default_rng(seed))
-    model, task = decoder(fit, "the null test"), task.on(fit.trials) if task else tasks.from_trials(fit.trials)
-    rng, shown = np.random.default_rng(seed), progress is not False
+        return _against_rivals(fit, runs, rng)
+    model = decoder(fit, "the null test")
+    task = model.task_on(fit.trials, task)
+    shown = progress is not False
     if null_fit is None:
         null_fit = fit_model(_without_curiosity(fit.model), fit.trials, seed=int(rng.integers(2**31)), progress=shown)
     elif not isinstance(null_fit.model, WeighsInformation) or null_fit.trials.fingerprint() != fit.trials.fingerprint():

@@ -73,7 +73,8 @@ def example_agent(
     --------
     >>> table = tw.paper.example_agent(curiosity=3, seed=1)  # doctest: +SKIP
     """
-    agent, values = ReCU(equations="paper", fixed=LEARNING), weights(curiosity, desired_reward_probability, beta)
+    agent = ReCU(equations="paper", fixed=LEARNING)
+    values = weights(curiosity, desired_reward_probability, beta)
     table = agent.simulate(task or tasks.constant([0.8, 0.2]), subjects, seed, **values)
     return table.assign(c=table["info_weight"] / beta)
 
@@ -109,8 +110,11 @@ def choice_map(
     --------
     >>> shares = tw.paper.choice_map((0.0, 0.5), seed=1)  # doctest: +SKIP
     """
-    agent, task = ReCU(equations="paper", fixed=LEARNING), tasks.constant(probabilities, trials)
-    rng, desired, rows = np.random.default_rng(seed), np.atleast_1d(desired_reward_probability), []
+    agent = ReCU(equations="paper", fixed=LEARNING)
+    task = tasks.constant(probabilities, trials)
+    rng = np.random.default_rng(seed)
+    desired = np.atleast_1d(desired_reward_probability)
+    rows = []
     for c in np.atleast_1d(curiosity):
         draws = Draws.of(weights(c, np.repeat(desired, runs), beta), len(desired) * runs)
         shares = agent.play(task.design, draws, rng, task)["choice"].reshape(trials, -1, runs).mean(axis=(0, 2))
@@ -168,9 +172,8 @@ def plot_agent(table: pd.DataFrame, title: str = "") -> "Figure":
     figure, axes = panels(4, height=1.2, sharex=True)
     for index, arm in enumerate(own["choice"].cat.categories):
         series = [own[f"{name}_{arm}"] for name in ("belief", "confidence", "expected_information")]
-        for panel, values in zip(
-            axes.flat, [*series, (own["choice"] == arm).rolling(25, 1, center=True).mean()], strict=True
-        ):
+        series.append((own["choice"] == arm).rolling(25, 1, center=True).mean())
+        for panel, values in zip(axes.flat, series, strict=True):
             panel.plot(values.to_numpy(), color=colour(index), linewidth=1, label=arm)
         axes[0, 0].plot(own[f"p_{arm}"].to_numpy(), color=colour(index), linewidth=0.8, linestyle="--")
     labels = ["belief\n(dashed: true)", "confidence", "expected\ninformation", "share of\nchoices"]

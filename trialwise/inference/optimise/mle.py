@@ -5,7 +5,7 @@ import xarray as xr
 
 from trialwise.errors import InputError, whole_number
 from trialwise.inference.optimise.edges import find_edges, names_by_unit
-from trialwise.inference.optimise.units import Units, stacked
+from trialwise.inference.optimise.units import Units, natural_values, stacked
 from trialwise.parameters.design import Design
 from trialwise.progress import track
 from trialwise.results import posterior
@@ -27,7 +27,7 @@ def fit_mle(design: Design, rng: np.random.Generator, progress: bool, *, starts:
     free = model.degrees_of_freedom(trials)
     x[points == 0] = np.nan
     settled[points == 0] = True
-    natural = {name: each.link.inverse(x[points > 0, i]) for i, (name, each) in enumerate(design.parameters.items())}
+    natural = natural_values(design.parameters.values(), x[points > 0].T)
     if (order := model.relabelling(trials, natural)) is not None:
         x[points > 0] = np.take_along_axis(x[points > 0], order, axis=1)
     edges = find_edges(design, x)

@@ -1,5 +1,6 @@
 """The likelihoods of units with parameters of their own: subjects, sessions or simulated agents, one to a lane."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,11 @@ def bounds(parameter: Parameter) -> tuple[float, float]:
     return reach.get(parameter.link.name, (centre - 20 * scale, centre + 20 * scale))
 
 
+def natural_values(parameters: Iterable[Parameter], x: np.ndarray) -> dict[str, np.ndarray]:
+    """By name, from link-scale values with a row for each parameter."""
+    return {each.name: each.link.inverse(row) for each, row in zip(parameters, x, strict=True)}
+
+
 class Units:
     """The log-likelihood of each unit's rows, at link-scale values of shape (units, parameters)."""
 
@@ -48,9 +54,6 @@ class Units:
             self._slot_cell[slots.positions] = index * self.count + unit[slots.rows]
         self._lower = np.repeat([float(each.link.lower) for each in self.parameters], self.count)
         self._upper = np.repeat([float(each.link.upper) for each in self.parameters], self.count)
-
-    def natural(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        return {each.name: each.link.inverse(column) for each, column in zip(self.parameters, x.T, strict=True)}
 
     def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each unit's log density and its gradient; -inf and zeros where either is not finite."""

@@ -57,8 +57,8 @@ def fit_particle(
         problems.append(
             f"The filter's weights collapsed onto {counted(round(smallest_ess.min()), 'effective particle')} "
             f"for subject {subjects[smallest_ess.argmin()]}, so its intervals and evidence are not to be trusted. "
-            "The priors "
-            "likely leave out the values that the data need: widen them, use more particles, or use method='nuts'."
+            "The priors likely leave out the values that the data need: widen them, use more particles, or use "
+            "method='nuts'."
         )
     groups = {
         "posterior": posterior.as_dataset(design, effects.reshape(1, draws, -1)),
@@ -71,6 +71,5 @@ def fit_particle(
         groups["filter"]["not_estimated"] = "subject", names_by_unit(design, never_touched(design))
     if moments:
         groups["smoother"] = moments.as_dataset()
-    return Fit.of(
-        design, "particle", groups, problems, {"log_evidence": float(evidence.sum()), "repaired_subjects": repaired}
-    )
+    details = {"log_evidence": float(evidence.sum()), "repaired_subjects": repaired}
+    return Fit.of(design, "particle", groups, problems, details)

@@ -10,6 +10,7 @@ from trialwise.compiler import expression as ex
 from trialwise.compiler.loops.forward import Forward
 from trialwise.compiler.step import Step
 from trialwise.inference.metropolis import Student, moves, root
+from trialwise.inference.optimise.units import natural_values
 from trialwise.models.drift.walks import covariance_name
 from trialwise.models.play.player import Player
 from trialwise.models.trial.scope import flag
@@ -40,11 +41,6 @@ def summing_step(trial: Trial, outputs: Sequence[str] = ()) -> Step:
     start = {**step.start, TOTAL: ex.ZERO}
     following = {**step.following, TOTAL: total}
     return Step(start, following, {name: step.outputs[name] for name in outputs})
-
-
-def natural_values(parameters: Sequence[Parameter], x: np.ndarray) -> dict[str, np.ndarray]:
-    """By name, from link-scale values with a row for each parameter."""
-    return {each.name: each.link.inverse(row) for each, row in zip(parameters, x, strict=True)}
 
 
 def trial_inputs(player: Player, rows: np.ndarray) -> dict[str, Any]:

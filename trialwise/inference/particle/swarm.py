@@ -11,15 +11,8 @@ from trialwise.compiler.loops.families import Families
 from trialwise.compiler.loops.forward import WIDTH
 from trialwise.compiler.machine.native import jit
 from trialwise.compiler.step import Step
-from trialwise.inference.particle.rejuvenation import (
-    MOST_MOVES,
-    TOTAL,
-    Replay,
-    jitter,
-    natural_values,
-    summing_step,
-    trial_inputs,
-)
+from trialwise.inference.optimise.units import natural_values
+from trialwise.inference.particle.rejuvenation import MOST_MOVES, TOTAL, Replay, jitter, summing_step, trial_inputs
 from trialwise.models.play.particles import systematic
 from trialwise.models.play.player import MOST_LANES, Player, check_lanes
 from trialwise.models.trial.wiring import Trial

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trialwise as tw
-from trialwise.compiler.machine.native import Arguments, jit
+from trialwise.compiler.machine.native import Arguments, jit, pointer
 from trialwise.inference.density import matrices
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
@@ -16,8 +16,8 @@ from trialwise.parameters.design import Design
 
 
 @jit
-def products(table, segment, vector, weights, product, transposed):
-    matrix = matrices.matrix_at(table, 0)
+def products(address, segment, vector, weights, product, transposed):
+    matrix = matrices.matrix_at(pointer(address, np.int64), 0)
     for row in range(len(weights)):
         product[row] = matrices.dot(matrix, row, vector)
         matrices.spread(matrix, row, weights[row], transposed)
@@ -41,7 +41,7 @@ def test_runs_and_loose_entries_make_up_the_matrix(rows, gaps, seed):
 
     vector, weights = rng.normal(size=columns), rng.normal(size=rows)
     product, transposed, arguments = np.zeros(rows), np.zeros(columns), Arguments(*parts)
-    products(arguments.table, segment, vector, weights, product, transposed)
+    products(arguments.address, segment, vector, weights, product, transposed)
     np.testing.assert_allclose(product, dense @ vector, atol=1e-12)
     np.testing.assert_allclose(transposed, weights @ dense, atol=1e-12)
 

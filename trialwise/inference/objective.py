@@ -116,9 +116,15 @@ def natural(x: float, lower: float, upper: float) -> tuple[float, float]:
     return x, 1.0
 
 
-@jit
 def naturals(linear: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, derivatives = np.empty(len(linear)), np.empty(len(linear))
+    _fill_naturals(linear, lower, upper, values, derivatives)
+    return values, derivatives
+
+
+@jit(_nrt=False)
+def _fill_naturals(
+    linear: np.ndarray, lower: np.ndarray, upper: np.ndarray, values: np.ndarray, derivatives: np.ndarray
+) -> None:
     for cell in range(len(linear)):
         values[cell], derivatives[cell] = natural(linear[cell], lower[cell], upper[cell])
-    return values, derivatives

@@ -22,6 +22,13 @@ FUSE = ("contract", "nsz")  # multiply-adds may fuse, and an addition of zero ma
 FLUSH_SUBNORMALS = 0x8040  # in x86's control register
 
 
+class _Splat(ir.Constant):
+    """One constant in every lane, written once where llvmlite would write it for each."""
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant[0]})"
+
+
 class Lanes:
     """Builds one function whose arguments are all pointers."""
 
@@ -209,7 +216,7 @@ class Lanes:
     # Arithmetic.
 
     def _in_every_lane(self, kind: Any, value: Any) -> Any:
-        return kind([value] * self.width)
+        return _Splat(kind, value)
 
     def constant(self, value: float) -> Any:
         return self._in_every_lane(self.floats, self.precision.constant(value))

@@ -12,10 +12,11 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import caching, cgutils, compiler, serialize, types
+from numba.core import caching, cgutils, codegen, compiler, serialize, types
 from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
@@ -66,13 +67,42 @@ class _StoreCache(caching.NullCache):
         return store.digest(self.function.__qualname__, _source(self.function.__module__), arguments, versions)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        rtsys.initialize(target_context)  # stored code needs Numba's runtime, but none of its compiler
         payload = store.read(self._key(sig, target_context.codegen()))
         return payload and compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if not cres.library.has_dynamic_globals:
             store.write(self._key(sig, cres.codegen), serialize.dumps(cres._reduce()))
+
+
+class _Unfinished(codegen.JITCodeLibrary):
+    """Code that is only linked into its callers, and is optimised and turned into machine code with them."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(compiler.Compiler):
+    """Numba would finish each function by itself, and then again as a part of each caller."""
+
+    def compile_extra(self, function: Any) -> Any:
+        context = self.state.targetctx
+        self.state.library = _Unfinished(context.codegen(), function.__qualname__)
+        self.state.flags.no_compile = True
+        result = super().compile_extra(function)
+
+        def entry_point(*arguments: Any) -> None:
+            raise TypeError(f"only compiled code can call {function.__qualname__}")
+
+        context.insert_user_function(entry_point, result.fndesc, [result.library])
+        return result._replace(entry_point=entry_point)
 
 
 def inner(function: Any = None, **options: Any) -> Any:
@@ -82,7 +112,9 @@ def inner(function: Any = None, **options: Any) -> Any:
     """
     if function is None:
         return functools.partial(inner, **options)
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **(OPTIONS | options))
+    options = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True} | options
+    dispatcher = numba.njit(function, pipeline_class=_InnerCompiler, **options)
+    dispatcher.add_overload = lambda result: dispatcher.overloads.update({result.signature.args: result})
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
     return dispatcher
@@ -144,10 +176,13 @@ def pointer(typing_context: Any, address: Any, dtype: Any) -> Any:
 
 @intrinsic
 def call(typing_context: Any, function: Any, addresses: Any) -> Any:
-    """Call the compiled function at an address with a tuple of pointers, each given as an integer."""
+    """Call the compiled function at an address with a tuple of pointers, any of which may be given as an integer."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointers = [builder.inttoptr(each, cgutils.voidptr_t) for each in cgutils.unpack_tuple(builder, arguments[1])]
+        pointers = [
+            (builder.bitcast if each.type.is_pointer else builder.inttoptr)(each, cgutils.voidptr_t)
+            for each in cgutils.unpack_tuple(builder, arguments[1])
+        ]
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
         builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
         return context.get_dummy_value()
@@ -155,19 +190,28 @@ def call(typing_context: Any, function: Any, addresses: Any) -> Any:
     return types.void(types.int64, addresses), emit
 
 
-@jit
-def floats(table: Any, index: int) -> np.ndarray:
-    """Inside compiled code: array `index` of an `Arguments` table, flat. It must be float64."""
-    return numba.carray(pointer(table[2 * index], np.float64), table[2 * index + 1])
+def _table_reader(kind: Any) -> Any:
+    """Unlike `numba.carray`, it has nothing to compile, and serves functions without reference counts too."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, index = arguments
+        entry = builder.gep(table, [builder.add(index, index)])
+        array = context.make_array(kind)(context, builder)
+        data = builder.inttoptr(builder.load(entry), array.data.type)
+        size = builder.load(cgutils.gep(builder, entry, 1))
+        itemsize = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+        context.populate_array(array, data=data, shape=[size], strides=[itemsize], itemsize=itemsize, meminfo=None)
+        return array._getvalue()
+
+    return intrinsic(lambda typing_context, table, index: (kind(types.CPointer(types.int64), types.int64), emit))
 
 
-@jit
-def integers(table: Any, index: int) -> np.ndarray:
-    """Inside compiled code: array `index` of an `Arguments` table, flat. It must be int64."""
-    return numba.carray(pointer(table[2 * index], np.int64), table[2 * index + 1])
+# Inside compiled code, `floats(table, index)` is that array of an `Arguments` table, flat. It must have this type.
+floats = _table_reader(types.float64[::1])
+integers = _table_reader(types.int64[::1])
 
 
-@inner(fastmath={"reassoc"})
+@inner(_nrt=False, fastmath={"reassoc"})
 def sum_of(values: np.ndarray) -> float:
     """Inside compiled code, where `values.sum()` is slow to compile."""
     total = 0.0

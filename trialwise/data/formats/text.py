@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import chardet
-import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -44,12 +43,7 @@ def read_delimited(path: Path, name: str, request: Request) -> RawTable:
         raise _unknown_encoding(name)
     head = data[:_HEAD_BYTES].decode(errors="ignore").replace("\0", "").split("\n")[:HEAD_ROWS]
     delimiters = ",;\t|" if split_name(path)[1] in (".csv", ".tsv") else ",;\t| "
-    # The detector's time grows with the square of a cell's length, and logs hold whole web pages and images.
-    sample = "\n".join(head)
-    if len(sample) > _DIALECT_CHARACTERS:
-        sample = sample[:_DIALECT_CHARACTERS].rsplit("\n", 1)[0]
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(delimiters))
-    delimiter = (dialect and dialect.delimiter) or ","
+    delimiter = _delimiter(head, delimiters)
     if delimiter == " ":  # Columns lined up with runs of spaces.
         data = re.sub(rb"(?m)^ +| +$| +(?= )", b"", data)
         head = data[:_HEAD_BYTES].decode(errors="ignore").split("\n")[:HEAD_ROWS]
@@ -198,6 +192,19 @@ def read_json(path: Path, name: str, request: Request) -> RawTable:
             raise InputError(f'{origin.where(row)}: a trial must be an object, such as {{"choice": "left"}}.')
     limits.check_shape(name, len(records), len(set().union(*records.values())))
     return replace(from_frame(pd.DataFrame(list(records.values()), dtype=object), name, origin), notes=tuple(notes))
+
+
+def _delimiter(head: list[str], candidates: str) -> str:
+    # The detector's time grows with the square of a cell's length, and logs hold whole web pages and images.
+    sample = "\n".join(head)
+    if len(sample) > _DIALECT_CHARACTERS:
+        sample = sample[:_DIALECT_CHARACTERS].rsplit("\n", 1)[0]
+    if set(sample) & set(candidates) <= {","}:
+        return ","
+    import clevercsv  # slow to import
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(candidates))
+    return (dialect and dialect.delimiter) or ","
 
 
 def _utf8(path: Path, name: str, encoding: str | None, notes: list[str]) -> bytes:

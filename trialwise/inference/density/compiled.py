@@ -33,6 +33,7 @@ from trialwise.inference.objective import Objective, natural
 _FLOATS, _TABLE = types.CPointer(types.float64), types.CPointer(types.int64)
 DENSITY_SIGNATURE = types.int64(types.uint64, _FLOATS, _FLOATS, _FLOATS, _TABLE)
 EXPAND_SIGNATURE = types.int64(types.uint64, types.uint64, _FLOATS, _FLOATS, _TABLE)
+_CORRELATE_SIGNATURE = types.void(_TABLE, _FLOATS, _FLOATS, _FLOATS, _FLOATS, _FLOATS)
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
 NOT_FINITE = 3  # a positive status makes the sampler count a divergence and go on
 FLOAT = 8  # bytes
@@ -41,8 +42,8 @@ NO_SD = -1  # the scale cell of an effect that has a prior of its own
 # Positions in the table of arguments.
 LIKELIHOOD, LOWER, UPPER, SLOT_CELL, SCALE_CELL = range(5)
 SEGMENTS, BASE, WIDTH, KNOWN, TYPICAL_SD, WARPED = range(5, 11)
-PRIORS, PRIOR_ARGUMENTS, CORRELATED_STARTS, LOADING_STARTS, SUBJECTS, EXPONENT = range(11, 17)
-REGRESSION, CELLS, SD_CELLS = range(17, 17 + 3 * PARTS, PARTS)
+PRIORS, PRIOR_ARGUMENTS, CORRELATE, CORRELATED_STARTS, LOADING_STARTS, SUBJECTS, EXPONENT = range(11, 18)
+REGRESSION, CELLS, SD_CELLS = range(18, 18 + 3 * PARTS, PARTS)
 # Within LIKELIHOOD.
 FUNCTION, ITS_ARGUMENTS, SEQUENCES, SCRATCH = range(4)
 # What `_effects` keeps of each effect for the gradient. With r and σ as in `Coordinates`, for an effect with an sd:
@@ -80,6 +81,7 @@ class Density:
             WARPED: _whole(coordinates.warped),
             PRIORS: priors,
             PRIOR_ARGUMENTS: prior_arguments,
+            CORRELATE: _whole([address_of(_correlate, _CORRELATE_SIGNATURE) if design.correlated else 0]),
             CORRELATED_STARTS: _whole([block.span.start for block in design.correlated]),
             LOADING_STARTS: _whole([0, *(block.span.start for block in design.loadings)]),  # the first row has none
             SUBJECTS: _whole([block.size for block in design.correlated[:1]]),
@@ -111,19 +113,22 @@ class Density:
 
     def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density and the effects at each row of `points`."""
-        return _at_each(self.function, self.expand, self.arguments.address, np.ascontiguousarray(points))
+        points = np.ascontiguousarray(points, float)
+        values, effects = np.empty(len(points)), np.empty_like(points)
+        addresses = points.ctypes.data, values.ctypes.data, effects.ctypes.data
+        _at_each(self.function, self.expand, self.arguments.address, *points.shape, *addresses)
+        return values, effects
 
 
-@jit
-def _at_each(density: int, expand: int, table: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size = points.shape[1]
-    values = np.empty(len(points))
-    effects = np.empty_like(points)
-    for row in range(len(points)):
-        point, out = np.int64(points[row].ctypes.data), np.int64(effects[row].ctypes.data)
-        call(density, (size, point, out, np.int64(values[row:].ctypes.data), table))
+@jit(_nrt=False)
+def _at_each(
+    density: int, expand: int, table: int, rows: int, size: int, points: int, values: int, effects: int
+) -> None:
+    """All but `rows` and `size` are addresses."""
+    for row in range(rows):
+        point, out = points + FLOAT * size * row, effects + FLOAT * size * row
+        call(density, (size, point, out, values + FLOAT * row, table))
         call(expand, (size, size, point, out, table))
-    return values, effects
 
 
 def _whole(values: Any) -> np.ndarray:
@@ -157,7 +162,7 @@ def _warp(shift: float) -> tuple[float, float, float]:
     return math.log(softplus / WARP_DIVISOR), derivative, WARP_RATE * (1 - sigmoid) - derivative
 
 
-@inner
+@inner(_nrt=False)
 def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -> float:
     """Fill `effects` and `kept`. Returns the log Jacobian less the sum of ln σ, up to a constant."""
     base, width = floats(table, BASE), floats(table, WIDTH)
@@ -185,7 +190,7 @@ def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -
         add_runs(regression, segment, effects, mean)
         if cell != current_cell:
             current_cell = cell
-            linear = dot(sd_cells, cell, effects)
+            linear = dot(sd_cells, np.uint64(cell), effects)
             sd, sd_derivative = natural(linear, floats(table, LOWER)[cell], floats(table, UPPER)[cell])
             variance_ratio = sd * sd / (typical_sd[first] * typical_sd[first])
             inverse_sd = 1 / sd
@@ -204,11 +209,11 @@ def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -
     return total + math.log(product)
 
 
-@inner
-def _correlate(
-    table: Any, effects: np.ndarray, standard: np.ndarray, by_standard: np.ndarray, gradient: np.ndarray
-) -> float:
-    """Replace the independent Normal prior of the standardised subject offsets by the correlated one."""
+def _correlate(table: Any, effects: Any, standard: Any, by_standard: Any, gradient: Any, change: Any) -> None:
+    """Replace the independent Normal prior of the standardised subject offsets by the correlated one.
+
+    It is called by its address, with pointers, so that only a model with correlations waits for it to compile.
+    """
     offsets, loadings = integers(table, CORRELATED_STARTS), integers(table, LOADING_STARTS)
     subjects = integers(table, SUBJECTS)[0]
     power = subjects - floats(table, EXPONENT)[0]  # of each row's norm: from the subjects' Jacobians, and the LKJ prior
@@ -240,7 +245,7 @@ def _correlate(
     for row in range(count):
         for j in range(loadings[row], loadings[row] + row):
             gradient[j] += by_norm[row] * effects[j] / norms[row]
-    return total
+    change[0] = total
 
 
 @inner
@@ -252,7 +257,7 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
     per_cell = np.zeros((3, len(lower)))
     values, derivatives, by_value = per_cell[0], per_cell[1], per_cell[2]
     for cell in range(len(lower)):
-        values[cell] = dot(cells, cell, effects)
+        values[cell] = dot(cells, np.uint64(cell), effects)
     add_runs(cells, 0, effects, values)
     for cell in range(len(lower)):
         values[cell], derivatives[cell] = natural(values[cell], lower[cell], upper[cell])
@@ -272,12 +277,12 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
         by_value[np.uint64(slot_cell[slot])] += memory[slots + slot]
     for cell in range(len(lower)):
         by_value[cell] *= derivatives[cell]
-        spread(cells, cell, by_value[cell], gradient)
+        spread(cells, np.uint64(cell), by_value[cell], gradient)
     spread_runs(cells, 0, by_value, gradient)
     return sum_of(memory[totals_at:scratch_at])
 
 
-@inner(forceinline=True)
+@inner(_nrt=False, forceinline=True)
 def _to_coordinates(
     table: Any,
     effects: np.ndarray,
@@ -307,7 +312,7 @@ def _to_coordinates(
             gradient[j] = by_effect * stretch * stretch  # from here on, by the effect's mean
             spread(regression, j, gradient[j], gradient)
         spread_runs(regression, segment, gradient, gradient)
-        spread(sd_cells, scale_cell[first], by_log_sd * kept[LOG_SD_BY_PREDICTOR, first], gradient)
+        spread(sd_cells, np.uint64(scale_cell[first]), by_log_sd * kept[LOG_SD_BY_PREDICTOR, first], gradient)
 
 
 def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: Any) -> int:
@@ -333,8 +338,12 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
         standard[j] = effects[j] * kept[INVERSE_SD, j]
         value -= 0.5 * standard[j] * standard[j]
         by_standard[j] = -standard[j]
-    if len(integers(table, CORRELATED_STARTS)):
-        value += _correlate(table, effects, standard, by_standard, gradient)
+    correlate = integers(table, CORRELATE)[0]
+    if correlate:
+        inputs = table, effects.ctypes.data, standard.ctypes.data
+        outputs = by_standard.ctypes.data, gradient.ctypes.data, prior.ctypes.data
+        call(correlate, inputs + outputs)
+        value += prior[0]
     _to_coordinates(table, effects, standard, kept, gradient, by_standard, out)
     value_out[0] = value
     return 0 if math.isfinite(value + sum_of(out)) else NOT_FINITE

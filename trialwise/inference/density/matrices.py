@@ -52,7 +52,7 @@ def parts_of(matrix: Any, segment: np.ndarray) -> Matrix:
     return row_starts, rest_columns, rest.data, segment_starts, table, np.concatenate(run_values)
 
 
-@inner
+@inner(_nrt=False)
 def matrix_at(table: Any, position: int) -> Matrix:
     return (
         integers(table, position + ROW_STARTS),
@@ -67,7 +67,7 @@ def matrix_at(table: Any, position: int) -> Matrix:
 # Indices are unsigned below, so that Numba adds no code for negative ones.
 
 
-@inner(forceinline=True)
+@inner(_nrt=False, forceinline=True)
 def dot(matrix: Matrix, row: int, vector: np.ndarray) -> float:
     """Of a row's entries that are in no run."""
     starts, columns, values = matrix[ROW_STARTS], matrix[COLUMNS], matrix[VALUES]
@@ -77,7 +77,7 @@ def dot(matrix: Matrix, row: int, vector: np.ndarray) -> float:
     return total
 
 
-@inner(forceinline=True)
+@inner(_nrt=False, forceinline=True)
 def spread(matrix: Matrix, row: int, weight: float, to: np.ndarray) -> None:
     """The transpose of `dot`, added to `to`."""
     starts, columns, values = matrix[ROW_STARTS], matrix[COLUMNS], matrix[VALUES]
@@ -85,7 +85,7 @@ def spread(matrix: Matrix, row: int, weight: float, to: np.ndarray) -> None:
         to[np.uint64(columns[entry])] += values[entry] * weight
 
 
-@inner(forceinline=True)
+@inner(_nrt=False, forceinline=True)
 def _run(matrix: Matrix, number: int) -> tuple[Any, Any, Any, Any, Any]:
     runs, at = matrix[RUNS], RUN_FIELDS * number
     return (
@@ -97,7 +97,7 @@ def _run(matrix: Matrix, number: int) -> tuple[Any, Any, Any, Any, Any]:
     )
 
 
-@inner
+@inner(_nrt=False)
 def add_runs(matrix: Matrix, segment: int, vector: np.ndarray, to: np.ndarray) -> None:
     """Add the product of a segment's runs and the vector."""
     starts, values = matrix[SEGMENT_STARTS], matrix[RUN_VALUES]
@@ -112,7 +112,7 @@ def add_runs(matrix: Matrix, segment: int, vector: np.ndarray, to: np.ndarray) -
                 to[row + i] += values[first + i] * shared
 
 
-@inner(fastmath={"contract", "reassoc"})
+@inner(_nrt=False, fastmath={"contract", "reassoc"})
 def spread_runs(matrix: Matrix, segment: int, weights: np.ndarray, to: np.ndarray) -> None:
     """The transpose of `add_runs`."""
     starts, values = matrix[SEGMENT_STARTS], matrix[RUN_VALUES]

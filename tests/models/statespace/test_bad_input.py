@@ -113,3 +113,8 @@ def test_a_fit_to_impossible_data(method):
 def test_settings(name, settings, message):
     with pytest.raises(InputError, match=message):
         tw.fit(name, TABLE, method="mle", **settings)
+
+
+def test_a_simulation_of_no_sequences():
+    with pytest.raises(InputError, match="a sequence's length must be a whole number"):
+        tw.model("hmm").simulate([], **GAUSSIAN)

@@ -85,3 +85,13 @@ def test_the_maximum_of_complete_data_is_the_table_of_counts():
     counts = pd.crosstab([table.choice.shift(2), table.choice.shift(1)], table.choice).to_numpy()
     best = Markov(order=2).maximise(read_trials(table), np.random.default_rng(0))
     assert best.log_likelihood == pytest.approx((counts * np.log(counts / counts.sum(axis=1, keepdims=True))).sum())
+
+
+@pytest.mark.parametrize("arms", [["right", "left"], [0, 1, 2]])
+@pytest.mark.parametrize("subjects", [1, 2])
+def test_a_simulation_keeps_how_its_table_was_read(arms, subjects):
+    table = {"side": arms * 2, "ses": np.arange(2 * len(arms)) % 2}
+    trials = read_trials(table, choice="side", arms=arms, session=False)
+    first_arm, onwards = np.eye(len(arms))[0], np.roll(np.eye(len(arms)), 1, axis=1)
+    simulated = Markov().simulate(trials, subjects=subjects, initial=first_arm, transition=onwards)
+    assert simulated["choice"].tolist() == arms * 2 * subjects

@@ -58,6 +58,10 @@ class ArraySpec:
     def inner(self) -> int:
         return 1
 
+    def filled(self, array: np.ndarray) -> np.ndarray:
+        """The fixed entries, with those of `array` for the free ones."""
+        return np.where(self.free, array, self.template)
+
     def entry(self, index: Index, family: str = "") -> str:
         labels = ",".join(str(axis[at]) for axis, at in zip(self.axes.values(), index, strict=False))
         return f"{family or self.name}[{labels}]" if labels else family or self.name
@@ -140,6 +144,13 @@ class ArraySpec:
     def aliases(self) -> tuple[str, ...]:
         """The names under which a user may give the whole array."""
         return (self.name,)
+
+    def alias_in(self, given: Mapping[str, Any]) -> str | None:
+        """The name under which the whole array is given, if it is."""
+        names = [alias for alias in self.aliases() if alias in given]
+        if len(names) > 1:
+            raise InputError(f"give {names[0]} or {names[1]}, not both.")
+        return names[0] if names else None
 
     def fixable_names(self, index: Index) -> list[str]:
         """The names under which a user may give one entry."""

@@ -84,9 +84,8 @@ class StateSpace(Scoring):
             yield chunk.rows, model._in_slices(series, draws, chunk.rows, compute)
 
     def _draws_at_once(self, series: Series) -> int:
-        return max(
-            CELLS // series.packing.rows.size // max(each.free.size // each.shape[0] for each in self.specs.values()), 1
-        )
+        widest = max(each.free.size // each.shape[0] for each in self.specs.values())
+        return max(CELLS // series.packing.rows.size // widest, 1)
 
     def _repeated(self, series: Series, arrays: Arrays, draws: int) -> Iterator[Arrays]:
         size = self._draws_at_once(series)
@@ -124,9 +123,9 @@ class StateSpace(Scoring):
             return series, arrays
         padded, dealt = np.arange(-(-count // copies) * copies), {}
         for name, array in arrays.items():
-            array = np.repeat(array, len(lengths) if array.shape[1] == 1 else 1, axis=1).take(
-                padded, axis=0, mode="clip"
-            )
+            if array.shape[1] == 1:
+                array = np.repeat(array, len(lengths), axis=1)
+            array = array.take(padded, axis=0, mode="clip")
             dealt[name] = array.reshape(-1, copies * array.shape[1], *array.shape[2:])
         return self._series(np.tile(series.values, (copies, 1)), Sequences.of_lengths(np.tile(lengths, copies))), dealt
 
@@ -134,7 +133,8 @@ class StateSpace(Scoring):
         program = self._scoring(*self._draws_in_lanes(series, arrays))
         values = program.output(POINTWISE, 1).reshape(-1, len(series))[: draw_count(arrays)]
         program.run()
-        values[np.isnan(values)], values[:, series.unscored] = -np.inf, 0.0
+        values[np.isnan(values)] = -np.inf
+        values[:, series.unscored] = 0.0
         return values
 
     def pointwise(self, trials: Trials, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -151,9 +151,8 @@ class StateSpace(Scoring):
 
     def latent_draws(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Latents]:
         for rows, results in self._over_draws(trials, draws, lambda model, *given: model._hidden_draws(*given, rng)):
-            smoothed, filtered = (
-                {n: a.T for (n, kind), a in results.items() if kind == each} for each in (True, False)
-            )
+            smoothed = {name: each.T for (name, is_smoothed), each in results.items() if is_smoothed}
+            filtered = {name: each.T for (name, is_smoothed), each in results.items() if not is_smoothed}
             yield Latents(rows, smoothed, filtered)
 
     def replicate(self, trials: Trials, draws: Draws, rng: np.random.Generator) -> Iterator[Trials]:

@@ -44,28 +44,27 @@ class Covariance(ArraySpec):
     def comparable(self, array: np.ndarray) -> np.ndarray:
         return np.log(self.variances(array))
 
-    def matrices(self, array: np.ndarray) -> np.ndarray:
-        return array if self.full else array[..., None, None]
+    def is_variance(self, index: Index) -> bool:
+        return not self.full or index[-1] == index[-2]
 
     def variances(self, array: np.ndarray) -> np.ndarray:
         return np.diagonal(array, axis1=-2, axis2=-1) if self.full else array
 
     def scalar_name(self, index: Index) -> str:
-        if not self.full or index[-1] == index[-2]:
+        if self.is_variance(index):
             return self.entry(index[: len(index) - self.full], self.sd)
         return self.entry(index, self.correlation) if index[-1] < index[-2] and self.free[index] else ""
 
     def scalar(self, index: Index) -> Parameter:
-        if not self.full or index[-1] == index[-2]:
+        if self.is_variance(index):
             return replace(super().scalar(index), domain=POSITIVE)
         prior = Prior.of("Uniform", -1, 1)
         return Parameter("partial correlation", prior, prior.link, by_subject=self.by_subject)
 
     @cached_property
     def constants(self) -> np.ndarray:
-        return np.where(
-            np.eye(self.inner, dtype=bool)[() if self.full else (0, 0)], np.abs(self.template) ** 0.5, self.template
-        )
+        sds = np.abs(self.template) ** 0.5
+        return np.where(np.eye(self.inner, dtype=bool), sds, self.template) if self.full else sds
 
     def scalars(self, natural: np.ndarray) -> np.ndarray:
         if not self.full:
@@ -79,8 +78,7 @@ class Covariance(ArraySpec):
         return self.name, self.sd
 
     def fixable_names(self, index: Index) -> list[str]:
-        is_variance = not self.full or index[-1] == index[-2]
-        return [self.entry(index), self.scalar_name(index)] if is_variance else [self.entry(index)]
+        return [self.entry(index), self.scalar_name(index)] if self.is_variance(index) else [self.entry(index)]
 
     def shaped(self, name: str, value: Any, places: Mapping[int, Any]) -> np.ndarray:
         array, side = numbers(name, value), self.shape[-1]
@@ -111,7 +109,7 @@ class Covariance(ArraySpec):
         super().hold_entry(held, index, given)
         if self.full and self.entry(index) in given:
             held[(*index[:-2], index[-1], index[-2])] = held[index]
-        if (not self.full or index[-1] == index[-2]) and (name := self.scalar_name(index)) in given:
+        if self.is_variance(index) and (name := self.scalar_name(index)) in given:
             sd = fitted_to(name, numbers(name, given[name]), (), {})[0]
             held[index] = sd * abs(sd)
 
@@ -126,16 +124,13 @@ class Covariance(ArraySpec):
             return array
         mirrored = array.swapaxes(-1, -2)
         bound = np.sqrt(variances[..., None] * variances[..., None, :])
-        if (
-            wrong := (np.isnan(array) != np.isnan(mirrored)) | (abs(array - mirrored) > ROUNDING * np.nan_to_num(bound))
-        ).any():
+        wrong = (np.isnan(array) != np.isnan(mirrored)) | (abs(array - mirrored) > ROUNDING * np.nan_to_num(bound))
+        if wrong.any():
             raise InputError(f"{self.name} is not symmetric: {self.place(wrong)} differs from its mirror image.")
         whole = ~np.isnan(array).any(axis=(-1, -2))
         lowest = np.linalg.eigvalsh(correlations(np.where(whole[..., None, None], array, np.eye(self.inner))))[..., 0]
-        if (
-            wrong := (lowest < (1e-14 if self.definite else -1e-10))
-            | (abs(array) > bound * (1 + 1e-10)).any(axis=(-1, -2))
-        ).any():
+        wrong = (lowest < (1e-14 if self.definite else -1e-10)) | (abs(array) > bound * (1 + 1e-10)).any(axis=(-1, -2))
+        if wrong.any():
             kind = "positive definite" if self.definite else "positive semi-definite"
             raise InputError(f"{self.place(wrong)} is not {kind}. Make the entries off its diagonal smaller.")
         return (array + mirrored) / 2

@@ -95,7 +95,7 @@ def polish(model: Climbable, series: Series, start: Climb) -> Climb:
 
     values, floors = model._to_scalars(start.parameters), model._floors()
     if not values:
-        return Climb(start.parameters, start.log_likelihoods, True)
+        return replace(start, converged=True)
     likelihood, declared = model._likelihood(series, ()), {each.name: each for each in model.declared(None)}
     links, owner = [declared[name].link for name in values], np.empty(likelihood.size, np.int64)
     for at, name in enumerate(values):
@@ -105,19 +105,12 @@ def polish(model: Climbable, series: Series, start: Climb) -> Climb:
     origin = np.array(
         [link(max(v, 1e-300) if link.name == "log" else v) for link, v in zip(links, values.values(), strict=True)]
     )
-    margin = np.log(
-        [
-            floors.get(name, MOST_CORRELATED / 5 if link.name == "logit" else 1e-300)
-            for name, link in zip(values, links, strict=True)
-        ]
-    )
+    usual_floors = np.where(bounded, MOST_CORRELATED / 5, 1e-300)
+    margin = np.log([floors.get(name, usual) for name, usual in zip(values, usual_floors, strict=True)])
     highest = np.where(bounded, np.log(2) - margin, 300.0)
     lowest = np.where(bounded, -highest, margin)
-    limits = np.where(
-        positive | bounded,
-        [np.minimum(lowest - origin, 0), np.maximum(highest - origin, 0)],
-        np.array([[-np.inf], [np.inf]]),
-    )
+    limits = np.array([np.minimum(lowest - origin, 0), np.maximum(highest - origin, 0)])
+    limits[:, ~(positive | bounded)] = [[-np.inf], [np.inf]]
     best: list[Any] = [start.log_likelihoods[-1], None]
 
     def loss(shift: np.ndarray) -> tuple[float, np.ndarray]:
@@ -138,7 +131,7 @@ def polish(model: Climbable, series: Series, start: Climb) -> Climb:
         result = minimize(loss, np.zeros(len(values)), jac=True, method="L-BFGS-B", bounds=limits.T, options=options)
     converged = result.status != 1  # a line search that fails has met the likelihood's rounding
     if best[1] is None:
-        return Climb(start.parameters, start.log_likelihoods, converged)
+        return replace(start, converged=converged)
     arrays = model._from_scalars(dict(zip(values, best[1][:, None, None], strict=True)))
     return Climb(
         {name: arrays[name][0, 0] for name in model.specs}, np.append(start.log_likelihoods, best[0]), converged

@@ -31,11 +31,8 @@ def extended(sequences: Sequences, steps: int) -> tuple[np.ndarray, Sequences, n
     """Sequences that run on, repeating their last row: their table rows, themselves, and where the new steps are."""
     longer = Sequences.of_lengths(sequences.lengths + steps)
     first, last = (np.repeat(each, longer.lengths) for each in (sequences.starts[:-1], sequences.starts[1:] - 1))
-    return (
-        sequences.rows[np.minimum(first + longer.steps, last)],
-        longer,
-        longer.starts[1:, None] + np.arange(-steps, 0),
-    )
+    rows = sequences.rows[np.minimum(first + longer.steps, last)]
+    return rows, longer, longer.starts[1:, None] + np.arange(-steps, 0)
 
 
 def future_covariates(names: Sequence[str], given: Any, steps: int) -> np.ndarray:

@@ -76,9 +76,9 @@ def has_collapsed(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray:
 def first_covariance(spec: Covariance, variances: np.ndarray) -> np.ndarray:
     """A valid covariance to start from, with about these variances."""
     if not spec.full:
-        return np.where(spec.free, variances, spec.template)
+        return spec.filled(variances)
     diagonal = np.eye(spec.inner, dtype=bool)
-    start = np.where(spec.free, diagonal * variances[..., None], spec.template)
+    start = spec.filled(diagonal * variances[..., None])
     for _ in range(200):
         if np.linalg.eigvalsh(correlations(start)).min() > 0.01 * spec.variances(spec.free).all() - 1e-10:
             break

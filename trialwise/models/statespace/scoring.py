@@ -66,19 +66,17 @@ class Scoring(Climbable):
         model, series = self._bind(trials, given, measured=any(AT_MEAN in name for name in given))
         return model, trials, series, model._given(given, {len(trials): slice(None)})
 
-    def _refuse_impossible(self, trials: Trials, series: Series, pointwise: np.ndarray) -> None:
-        if not np.isfinite(pointwise.sum()):
-            row = series.sequences.rows[np.argmin(np.isfinite(pointwise.ravel()[series.sequences.rows]))]
-            raise InputError(
-                f"{trials.where(row)}: this observation is impossible under the model, given the rows before it. "
-                "Correct it, or remove a zero from the parameters."
-            )
-
     def _run(self, trials: Trials, series: Series, program: Program) -> np.ndarray:
         """Run a program of one draw that has filtered. Returns the pointwise log-likelihood."""
         pointwise = program.output(POINTWISE, 1)[0, :, 0]
         program.run()
-        self._refuse_impossible(trials, series, pointwise)
+        if not np.isfinite(pointwise.sum()):
+            rows = series.sequences.rows
+            row = rows[np.argmin(np.isfinite(pointwise[rows]))]
+            raise InputError(
+                f"{trials.where(row)}: this observation is impossible under the model, given the rows before it. "
+                "Correct it, or remove a zero from the parameters."
+            )
         return pointwise
 
     def scored(self, trials: Trials) -> np.ndarray:
@@ -134,7 +132,7 @@ class Scoring(Climbable):
         model, series = self._bind(trials, parameters)
         arrays = {name: array[0, 0] for name, array in model._given(parameters, {}).items()}
         for name, spec in model.specs.items():
-            arrays[name] = np.where(spec.free, arrays[name], spec.template)
+            arrays[name] = spec.filled(arrays[name])
         result = climb(model, series, arrays, whole_number("steps", steps, 0, 1e9), 0.0)
         if not np.isfinite(result.log_likelihoods[0]):
             self.log_likelihood(trials, **arrays)

@@ -125,7 +125,7 @@ class ArrayModel(Model):
     def fixed_values(self, trials: Trials | None) -> Mapping[str, Any]:
         return {
             name: float(spec.constants[index])
-            for spec in (self._adapted(trials, {})).specs.values()
+            for spec in self._adapted(trials, {}).specs.values()
             for index in np.ndindex(spec.shape)
             if not spec.free[index] and (name := spec.scalar_name(index))
         }
@@ -185,10 +185,15 @@ class ArrayModel(Model):
         arrays = self._at_means(arrays)
         return {n: value for name, spec in self.specs.items() for n, value in spec.free_values(arrays[name]).items()}
 
+    def _values_among(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A caller's keywords without the kind of start, which `_adapted` has read. Unknown names are refused."""
+        values = {name: value for name, value in given.items() if not (name == "initial" and isinstance(value, str))}
+        self._refuse_unknown(values, self.specs, whole_entries=False)
+        return values
+
     def _given(self, given: Mapping[str, Any], places: Mapping[int, Any]) -> Arrays:
         """The arrays of one draw, from a caller's arrays or scalars and what is fixed."""
-        given = {name: value for name, value in given.items() if not (name == "initial" and isinstance(value, str))}
-        self._refuse_unknown(given, self.specs, whole_entries=False)
+        given = self._values_among(given)
         # An intercept may be given as it stands, which wins, or by its scalar.
         centred = [name for spec in self.specs.values() for name in spec.centred_entries]
         by_scalar = {name for name in centred if name not in given and at_mean_name(name) in given}
@@ -197,10 +202,8 @@ class ArrayModel(Model):
         given |= {at_mean_name(name): given[name] for name in centred if name in given}
         arrays, missing = {}, []
         for name, spec in self.specs.items():
-            whole = [alias for alias in spec.aliases() if alias in given]
-            if len(whole) > 1:
-                raise InputError(f"give {whole[0]} or {whole[1]}, not both.")
-            array = spec.shaped(whole[0], given[whole[0]], places) if whole else _from_entries(spec, given, places)
+            whole = spec.alias_in(given)
+            array = spec.shaped(whole, given[whole], places) if whole else _from_entries(spec, given, places)
             if np.isnan(array).any():
                 array = np.where(np.isnan(array), spec.template, array)
                 array = array if spec.fallback is None else np.where(np.isnan(array), spec.fallback, array)

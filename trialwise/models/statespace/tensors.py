@@ -24,15 +24,11 @@ def free_scalars(model: ArrayModel, trials: Trials, given: Mapping[str, Any]) ->
     """See `Model.free_scalars`."""
     outlines = {name: np.broadcast_to(0.0, shape_of(each)) if is_tensor(each) else each for name, each in given.items()}
     model = model._adapted(trials, outlines).for_table(trials)
-    given = {name: each for name, each in given.items() if not (name == "initial" and isinstance(each, str))}
-    model._refuse_unknown(given, model.specs, whole_entries=False)
+    given = model._values_among(given)
     fixed, natural = {}, {}
     for name, spec in model.specs.items():
-        whole = [alias for alias in spec.aliases() if alias in given]
-        if len(whole) > 1:
-            raise InputError(f"give {whole[0]} or {whole[1]}, not both.")
-        if whole:
-            fixed[name], natural[name] = _from_whole(spec, whole[0], given[whole[0]], len(trials))
+        if whole := spec.alias_in(given):
+            fixed[name], natural[name] = _from_whole(spec, whole, given[whole], len(trials))
         else:
             fixed[name] = _not_given(spec, given)
     # Intercepts stay at the user's origin, unless they are given as a fit samples them.

@@ -37,9 +37,8 @@ class Autoregressive(Gaussian):
 
     def _intercept(self, coefficients: ArraySpec) -> ArraySpec:
         scale = self.scale
-        spec = ArraySpec(f"intercept{self.suffix}", "mean, but for the effect of earlier rows", self.axes, ()).holding(
-            self.model.fixed
-        )
+        spec = ArraySpec(f"intercept{self.suffix}", "mean, but for the effect of earlier rows", self.axes, ())
+        spec = spec.holding(self.model.fixed)
         owners = np.arange(self.states * self.size).reshape(self.states, 1, self.size, 1)
         means = np.tile(scale.centre, (self.lags, 1, 1))
         spec = spec.centred(Centring(np.array(True), coefficients.name, owners, means), self.model)
@@ -72,12 +71,10 @@ class Autoregressive(Gaussian):
         inputs, fitted, variances = np.column_stack([np.ones(len(data)), data[:, self.size :]])[whole], [], []
         for root in np.sqrt(weights[whole].T)[..., None]:
             fitted.append(np.linalg.lstsq(root * inputs, root * data[whole, : self.size])[0].T)
-            variances.append(
-                (root**2 * (data[whole, : self.size] - inputs @ fitted[-1].T) ** 2).sum(axis=0)
-                / ((root**2).sum() + 1e-9)
-            )
+            residuals = data[whole, : self.size] - inputs @ fitted[-1].T
+            variances.append((root**2 * residuals**2).sum(axis=0) / ((root**2).sum() + 1e-9))
         for name, array in self._from_regression(np.array(fitted)).items():
-            guess[name] = np.where(self.spec(name).free, array, self.spec(name).template)
+            guess[name] = self.spec(name).filled(array)
         variance = np.maximum(variances, (0.1 * self.scale.noise) ** 2).reshape(self.spec("intercept").shape)
         return guess | {"covariance": m_step.first_covariance(self.spec("covariance"), variance)}
 
@@ -86,20 +83,17 @@ class Autoregressive(Gaussian):
 
     def sample(self, series: Series, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
         earlier = self.data(series)[:, self.size :].reshape(len(series), self.lags, self.size)
-        return super().sample(series, taken, rng) + self._from_earlier(
-            self._square(taken["coefficients"], -1, len(series)), earlier
-        )
+        coefficients = self._square(taken["coefficients"], -1, len(series))
+        return super().sample(series, taken, rng) + self._from_earlier(coefficients, earlier)
 
     def generate(self, series: Series, arrays: Arrays, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The first rows of a sequence keep their real values, where they have any."""
-        values = super().sample(series, {name: series.taken(each, states[None]) for name, each in arrays.items()}, rng)[
-            0
-        ]
+        taken = {name: series.taken(each, states[None]) for name, each in arrays.items()}
+        values = super().sample(series, taken, rng)[0]
         real, running, coefficients = series.values[:, self.positions], series.step >= self.lags, arrays["coefficients"]
         values = np.ascontiguousarray(np.where(running[:, None] | np.isnan(real), values, real))
-        autoregress(
-            values, self._square(coefficients[0], -1).copy(), series.place(coefficients) * self.states + states, running
-        )
+        which = series.place(coefficients) * self.states + states
+        autoregress(values, self._square(coefficients[0], -1).copy(), which, running)
         return values
 
     def forecast(
@@ -118,10 +112,8 @@ class Autoregressive(Gaussian):
                 "Drop empty rows at the end."
             )
         lead = draws, sequences, paths
-        window, chances = (
-            np.broadcast_to(window[:, None], (*lead, self.lags, self.size)),
-            np.broadcast_to(first[:, :, None], (*lead, self.states)),
-        )
+        window = np.broadcast_to(window[:, None], (*lead, self.lags, self.size))
+        chances = np.broadcast_to(first[:, :, None], (*lead, self.states))
         intercept = arrays["intercept"].reshape(draws, -1, 1, self.states, self.size)
         coefficients = self._square(arrays["coefficients"], draws, -1, 1, self.states)
         covariance = np.broadcast_to(arrays["covariance"], (draws, sequences, *arrays["covariance"].shape[2:]))
@@ -134,13 +126,8 @@ class Autoregressive(Gaussian):
             state = draw_categories(chances, rng)
             noise = self._noise(every[(*index, state)].reshape(draws, sequences * paths, *covariance.shape[3:]), rng)
             newest = mean[(*index, state)] + noise.reshape(*lead, self.size)
-            window, chances = (
-                np.concatenate([newest[..., None, :], window[..., :-1, :]], axis=-2),
-                transition[(*index[:2], state)],
-            )
+            window = np.concatenate([newest[..., None, :], window[..., :-1, :]], axis=-2)
+            chances = transition[(*index[:2], state)]
         return {
             key: np.stack([each[key] for each in steps], axis=2).reshape(draws, rows.size, -1, 3) for key in steps[0]
         }
-
-    def order_key(self, arrays: Arrays) -> np.ndarray:
-        return arrays["intercept"].reshape(self.states, -1)[:, 0]

@@ -100,23 +100,13 @@ class DiscreteStates(StateSpace):
         self, histories: Axes, following: Axes, first_order: bool, by_subject: bool = True
     ) -> list[ArraySpec]:
         (before,), (after,) = histories.values(), following.values()
-        options, zeros = self.options, np.zeros((len(before), len(after)), bool)
-        if options["topology"] != "any" or options["largest_jump"]:
-            jump = np.arange(len(after)) - np.arange(len(before))[:, None] % len(after)
-            zeros = (abs(jump) > (options["largest_jump"] or len(after))) | (
-                (jump < 0) & (options["topology"] != "any")
-            )
-        reference = "diagonal" if first_order else "first"
-        specs = [
-            self._probabilities(
-                "transition",
-                "weight of a move",
-                histories | following,
-                zeros,
-                reference=reference,
-                by_subject=by_subject,
-            )
-        ]
+        options = self.options
+        jump = np.arange(len(after)) - np.arange(len(before))[:, None] % len(after)
+        zeros = abs(jump) > (options["largest_jump"] or len(after))
+        if options["topology"] == "left-to-right":
+            zeros |= jump < 0
+        settings = {"reference": "diagonal" if first_order else "first", "by_subject": by_subject}
+        specs = [self._probabilities("transition", "weight of a move", histories | following, zeros, **settings)]
         if options["initial"] == "free":
             specs.insert(0, self._probabilities("initial", "weight of a start", histories, by_subject=False))
         elif len(before) > MAX_STATES:
@@ -177,6 +167,14 @@ class DiscreteStates(StateSpace):
         }
 
     # Posteriors.
+
+    def _scoring(self, series: Series, arrays: Arrays) -> Program:
+        return self._posteriors(series, arrays)[0]
+
+    def _filtered(self, series: Series, arrays: Arrays) -> np.ndarray:
+        program, (filtered,) = self._posteriors(series, arrays, "filtered")
+        program.run()
+        return filtered
 
     def _posterior(self, trials: Any, given: Mapping[str, Any], *wanted: str) -> list[np.ndarray]:
         model, trials, series, arrays = self._at(trials, given)
@@ -242,6 +240,5 @@ class DiscreteStates(StateSpace):
     def _walk(self, series: Series, arrays: Arrays, order: int, rng: np.random.Generator) -> np.ndarray:
         initial = arrays["initial"][0, series.place(arrays["initial"])[series.sequences.first_rows]]
         transition = arrays["transition"]
-        return walk(
-            initial, transition[0].copy(), series.place(transition), series.step, rng.random(len(series)), order
-        )
+        uniform = rng.random(len(series))
+        return walk(initial, transition[0].copy(), series.place(transition), series.step, uniform, order)

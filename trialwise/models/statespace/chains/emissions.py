@@ -16,7 +16,7 @@ from trialwise.models.statespace.centring import Centring
 from trialwise.models.statespace.chains.discrete import DiscreteStates
 from trialwise.models.statespace.columns import Column
 from trialwise.models.statespace.forecasts import components, of_counts, of_levels
-from trialwise.models.statespace.kernels.markov import densities as densities
+from trialwise.models.statespace.kernels.markov import densities
 from trialwise.models.statespace.kernels.markov.chain import EVIDENCE
 from trialwise.models.statespace.kernels.passes import Program
 from trialwise.models.statespace.series import Series
@@ -60,6 +60,10 @@ class Emission(ABC):
 
     def own(self, named: dict[str, Any]) -> dict[str, Any]:
         return {name: named[name + self.suffix] for name in self.parameters}
+
+    def suffixed(self, own: Arrays) -> Arrays:
+        """Its arrays under the model's names for them: the reverse of `own`."""
+        return {name + self.suffix: array for name, array in own.items()}
 
     def data(self, series: Series) -> np.ndarray:
         return series.encoded[:, self.first : self.first + self.encoded_size]
@@ -224,7 +228,7 @@ class Poisson(Emission):
     def guess(self, series: Series, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
         spec, counts = self.spec("rate"), series.values[:, self.positions]
         rate = (weights.T @ np.nan_to_num(counts) + 0.1) / (weights.T @ ~np.isnan(counts) + 0.1)
-        return {"rate": np.where(spec.free, rate.reshape(spec.shape), spec.template)}
+        return {"rate": spec.filled(rate.reshape(spec.shape))}
 
     def sample(self, series: Series, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(taken["rate"]).reshape(-1, len(series), len(self.columns))
@@ -317,7 +321,7 @@ class Logistic(Emission):
         noise = spec.free * rng.normal(0, 0.2 * spec.prior[2], spec.shape)
         noise[:, 0] -= noise @ self._means  # so that a change of slope turns the line about the data
         varied = shared * rng.gamma(4.0, 0.25, (self.states, 1)) + noise
-        return {"weights": np.where(spec.free, varied, spec.template)}
+        return {"weights": spec.filled(varied)}
 
     def sample(self, series: Series, taken: Arrays, rng: np.random.Generator) -> np.ndarray:
         chance = expit(np.einsum("drc,rc->dr", taken["weights"], self.design(series.values)))

@@ -150,9 +150,6 @@ class HiddenMarkov(labels.HiddenStates):
         self._tie_start(program, slots, backward=True)
         return [add() for add in gradients]
 
-    def _scoring(self, series: Series, arrays: Arrays) -> Program:
-        return self._posteriors(series, arrays)[0]
-
     def _posteriors(self, series: Series, arrays: Arrays, *wanted: str) -> tuple[Program, list[np.ndarray]]:
         program, slots = series.program(arrays)
         chain = self._chain(program, slots)[0]
@@ -187,8 +184,7 @@ class HiddenMarkov(labels.HiddenStates):
             return log_likelihood, arrays
         new = self._improve_chain(arrays, gradients)
         for each, summed in zip(self.emissions, moments, strict=True):
-            own = each.improve(each.own(arrays), each.own(gradients), summed())
-            new |= {name + each.suffix: array for name, array in own.items()}
+            new |= each.suffixed(each.improve(each.own(arrays), each.own(gradients), summed()))
         return log_likelihood, new
 
     def _attempts(self, series: Series) -> int:
@@ -202,18 +198,16 @@ class HiddenMarkov(labels.HiddenStates):
         staying = rng.uniform(0.6, 0.97) if attempt else 0.9
         guess = self._guess_chain(staying * np.eye(states) + (1 - staying) / states)
         for each in self.emissions:
-            guess |= {name + each.suffix: array for name, array in each.guess(series, weights, rng).items()}
+            guess |= each.suffixed(each.guess(series, weights, rng))
         return guess
 
     def _floors(self) -> dict[str, float]:
         return {name: at for each in self.emissions for name, at in each.floors().items()}
 
     def _widened(self, arrays: Arrays) -> Arrays | None:
-        new = {
-            name + each.suffix: array
-            for each in self.emissions
-            for name, array in each.widened(each.own(arrays)).items()
-        }
+        new: Arrays = {}
+        for each in self.emissions:
+            new |= each.suffixed(each.widened(each.own(arrays)))
         return arrays | new if any((new[name] != arrays[name]).any() for name in new) else None
 
     # Labels.
@@ -236,22 +230,13 @@ class HiddenMarkov(labels.HiddenStates):
 
     # Predictions.
 
-    def _filtered(self, series: Series, arrays: Arrays) -> np.ndarray:
-        program, (filtered,) = self._posteriors(series, arrays, "filtered")
-        program.run()
-        return filtered
-
     def _next_draws(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> np.ndarray:
-        before, first = (
-            np.roll(draw_categories(self._filtered(series, arrays), rng), 1, axis=1),
-            series.sequences.first_rows,
-        )
+        before = np.roll(draw_categories(self._filtered(series, arrays), rng), 1, axis=1)
+        first = series.sequences.first_rows
         chances = series.taken(arrays["transition"], before)
         chances[:, first] = series.by_row(arrays["initial"], first)
-        states, values = (
-            draw_categories(chances, rng),
-            np.empty((draw_count(arrays), len(series), len(self.options["observed"]))),
-        )
+        states = draw_categories(chances, rng)
+        values = np.empty((draw_count(arrays), len(series), len(self.options["observed"])))
         for each in self.emissions:
             taken = {name: series.taken(array, states) for name, array in each.own(arrays).items()}
             values[..., each.positions] = each.sample(series, taken, rng)

@@ -2,7 +2,6 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -89,17 +88,12 @@ class Symmetry:
         same = np.arange(model.options["states"])
         self.classes = same.copy()
         for j, k in itertools.combinations(same, 2):
-            if (
-                self.classes[j] == j
-                and self.classes[k] == k
-                and self.allows(np.where(same == j, k, np.where(same == k, j, same)))
-            ):
+            is_unjoined = self.classes[j] == j and self.classes[k] == k
+            if is_unjoined and self.allows(_swapped(same, j, k)):
                 self.classes[k] = j
         turns = [np.roll(each, shift) for each in (same, same[::-1]) for shift in same]
         self.turns = [each for each in turns if self.allows(each)] if self.classes.any() else [same]
-        self.mixtures = [
-            name for name in self.specs if any(axis.startswith("component") for axis in self.specs[name].axes)
-        ]
+        self.mixtures = [each for each in model.emissions if each.has_components]
 
     def allows(self, order: np.ndarray) -> bool:
         return all((_permuted(self.specs[n], marks, order) == marks).all() for n, marks in self.signatures.items())
@@ -112,42 +106,37 @@ class Symmetry:
         orders = [turn[linear_sum_assignment(cost[:, turn] + apart)[1]] for turn in self.turns]
         return min(orders, key=lambda order: cost[np.arange(len(order)), order].sum())
 
-    def sorted_components(self, model: HiddenStates, arrays: Arrays, moved: Arrays) -> Arrays:
+    def sorted_components(self, arrays: Arrays, moved: Arrays) -> Arrays:
         """`moved`, with each state's interchangeable components in the order of their means in `arrays`."""
         moved = dict(moved)
-        for emission in model.emissions:
-            if (names := [name + emission.suffix for name in emission.parameters])[0] in self.mixtures:
-                mean = arrays[names[0]]
-                alike = np.all(
-                    [
-                        (self.signatures[n] == self.signatures[n][:, :1]).reshape(len(mean), -1).all(axis=1)
-                        for n in names
-                    ],
-                    axis=0,
-                )
-                order = np.argsort(mean.reshape(*mean.shape[:2], -1)[..., 0] * alike[:, None], axis=1, kind="stable")
-                moved |= {name: moved[name][np.arange(len(mean))[:, None], order] for name in names}
+        for emission in self.mixtures:
+            mean = emission.own(arrays)["mean"]
+            alike = np.ones(len(mean), bool)
+            for marks in emission.own(self.signatures).values():
+                alike &= (marks == marks[:, :1]).reshape(len(mean), -1).all(axis=1)
+            order = np.argsort(mean.reshape(*mean.shape[:2], -1)[..., 0] * alike[:, None], axis=1, kind="stable")
+            states = np.arange(len(mean))[:, None]
+            moved |= emission.suffixed({name: each[states, order] for name, each in emission.own(moved).items()})
         return moved
 
     def applied(self, arrays: Arrays, order: np.ndarray) -> Arrays:
         return {name: _permuted(spec, arrays[name], order) for name, spec in self.specs.items()}
 
 
-def _swaps(order: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarray]:
-    for j, k in itertools.combinations(range(len(order)), 2):
-        if classes[j] == classes[k]:
-            swapped = order.copy()
-            swapped[[j, k]] = order[[k, j]]
-            yield swapped
+def _swapped(order: np.ndarray, j: int, k: int) -> np.ndarray:
+    swapped = order.copy()
+    swapped[[j, k]] = order[[k, j]]
+    return swapped
 
 
 def arranged(model: HiddenStates, arrays: Arrays, for_sampling: bool) -> Arrays:
     """With states in rising order or, where priors tell them apart, in the order that those favour."""
     symmetry = Symmetry(model, with_priors=False)
-    arrays = symmetry.sorted_components(model, arrays, arrays)
+    arrays = symmetry.sorted_components(arrays, arrays)
     order = rising(model._order_key(arrays), symmetry.best)
-    if for_sampling or model.priors:
-        parameters = model.free_parameters(None)
+    if model.priors or (for_sampling and model.options["dirichlet"]):
+        parameters, classes = model.free_parameters(None), symmetry.classes
+        pairs = [(j, k) for j, k in itertools.combinations(range(len(order)), 2) if classes[j] == classes[k]]
 
         def density(order: np.ndarray) -> float:
             values = model._to_scalars(symmetry.applied(arrays, order))
@@ -155,8 +144,8 @@ def arranged(model: HiddenStates, arrays: Arrays, for_sampling: bool) -> Arrays:
                 terms = [each.prior.log_density(each.link(values[name])) for name, each in parameters.items()]
             return float(np.nan_to_num(terms, nan=-1e9, neginf=-1e9).sum())
 
-        while model.priors or model.options["dirichlet"]:
-            better = max(_swaps(order, symmetry.classes), key=density, default=order)
+        while True:
+            better = max((_swapped(order, *pair) for pair in pairs), key=density, default=order)
             if density(better) <= density(order) + 1e-3:
                 break
             order = better
@@ -184,8 +173,8 @@ def relabelling(model: HiddenStates, centres: dict[str, np.ndarray]) -> np.ndarr
     index = {
         n: np.reshape([position.get(each, -1) for each in b.constraint.names], b.shape) for n, b in model.specs.items()
     }
-    sources = [symmetry.sorted_components(model, each, index) for each in draws]
-    draws = [symmetry.sorted_components(model, each, each) for each in draws]
+    sources = [symmetry.sorted_components(each, index) for each in draws]
+    draws = [symmetry.sorted_components(each, each) for each in draws]
     profiles = np.array([_profile(model, each) for each in draws])
     keys = np.array([model._order_key(each) for each in draws])
     orders = common_orders(profiles, keys, symmetry.best)

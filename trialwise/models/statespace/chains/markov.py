@@ -77,9 +77,6 @@ class Markov(DiscreteStates):
         self._filtering(series, program, slots).count()
         self._tie_start(program, slots, backward=True)
 
-    def _scoring(self, series: Series, arrays: Arrays) -> Program:
-        return self._posteriors(series, arrays)[0]
-
     def _improve(self, series: Series, arrays: Arrays) -> tuple[float, Arrays]:
         arrays = self._with_start(arrays)
         expected = em.Expectations(series, arrays)
@@ -119,9 +116,7 @@ class Markov(DiscreteStates):
         return np.where(series.step < self.order, within_start, later)[..., None].astype(float)
 
     def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
-        program, (symbols,) = self._posteriors(series, arrays, "filtered")
-        program.run()
-        return {(0, of_levels): symbols[:, rows.ravel()]}
+        return {(0, of_levels): self._filtered(series, arrays)[:, rows.ravel()]}
 
     def _generate(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
         return self._walk(series, arrays, self.order, rng)[:, None].astype(float), {}

@@ -13,7 +13,7 @@ from trialwise.models.statespace.chains.emissions import Emission
 from trialwise.models.statespace.columns import Scale
 from trialwise.models.statespace.covariance import Covariance
 from trialwise.models.statespace.forecasts import components, of_normals
-from trialwise.models.statespace.kernels.markov import densities as densities
+from trialwise.models.statespace.kernels.markov import densities
 from trialwise.models.statespace.kernels.markov.chain import EVIDENCE
 from trialwise.models.statespace.kernels.passes import Program
 from trialwise.models.statespace.series import Series
@@ -58,10 +58,10 @@ class Gaussian(Emission):
         return values[:, self.positions]
 
     def _add_normal(self, program: Program, slots: dict[str, int], region: int) -> Callable[[], int]:
-        function = densities.correlated_normal if self.full else densities.independent_normal
-        spare = (
-            program.region(self.size, self.size + 3) if self.full else program.region(self.weight_count * self.size, 2)
-        )
+        if self.full:
+            function, spare = densities.correlated_normal, program.region(self.size, self.size + 3)
+        else:
+            function, spare = densities.independent_normal, program.region(self.weight_count * self.size, 2)
         mean = slots[self.parameters[0]]
         settings = self.size, self.lags, mean, slots.get("coefficients", mean), slots["covariance"], spare
 
@@ -112,12 +112,10 @@ class Gaussian(Emission):
         present, centred = ~np.isnan(values), np.nan_to_num(values - scale.centre)
         count = weights.T @ present + 1e-9
         mean = weights.T @ centred / count
-        variance = (
-            np.array([each @ ((centred - own) * present) ** 2 for each, own in zip(weights.T, mean, strict=True)])
-            / count
-        )
+        squares = [each @ ((centred - own) * present) ** 2 for each, own in zip(weights.T, mean, strict=True)]
+        variance = np.array(squares) / count
         spec, noise = self.spec(self.parameters[0]), self.spec("covariance")
-        mean = np.where(spec.free, (mean + scale.centre).reshape(spec.shape), spec.template)
+        mean = spec.filled((mean + scale.centre).reshape(spec.shape))
         variance = np.maximum(variance, (0.3 * scale.noise) ** 2).reshape(spec.shape)
         return {self.parameters[0]: mean, "covariance": m_step.first_covariance(noise, variance)}
 
@@ -174,10 +172,8 @@ class Mixture(Gaussian):
 
     def specs(self) -> list[ArraySpec]:
         axes = dict(list(self.axes.items())[:2])
-        return [
-            *super().specs(),
-            self.model._probabilities(f"proportions{self.suffix}", "weight of a component", axes),
-        ]
+        proportions = self.model._probabilities(f"proportions{self.suffix}", "weight of a component", axes)
+        return [*super().specs(), proportions]
 
     def add(self, program: Program, slots: dict[str, int]) -> Callable[[], int]:
         shares = program.region(self.weight_count)

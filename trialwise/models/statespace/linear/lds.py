@@ -96,7 +96,7 @@ class LinearDynamical(StateSpace):
             # Which rows are spent on finding the state depends only on which entries are fixed, and at what.
             rng, arrays = np.random.default_rng(0), {}
             for name, spec in self.specs.items():
-                generic = np.where(spec.free, rng.uniform(0.2, 1, spec.shape) / self.options["states"], spec.template)
+                generic = spec.filled(rng.uniform(0.2, 1, spec.shape) / self.options["states"])
                 arrays[name] = (np.eye(spec.shape[0]) if name in COVARIANCES else generic)[None, None]
             program, _ = self._filtering(series, arrays)
             pointwise = program.output(POINTWISE, 1)
@@ -191,10 +191,9 @@ class LinearDynamical(StateSpace):
         for name, (parts, totals) in problems.items():
             if (spec := specs.get(f"{name}_covariance")) is None:
                 continue
-            gradient, free, old = (
-                np.column_stack(each)
-                for each in zip(*((gradients[n], specs[n].free, arrays[n]) for n in parts), strict=True)
-            )
+            gradient = np.column_stack([gradients[part] for part in parts])
+            free = np.column_stack([specs[part].free for part in parts])
+            old = np.column_stack([arrays[part] for part in parts])
             # Independent columns are regressions of their own, each on the rows where it is present.
             count, side = len(totals), spec.inner // len(totals)
             own = np.arange(spec.inner).reshape(count, side)
@@ -246,15 +245,12 @@ class LinearDynamical(StateSpace):
 
     def _shaken(self, series: Series, arrays: Arrays, rng: np.random.Generator) -> Arrays:
         """With a draw of each noise added to its offset. The mean path of such a system is a draw of this one's."""
-        shaken, pairs = (
-            dict(arrays),
-            zip(("initial_mean", "transition_offset", "emission_offset"), COVARIANCES, strict=True),
-        )
-        for offset, covariance in pairs:
+        shaken = dict(arrays)
+        offsets = "initial_mean", "transition_offset", "emission_offset"
+        for offset, covariance in zip(offsets, COVARIANCES, strict=True):
             if offset in arrays:
-                shaken[offset] = series.by_row(arrays[offset]) + _noise(
-                    series, arrays[covariance], draw_count(arrays), rng
-                )
+                noise = _noise(series, arrays[covariance], draw_count(arrays), rng)
+                shaken[offset] = series.by_row(arrays[offset]) + noise
         return shaken
 
     def draw_paths(self, trials: Any, /, draws: int = 1, seed: Any = None, **parameters: Any) -> np.ndarray:
@@ -268,10 +264,8 @@ class LinearDynamical(StateSpace):
         """Each state's smoothed mean, with `_sd`, `_filtered` and `_filtered_sd`."""
         trials = self._at(trials, parameters)[1]
         columns: Arrays = {}
-        for ending, moments in (
-            ("", self.smooth(trials, **parameters)),
-            ("_filtered", self.filter(trials, **parameters)),
-        ):
+        for ending, infer in (("", self.smooth), ("_filtered", self.filter)):
+            moments = infer(trials, **parameters)
             for k, (mean, sd) in enumerate(zip(moments.mean.T, moments.sd.T, strict=True)):
                 columns |= {f"state_{k}{ending}": mean, f"state_{k}{ending}_sd": sd}
         return trials.keyed(columns)
@@ -289,9 +283,8 @@ class LinearDynamical(StateSpace):
         before = np.roll(self._means(series, self._shaken(series, arrays, rng))[1], 1, axis=1)
         fresh = self._shaken(series, arrays, rng)
         states = _times(series.by_row(arrays["transition"]), before) + fresh["transition_offset"]
-        return self._observe(
-            series, fresh, np.where(series.step[:, None] > 0, states, fresh.get("initial_mean", np.nan))
-        )
+        states = np.where(series.step[:, None] > 0, states, fresh.get("initial_mean", np.nan))
+        return self._observe(series, fresh, states)
 
     def _ahead(self, series: Series, arrays: Arrays, rows: np.ndarray, draws: int, rng: np.random.Generator) -> Results:
         program, kalman = self._filtering(series, arrays)
@@ -301,9 +294,8 @@ class LinearDynamical(StateSpace):
         if np.isnan(mean).any():
             raise InputError("a sequence has too few observations to find its diffuse state, so it has no forecast.")
         loadings, offset, noise = (series.by_row(arrays[name], rows) for name in NAMES[-3:])
-        spread = ((loadings @ covariance.reshape(*mean.shape, -1)) * loadings).sum(axis=-1) + np.diagonal(
-            noise, 0, -2, -1
-        )
+        through_state = ((loadings @ covariance.reshape(*mean.shape, -1)) * loadings).sum(axis=-1)
+        spread = through_state + np.diagonal(noise, axis1=-2, axis2=-1)
         parts = components(np.ones(1), _times(loadings, mean) + offset, np.sqrt(spread.clip(0)))
         return {(at, of_normals): parts[:, :, at, None] for at in range(parts.shape[2])}
 

@@ -63,10 +63,8 @@ def specs(model: ArrayModel) -> list[ArraySpec]:
         ((axis, labels),) = axes.items()
         diagonal = f"{name}_covariance" in options["diagonal"]
         held = np.where(np.eye(len(labels), dtype=bool) | (not diagonal), np.nan, 0.0)
-        prior, axes = (
-            ("LogNormal", np.log(typical), 1.0 if name == "emission" else 1.5),
-            axes | {f"other_{axis}": labels},
-        )
+        prior = "LogNormal", np.log(typical), 1.0 if name == "emission" else 1.5
+        axes = axes | {f"other_{axis}": labels}
         return Covariance(
             f"{name}_covariance", meaning, axes, prior, by_subject=by_subject, held=held, sd=f"{name}_sd"
         ).holding(model.fixed)
@@ -80,11 +78,8 @@ def specs(model: ArrayModel) -> list[ArraySpec]:
     size = state_scale(model, loadings, noise)
     shift = np.nan if not fixed & {"transition", "initial_mean"} and "transition_offset" not in model.free else 0.0
     prior = "Normal", scale.centre, 2 * scale.spread
-    offset = _held(
-        model,
-        ArraySpec("emission_offset", "observation at a state of zero", column, prior, fallback=0.0),
-        np.array(shift),
-    )
+    offset = ArraySpec("emission_offset", "observation at a state of zero", column, prior, fallback=0.0)
+    offset = _held(model, offset, np.array(shift))
     left = np.where(offset.free, 0.0, scale.centre - offset.template)
     centre = np.linalg.lstsq(np.nan_to_num(loadings), left)[0]  # the state that gives the columns their means
     if not np.isfinite(loadings).all():  # that state could then be anywhere this far out
@@ -99,6 +94,7 @@ def specs(model: ArrayModel) -> list[ArraySpec]:
     )
     transition = transition.holding(model.fixed)
     steps = size * np.median(scale.noise / scale.spread) / 2
+    loading_prior = "Normal", 0.0, 2 * scale.spread[:, None] / size
     start = [
         ArraySpec("initial_mean", "mean of the first state", state, ("Normal", centre, 2 * reach)).holding(model.fixed),
         covariance("initial", "sd of the first state", state, size, by_subject=False),
@@ -108,13 +104,7 @@ def specs(model: ArrayModel) -> list[ArraySpec]:
         transition,
         _drift(model, transition, centre * known, reach, known and not offset.free.all()),
         covariance("transition", "sd of the state's step", state, steps),
-        ArraySpec(
-            "emission",
-            "loading on a state",
-            column | state,
-            ("Normal", 0.0, 2 * scale.spread[:, None] / size),
-            held=loadings,
-        ),
+        ArraySpec("emission", "loading on a state", column | state, loading_prior, held=loadings),
         offset,
         covariance("emission", "sd of an observation", column, 0.7 * scale.noise),
     ]
@@ -123,31 +113,24 @@ def specs(model: ArrayModel) -> list[ArraySpec]:
 def guess(model: ArrayModel, series: Series, attempt: int, rng: np.random.Generator) -> Arrays:
     specs, scale = model.specs, model._scale(*model.options["observed"])
     states, template = model.options["states"], specs["emission"].template
-
-    def filled(name: str, array: np.ndarray) -> np.ndarray:
-        return np.where(specs[name].free, array, specs[name].template)
-
     size = state_scale(model, template, specs["transition_covariance"].template)
     standard = np.nan_to_num((series.values - scale.centre) / scale.spread)
     # Each state starts as the data's column of the same number, and any further ones as noise.
     loadings = rng.normal(0, 0.3 if attempt else 0.05, template.shape)
-    loadings[:, : len(template)] += (standard.T @ standard / len(standard))[:, :states] / min(
-        states, len(template)
-    ) ** 0.5
-    arrays = {"emission": filled("emission", loadings * scale.spread[:, None] / size)}
-    arrays["emission_offset"] = filled("emission_offset", scale.centre)
+    correlation = standard.T @ standard / len(standard)
+    loadings[:, : len(template)] += correlation[:, :states] / min(states, len(template)) ** 0.5
+    arrays = {"emission": specs["emission"].filled(loadings * scale.spread[:, None] / size)}
+    arrays["emission_offset"] = specs["emission_offset"].filled(scale.centre)
     memory = rng.uniform(0.2, 0.98, states) if attempt else np.linspace(0.9, 0.5, states)
     mixing = rng.normal(0, 0.2 / states, (states, states)) * size[:, None] / size * (1 - np.eye(states))
-    arrays["transition"] = filled("transition", np.diag(memory) + mixing)
+    arrays["transition"] = specs["transition"].filled(np.diag(memory) + mixing)
     mean_state = np.linalg.lstsq(arrays["emission"], scale.centre - arrays["emission_offset"])[0]
-    arrays["transition_offset"] = filled("transition_offset", mean_state - arrays["transition"] @ mean_state)
+    arrays["transition_offset"] = specs["transition_offset"].filled(mean_state - arrays["transition"] @ mean_state)
     share = rng.uniform(0.1, 0.9) if attempt else 0.5
     variances = {"transition": share * (1 - memory**2) * size**2, "emission": (1 - share) * scale.noise**2}
     if "initial_mean" in specs:
-        arrays["initial_mean"], variances["initial"] = (
-            filled("initial_mean", mean_state),
-            size**2 + (mean_state - filled("initial_mean", mean_state)) ** 2,
-        )
+        arrays["initial_mean"] = specs["initial_mean"].filled(mean_state)
+        variances["initial"] = size**2 + (mean_state - arrays["initial_mean"]) ** 2
     for name, variance in variances.items():
         spec = specs[f"{name}_covariance"]
         assert isinstance(spec, Covariance)

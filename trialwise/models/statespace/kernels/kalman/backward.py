@@ -108,12 +108,8 @@ def _through_observation(job: Any, settings: Any, size: int, informing: bool) ->
 @kernel
 def _smooth_covariance(job: Any, settings: Any, t: int, size: int) -> None:
     """The covariance of step t - 1, and that of step t with it."""
-    states, carried, weighted, spare = (
-        settings[STATES],
-        array(job, k.CARRIED),
-        array(job, k.SPARE),
-        array(job, k.SPARE_TOO),
-    )
+    states, carried = settings[STATES], array(job, k.CARRIED)
+    weighted, spare = array(job, k.SPARE), array(job, k.SPARE_TOO)
     covariance, lagged = stored(job, settings, k.SMOOTHED_COVARIANCES, t - 1), stored(job, settings, k.LAGGED, t)
     product(weighted, array(job, k.ADJOINT), carried, size, size, states)
     transposed_product(spare, carried, weighted, states, size, states)
@@ -140,7 +136,7 @@ def _mark_never_known(job: Any, settings: Any, t: int, last: bool) -> None:
                 left -= carried[a, i] * information[half + a, b] * carried[b, i]
         if left > 1e-7 * diffuse[i, i]:
             mean, covariance = row(array(job, k.SMOOTHED_MEANS), t), stored(job, settings, k.SMOOTHED_COVARIANCES, t)
-            k.mark_unknown(mean, covariance, i, states, True)
+            k.mark_unknown(mean, covariance, i, states)
 
 
 def smoother(job: Any, settings: Any) -> None:
@@ -187,12 +183,8 @@ def _through_projection(
     job: Any, covariance: Any, adjoint: Any, i: int, link: Any, variance_adjoint: float, size: int
 ) -> None:
     """Back through link = covariance·c and variance = c·link. The link's adjoint is the second vector."""
-    loading, link_adjoint, loading_adjoint, spare = (
-        row(array(job, k.LOADING), i),
-        _vector(job, 1),
-        _vector(job, 2),
-        _vector(job, 3),
-    )
+    loading = row(array(job, k.LOADING), i)
+    link_adjoint, loading_adjoint, spare = _vector(job, 1), _vector(job, 2), _vector(job, 3)
     add_scaled(link_adjoint, variance_adjoint, loading, size)
     product(spare, link_adjoint, covariance, 1, size, size)
     add_scaled(loading_adjoint, 1.0, spare, size)
@@ -228,11 +220,8 @@ def _undo_element(job: Any, settings: Any, t: int, i: int) -> None:
         product(gain_adjoint, excess, adjoint, 1, size, size)
     _through_projection(job, covariance, adjoint, i, link, variance_adjoint, size)
     if record[KIND] == CONDITIONED:
-        diffuse, diffuse_adjoint, variance = (
-            array(job, k.DIFFUSE),
-            array(job, k.OTHER_ADJOINT),
-            record[DIFFUSE_VARIANCE],
-        )
+        diffuse, diffuse_adjoint = array(job, k.DIFFUSE), array(job, k.OTHER_ADJOINT)
+        variance = record[DIFFUSE_VARIANCE]
         add_outer(diffuse, variance, gain, gain, size)
         product(excess, gain, diffuse_adjoint, 1, size, size)
         diffuse_variance_adjoint = 0.0

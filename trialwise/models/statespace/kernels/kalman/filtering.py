@@ -71,18 +71,12 @@ def varying(job: Any) -> bool:
 
 @kernel
 def load(job: Any, settings: Any, t: int) -> None:
-    states, forward, backward, loading = (
-        settings[STATES],
-        array(job, FORWARD),
-        array(job, BACKWARD),
-        array(job, LOADING),
-    )
+    states, dynamics = settings[STATES], array(job, DYNAMICS)
+    forward, backward, loading = array(job, FORWARD), array(job, BACKWARD), array(job, LOADING)
     for corner in range(0, settings[HALF] * (1 + settings[IS_DIFFUSE]), settings[HALF]):
         for i in range(states):
             for j in range(states):
-                forward[corner + i, corner + j] = backward[corner + j, corner + i] = array(job, DYNAMICS)[
-                    t, i * states + j
-                ]
+                forward[corner + i, corner + j] = backward[corner + j, corner + i] = dynamics[t, i * states + j]
     for i in range(settings[ELEMENTS]):
         for j in range(states):
             loading[i, j] = array(job, LOADINGS)[t, i * states + j]
@@ -240,11 +234,8 @@ def advance_mean(job: Any, settings: Any, t: int) -> float:
 def kalman_filter(job: Any, settings: Any) -> None:
     states, data, changing = settings[STATES], array(job, DATA), varying(job)
     for slot in range(FORWARD, RECORD):
-        zero(
-            array(job, slot),
-            settings[ELEMENTS] if slot >= LOADING else max(array(job, slot).stride, VECTOR_ROWS),
-            array(job, slot).stride,
-        )
+        cells = array(job, slot)
+        zero(cells, settings[ELEMENTS] if slot >= LOADING else max(cells.stride, VECTOR_ROWS), cells.stride)
     source, settled = 0, False
     for t in range(job[STEPS]):
         for i in range(settings[ELEMENTS] * settled):
@@ -279,9 +270,9 @@ def replay(job: Any, settings: Any, t: int, loaded: int) -> int:
 
 
 @kernel
-def mark_unknown(mean: Any, covariance: Any, i: int, states: int, with_covariance: bool) -> None:
+def mark_unknown(mean: Any, covariance: Any, i: int, states: int) -> None:
     mean[i] = math.nan
-    for j in range(states * with_covariance):
+    for j in range(states):
         covariance[i, j] = covariance[j, i] = math.inf if i == j else math.nan
 
 
@@ -294,4 +285,4 @@ def finish_filter(job: Any, settings: Any) -> None:
             copy(covariance, stored(job, settings, COVARIANCES, source_of(job, t)), states, states)
         for i in range(states if array(job, UNKNOWN)[t, 0] else 0):
             if stored(job, settings, DIFFUSES, t)[i, i] > 0.0:
-                mark_unknown(row(array(job, MEANS), t), covariance, i, states, True)
+                mark_unknown(row(array(job, MEANS), t), covariance, i, states)

@@ -157,11 +157,8 @@ def _add_mean_gradient(job: Any, settings: Any, data: Any, derivative: Any, t: i
 def plain_normal(job: Any, settings: Any) -> None:
     """`independent_normal` forwards, for one column with no lags and steady variances. It overwrites the region."""
     _, region, states, data = _common(job, settings)
-    means, variances, terms = (
-        wide(array(job, settings[6])),
-        wide(array(job, settings[8])),
-        wide(array(job, settings[9])),
-    )
+    means, variances = wide(array(job, settings[6])), wide(array(job, settings[8]))
+    terms = wide(array(job, settings[9]))
     _prepare_normal(terms, variances, 0, states)
     for top in range(0, job[STEPS], 16):  # tiles of steps stay in the fastest cache
         for k in range(states):
@@ -231,11 +228,9 @@ def correlated_normal(job: Any, settings: Any) -> None:
     columns, lags, (covariances, gradient) = settings[4], settings[5], _with_gradient(job, settings[8])
     means, coefficients = wide(array(job, settings[6])), wide(array(job, settings[7]))
     precision = wide(array(job, settings[9]))
-    present, residual, derivative = (
-        part(precision, (columns, 0)),
-        part(precision, (columns + 1, 0)),
-        part(precision, (columns + 2, 0)),
-    )
+    present = part(precision, (columns, 0))
+    residual = part(precision, (columns + 1, 0))
+    derivative = part(precision, (columns + 2, 0))
     for k in range(states):
         peak = 0.0
         for t in range(job[STEPS]):

@@ -181,13 +181,8 @@ def _arrival(job: Any, table: int, t: int, edge: Any, before: int, here: int) ->
 
 def _backward(job: Any, settings: Any) -> None:
     """SHARES gets each node's probability given the whole sequence."""
-    nodes, shares, levels, counting, pairing = (
-        array(job, NODES),
-        array(job, SHARES),
-        settings[2],
-        settings[3],
-        settings[4],
-    )
+    nodes, shares = array(job, NODES), array(job, SHARES)
+    levels, counting, pairing = settings[2], settings[3], settings[4]
     end = _node_count(job, settings)
     here = end - _step(job, settings, job[STEPS] - 1)[2]
     for node in range(end):

@@ -270,6 +270,15 @@ def test_a_folder_with_a_pattern_and_covariates(write, tmp_path):
             read_trials(tmp_path, pattern="{subject}_day{session}.csv", covariates=pd.DataFrame(table))
 
 
+def test_covariates_in_the_home_folder_are_not_taken_for_trials(write, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    write("choice,reward\nleft,1\nright,0\n", "m1.csv")
+    write("subject,drug\nm1,saline\n", "animals.csv")
+    trials = read_trials("~", pattern="{subject}", covariates="~/animals.csv")
+    assert trials.column("drug").tolist() == ["saline"] * 2
+
+
 def test_each_file_of_a_subject_is_a_session(write, tmp_path):
     paths = [write("choice,reward\n0,1\n1,0\n", name) for name in ("m1/a.csv", "m1/b.csv", "m2/a.csv")]
     trials = read_trials(tmp_path, pattern="{subject}/*")

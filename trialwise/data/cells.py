@@ -137,8 +137,8 @@ def encoded(column: pd.Series) -> tuple[pa.Array, np.ndarray]:
     cells = pa.array(column.array if isinstance(column.dtype, pd.ArrowDtype) else column.astype(TEXT))
     if not pa.types.is_dictionary(cells.type) or cells.null_count:
         cells = cells.cast(pa.large_string()).fill_null("").dictionary_encode()
-    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) and cells.num_chunks != 1 else cells
-    cells = cells.chunk(0) if isinstance(cells, pa.ChunkedArray) else cells
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     return cells.dictionary, cells.indices.to_numpy()
 
 

@@ -135,14 +135,12 @@ def _encode(column: pa.ChunkedArray) -> pa.DictionaryArray:
         sample = column[:_SAMPLE_ROWS]
         if 2 * len(sample.unique()) > len(sample):  # Measurements hardly repeat.
             return with_texts(np.arange(len(column), dtype=np.int32), column.combine_chunks())
-        if (
-            pc.sum(pc.not_equal(sample[1:], sample[:-1])).as_py() < len(sample) / 10
-        ):  # Subjects and sessions come in runs.
+        changes = pc.sum(pc.not_equal(sample[1:], sample[:-1])).as_py()
+        if changes < len(sample) / 10:  # Subjects and sessions come in runs.
             starts = np.flatnonzero(np.append(True, pc.not_equal(column[1:], column[:-1]).to_numpy()))
             heads = column.take(starts).combine_chunks().dictionary_encode()
-            return with_texts(
-                np.repeat(heads.indices.to_numpy(), np.diff(starts, append=len(column))), heads.dictionary
-            )
+            codes = np.repeat(heads.indices.to_numpy(), np.diff(starts, append=len(column)))
+            return with_texts(codes, heads.dictionary)
         if all(pc.all(pc.equal(pc.binary_length(cells), 1)).as_py() for cells in (sample, column)):  # Such as 0 and 1.
             characters = column.combine_chunks().buffers()[2]
             coded = pa.Array.from_buffers(pa.uint8(), len(column), [None, characters]).dictionary_encode()
@@ -213,7 +211,8 @@ def _utf8(path: Path, name: str, encoding: str | None, notes: list[str]) -> byte
     with open(path, "rb") as stored, _unpacked(stored, path.suffix.lower(), name) as file:
         while chunk := file.read(max(path.stat().st_size, 1 << 24)):
             chunks.append(chunk)
-            size, lines = size + len(chunk), lines + int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+            size += len(chunk)
+            lines += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
             limits.check_shape(name, lines - HEAD_ROWS, 1)
             limits.check_expansion(name, stored.tell() if stored.seekable() else size, size)
     data = b"".join(chunks)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from trialwise.data.cells import listed
-from trialwise.data.reading.logs import Log
 from trialwise.data.reading.read import read_trials
 from trialwise.data.reading.sources import gather
 from trialwise.data.roles import USUAL_NAMES, Request, usual_role
@@ -23,7 +22,7 @@ def read_like(earlier: Trials, source: Any) -> Trials:
 
 
 def _read(earlier: Trials, source: Any) -> Trials:
-    columns = gather(source, Request({}), Log.of(None, None, None)).frame.columns
+    columns = gather(source, Request({})).frame.columns
     # A column that took no role there, despite its name, takes none here.
     usual = {usual_role(column) for column in earlier.table.columns if column in columns}
     keywords: dict[str, Any] = {role: False for role in USUAL_NAMES if role in usual and role != "free"}

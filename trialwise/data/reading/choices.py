@@ -1,7 +1,7 @@
 """From a column of choices to arms and misses. A miss is never taken for an arm: in doubt, the user is asked."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ from trialwise.data.cells import (
 )
 from trialwise.data.origin import RawTable
 from trialwise.data.roles import schedule_columns
-from trialwise.errors import InputError, counted
+from trialwise.errors import InputError, counted, unknown
 
 _OTHER_PLACES = {"center", "centre", "middle", "mid", "c", "m", "up", "down", "top", "bottom", "u", "d", "forward"}
 _PAIRS = [
@@ -43,12 +43,13 @@ class Choices:
     codes: tuple[str, ...]  # how the file writes each arm
     notes: list[str]
 
-    def position(self, arm: object) -> int | None:
+    def position(self, arm: object, where: str) -> int:
+        """Of an arm that the caller gave by its name or its code."""
         for names in (self.arms, self.codes):
             identities = [identity(name) for name in names]
             if identity(arm) in identities:
                 return identities.index(identity(arm))
-        return None
+        raise unknown("arm", arm, self.arms, where)
 
     def as_column(self) -> np.ndarray | pd.Categorical:
         values = [number(arm) for arm in self.arms]
@@ -93,8 +94,9 @@ def read_choices(raw: RawTable, name: str, arms: object, missed: object) -> Choi
             codes = in_arm_order(seen.values())
             if len(codes) > limits.MAX_ARMS:
                 raise _too_many(raw, name, len(codes))
-            if missed is None:
-                _ask_about_miss_codes(raw, name, labels, codes)
+            if missed is None and (suspect := _suspect(codes)) is not None:
+                where = raw.origin.where(labels.first_row(suspect)) if suspect in labels.texts else raw.source
+                raise miss_or_arm(where, name, suspect, codes)
             if len(codes) < 2:
                 codes = _evident_pair(raw, name, codes)
         names = [identity(code) if "e" in code.lower() and number(code) is not None else code for code in codes]
@@ -174,15 +176,7 @@ def _scheduled_arms(columns: Iterable[str], seen: dict[str, str]) -> dict[str, s
     return {key: name for key, name in names.items() if key in seen or (kind(key) and kind(key) in kinds)}
 
 
-def _ask_about_miss_codes(raw: RawTable, name: str, labels: Labels, arms: list[str]) -> None:
-    suspect = _suspect(arms)
-    if suspect is not None:
-        where = raw.origin.where(labels.first_row(suspect)) if suspect in labels.texts else raw.source
-        raise miss_or_arm(where, name, suspect, arms)
-
-
-def miss_or_arm(where: str, name: str, suspect: str, arms: Iterable[str], reason: str = "") -> InputError:
-    arms = list(arms)
+def miss_or_arm(where: str, name: str, suspect: str, arms: Sequence[str], reason: str = "") -> InputError:
     shown = [arm if number(arm) is not None else repr(arm) for arm in arms]
     code = shown[arms.index(suspect)]
     in_a_log = (

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data.cells import Labels, listed, typed
-from trialwise.data.reading.logs import Log
 from trialwise.data.reading.sources import gather
 from trialwise.data.roles import USUAL_NAMES, Request, find_roles, match_column
 from trialwise.data.trials import Trials
@@ -16,7 +15,7 @@ from trialwise.errors import InputError
 
 def add_covariates(trials: Trials, source: Any, request: Request) -> Trials:
     trials.require("subject", by="a table of covariates")
-    raw = gather(source, Request({}, decimal=request.decimal, encoding=request.encoding), Log({}, {}, {}))
+    raw = gather(source, Request({}, decimal=request.decimal, encoding=request.encoding))
     name = "the covariates" if isinstance(source, pd.DataFrame) else raw.source
     given: dict[str, object] = dict.fromkeys(USUAL_NAMES, False)
     for role in {"subject", "session"} & trials.roles.keys():

@@ -49,10 +49,7 @@ def with_inputs(trials: Trials, given: Mapping[str, object], choices: Choices) -
             inputs |= dict.fromkeys([name, *(f"{name}_{arm}" for arm in trials.arms)], "")
         elif isinstance(value, Mapping):
             for arm, column in value.items():
-                position = choices.position(arm)
-                if position is None:
-                    raise unknown("arm", arm, trials.arms, place)
-                key = f"{name}_{trials.arms[position]}"
+                key = f"{name}_{trials.arms[choices.position(arm, place)]}"
                 constant = number(label(column))
                 if constant is None or match_column(column, trials.table.columns):
                     inputs[key] = find_column(column, trials.table.columns, place)

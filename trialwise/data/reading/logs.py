@@ -54,8 +54,6 @@ def _conditions(given: Any, keyword: str) -> Conditions:
 
 def pick_trials(raw: RawTable, log: Log, given: Mapping[str, object]) -> RawTable:
     """One row a trial. `given` holds the roles that the caller named."""
-    if not log.keep:
-        return raw
     kept = np.ones(len(raw.frame), bool)
     left_out = []
     for name, values in log.keep.items():

@@ -10,7 +10,7 @@ from trialwise.data.cells import EMPTY, NO_NUMBER, Labels, identity, listed, num
 from trialwise.data.origin import RawTable
 from trialwise.data.reading.choices import Choices
 from trialwise.data.roles import find_column, match_column
-from trialwise.errors import InputError, unknown
+from trialwise.errors import InputError
 
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), 1.0) | dict.fromkeys(
     ("false", "f", "no", "n", "falsch", "faux", "falso"), 0.0
@@ -91,9 +91,7 @@ def _from_codes(raw: RawTable, name: str, rewarded: object) -> np.ndarray:
 def rewards_by_arm(raw: RawTable, columns: Mapping[object, object], choices: Choices, coding: Coding) -> np.ndarray:
     names = {}
     for arm, name in columns.items():
-        position = choices.position(arm)
-        if position is None:
-            raise unknown("arm", arm, choices.arms, f"{raw.source}, reward columns")
+        position = choices.position(arm, f"{raw.source}, reward columns")
         names[position] = find_column(name, raw.frame.columns, raw.source)
     reward = np.full(len(raw.frame), np.nan)
     for position, arm in enumerate(choices.arms):

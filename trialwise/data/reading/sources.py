@@ -22,7 +22,9 @@ from trialwise.data.roles import PART_NAMES, USUAL_NAMES, Request, find_roles, h
 from trialwise.errors import InputError
 
 
-def gather(source: Any, request: Request, log: Log, pattern: str | None = None, leave_out: Any = None) -> RawTable:
+def gather(
+    source: Any, request: Request, log: Log | None = None, pattern: str | None = None, leave_out: Any = None
+) -> RawTable:
     """The trials' cells. `leave_out` is a file that is no table of trials, though it may lie among them."""
     files: list[RawTable] = []
     if isinstance(source, pd.DataFrame):
@@ -43,7 +45,8 @@ def gather(source: Any, request: Request, log: Log, pattern: str | None = None, 
         raw = replace(raw, notes=(*notes, *raw.notes))
     if raw.frame.empty:
         raise InputError(f"{raw.source} has no trials: it is empty. Give a table with one row a trial.")
-    raw = pick_trials(raw, log, request.given)
+    if log and log.keep:
+        raw = pick_trials(raw, log, request.given)
     return _with_sessions(raw, files, request) if len(files) > 1 else raw
 
 
@@ -87,7 +90,7 @@ def _expand(source: Any, pattern: str | None, leave_out: Any, notes: list[str]) 
     else:
         return [path]
     if isinstance(leave_out, str | os.PathLike):
-        paths = [each for each in paths if each.resolve() != Path(leave_out).resolve()]
+        paths = [each for each in paths if each.resolve() != Path(os.path.expanduser(leave_out)).resolve()]
     if not paths:
         raise InputError(f"{source}: no table of trials is there. Files in subfolders need a pattern with a /.")
     others = {each for each in paths if pattern and _fields(each.absolute(), pattern) is None}

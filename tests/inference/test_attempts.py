@@ -14,7 +14,7 @@ import trialwise as tw
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.curvature import Factors
 from trialwise.inference.density.laplace import Laplace
-from trialwise.inference.density.start import starting_effects
+from trialwise.inference.density.start import starting_points
 from trialwise.inference.fitting import ConvergenceWarning
 from trialwise.inference.nuts import attempts, nutpie_run
 from trialwise.inference.nuts import fitting as nuts
@@ -227,7 +227,7 @@ def test_the_approximation_of_a_full_model_stays_near_the_truth(seed):
     table = tw.model("q-learning").simulate(task, 8, seed, **values)
     trials = tw.read_trials(table.assign(x=table["session"] % 2))
     objective = Objective(Design(tw.model("q-learning", effects="x").for_table(trials), trials))
-    coordinates = Laplace(objective)(starting_effects(objective, rng))
+    coordinates = Laplace(objective)(starting_points(objective, rng)[0])
     assert coordinates.centre[objective.design.blocks["beta"].span] == pytest.approx(2, abs=0.7)
     assert np.abs(coordinates.centre).max() < 6
     assert np.isfinite(Density(objective, coordinates)(np.zeros(objective.design.size))[0])

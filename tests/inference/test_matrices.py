@@ -10,7 +10,7 @@ from trialwise.compiler.machine.native import Arguments, jit, pointer
 from trialwise.inference.density import matrices
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
-from trialwise.inference.density.start import starting_effects
+from trialwise.inference.density.start import starting_points
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
 
@@ -52,7 +52,7 @@ def test_a_cohorts_density_goes_through_runs():
     trials = tw.read_trials(table.assign(group=np.where(table["subject"] > 20, "a", "b")))
     model = tw.model("q-learning", formulas=["beta ~ group + (1|subject/session)"], correlated=True)
     objective, rng = Objective(Design(model, trials)), np.random.default_rng(0)
-    coordinates = Laplace(objective)(starting_effects(objective, rng))
+    coordinates = Laplace(objective)(starting_points(objective, rng)[0])
     density, prior = Density(objective, coordinates), Density(objective, coordinates, prior_only=True)
     x, direction = 0.5 * rng.normal(size=(2, density.size))
     np.testing.assert_allclose(coordinates.position(objective, density.effects(x)), x, atol=1e-9)

@@ -16,7 +16,7 @@ import trialwise as tw
 from trialwise.data import Sequences
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
-from trialwise.inference.density.start import starting_effects
+from trialwise.inference.density.start import starting_points
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
 from trialwise.parameters.formulas.wavelets import haar_basis
@@ -112,7 +112,7 @@ def test_the_compiled_density_is_the_pymc_models(table, name, settings):
     model, trials, rng = tw.model(name, **settings), tw.read_trials(table), np.random.default_rng(0)
     design, built = Design(model, trials), pm.model.transform.remove_value_transforms(model.to_pymc(trials))
     objective, theirs = Objective(design), built.compile_logp(mode="FAST_COMPILE")
-    density = Density(objective, coordinates := Laplace(objective)(starting_effects(objective, rng)))
+    density = Density(objective, coordinates := Laplace(objective)(starting_points(objective, rng)[0]))
     differences = []
     for x in 0.5 * rng.normal(size=(3, design.size)):
         effects, steps = density.effects(x), 1e-5 * np.eye(design.size)
@@ -131,7 +131,7 @@ def test_the_compiled_density_is_the_pymc_models(table, name, settings):
 
 def test_the_gradient_through_sampled_paths(table):
     objective, rng = Objective(Design(tw.model("q-drift"), tw.read_trials(table))), np.random.default_rng(0)
-    density = Density(objective, Laplace(objective)(starting_effects(objective, rng)))
+    density = Density(objective, Laplace(objective)(starting_points(objective, rng)[0]))
     x, direction = 0.5 * rng.normal(size=(2, density.size))
     difference = (density(x + 1e-6 * direction)[0] - density(x - 1e-6 * direction)[0]) / 2e-6
     assert density(x)[1] @ direction == pytest.approx(difference, rel=1e-6)

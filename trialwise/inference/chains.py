@@ -1,5 +1,6 @@
 """What the samplers' chains have in common: their limits and their record."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ def refuse_too_many(unknowns: int, draws: int, chains: int, tune: int = 1) -> No
             f"{unknowns:,} unknowns × {total:,} draws is past the limit of {MOST_STORED:,} stored values. "
             "Ask for fewer draws, fit fewer sessions, or for drifting parameters use method='particle'."
         )
+
+
+def thinned(draws: np.ndarray, most: int) -> np.ndarray:
+    """Evenly spaced along the first axis."""
+    return draws[:: math.ceil(len(draws) / most)]
 
 
 @dataclass(frozen=True, eq=False)

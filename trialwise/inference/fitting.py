@@ -46,7 +46,7 @@ RANGES = {
     "tune": (1, math.inf),
     "chains": (1, math.inf),
     "cores": (1, 10_000),
-    "starts": (1, 10_000),
+    "starts": (1, math.inf),
     "particles": (16, math.inf),
     "repairs": (0, 100),
     "seed": (0, math.inf),
@@ -103,7 +103,7 @@ def fit(
     target_accept : float
         For nuts: 0.9 with up to 30 unknowns, and 0.85 with more.
     repairs : int, default 3
-        For nuts, how many more attempts may follow one that did not converge.
+        For nuts, how many repairs may follow an attempt that did not converge. Renewing subjects' jumps is not one.
     particles : int, default 100000
         For particle.
     per : {"subject", "session", "all"}, default "subject"

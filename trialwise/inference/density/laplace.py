@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from trialwise.inference.chains import thinned
 from trialwise.inference.density.curvature import Curvature, Factors
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
@@ -83,14 +84,13 @@ class Laplace:
         self.governor = np.where(self.grouped & (np.diff(scales.indptr) > 0), lowest, -1)
         self.curvature = Curvature(objective, np.flatnonzero(self._included()))
         # From the population down: whole blocks, those whose effects reach furthest first, and paths last.
-        included, reach, rank = self.curvature.included, np.zeros(self.design.size), np.zeros((2, self.design.size))
+        included = self.curvature.included
+        reach, block_reach, level = np.zeros((3, self.design.size))
         reach[included] = self.curvature.reach
         for block in self.design.blocks.values():
-            rank[0, block.span], rank[1, block.span] = (
-                -reach[block.span].mean(),
-                bool(block.scale) + (block.kind == "path"),
-            )
-        self.order = np.lexsort(rank)
+            block_reach[block.span] = reach[block.span].mean()
+            level[block.span] = bool(block.scale) + (block.kind == "path")
+        self.order = np.lexsort((-block_reach, level))
         self.moved = self.order[np.isin(self.order, included)][::-1]
         self.among_included = np.searchsorted(included, self.moved)
 
@@ -204,7 +204,8 @@ class Laplace:
     @np.errstate(all="ignore")
     def around(self, draws: np.ndarray) -> Coordinates:
         """The approximation at the mean of some draws, (draws, size), with the curvature averaged over them."""
-        effects, some = draws.mean(axis=0), draws[:: -(-len(draws) // AVERAGED)]
+        effects = draws.mean(axis=0)
+        some = thinned(draws, AVERAGED)
         sd, span = self._sds(effects), draws.std(axis=0) + 1e-9
         _, gradient, prior_precision = self._prior(effects, sd)
         each = (
@@ -219,7 +220,8 @@ class Laplace:
 
     def _coordinates(self, effects: np.ndarray, factors: Factors, widths: np.ndarray, sd: np.ndarray) -> Coordinates:
         moved = self.moved
-        widths[moved], links = factors.sds, factors.regression.tocoo()
+        widths[moved] = factors.sds
+        links = factors.regression.tocoo()
         regression = sparse.csr_array((links.data, (moved[links.row], moved[links.col])), shape=(len(sd), len(sd)))
         warped = np.isin(np.arange(len(sd)), [b.span.start for b in self.design.blocks.values() if b.kind == "sd"])
         return Coordinates(self.order, effects, regression, widths, self._known(factors.sds**2, sd), sd, warped)
@@ -238,7 +240,8 @@ class Laplace:
 
     def _update_sds(self, effects: np.ndarray, sd: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sd at its posterior mean, taking every offset as one noisy measurement; and each effect's width."""
-        effects, widths, shifts = effects.copy(), sd.copy(), np.linspace(-3, 3, 241)
+        effects, widths = effects.copy(), sd.copy()
+        shifts = np.linspace(-3, 3, 241)
         for block in self.design.blocks.values():
             members = (self.governor == block.span.start) & (known > 1e-6)
             if not (block.prior and (self.governor == block.span.start).any()):

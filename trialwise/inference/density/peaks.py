@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from trialwise.errors import InputError
+from trialwise.inference.chains import thinned
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Coordinates, Laplace
 from trialwise.inference.density.start import SAME_PREDICTIONS, distinct, prediction_distances, starting_points
@@ -37,7 +38,7 @@ class Peak:
     @classmethod
     def around(cls, laplace: Laplace, draws: np.ndarray) -> "Peak":
         """The mode that these draws, (draws, size), are in."""
-        typical = draws[:: -(-len(draws) // TYPICAL_DRAWS)].copy()
+        typical = thinned(draws, TYPICAL_DRAWS).copy()
         return cls.of(laplace.objective, laplace.around(draws), typical)
 
 

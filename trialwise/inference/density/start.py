@@ -18,11 +18,6 @@ SAME_PREDICTIONS = 4.0  # a squared distance, in posterior sds
 LIMITS = {"logit": 8.0, "log": 300.0, "none": np.inf}
 
 
-def starting_effects(objective: Objective, rng: np.random.Generator) -> np.ndarray:
-    """The most promising of the `starting_points`."""
-    return starting_points(objective, rng)[0]
-
-
 @np.errstate(all="ignore")
 def starting_points(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
     """The model's own suggestion if it has one, then other peaks with all subjects pooled, the highest first."""

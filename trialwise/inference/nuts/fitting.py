@@ -106,11 +106,6 @@ def _run(sampling: Sampling, attempt: Attempt, limits: Limits, repairable: bool)
     return replace(outcome, imprecise=sampling.imprecise())
 
 
-def _mixing(design: Design, effects: np.ndarray) -> tuple[xr.Dataset, pd.DataFrame]:
-    draws = posterior.as_dataset(design, effects)
-    return draws, posterior.mixing(posterior.population(design, draws))
-
-
 def _with_mixing(outcome: Outcome, mixing: pd.DataFrame) -> Outcome:
     return replace(
         outcome,
@@ -158,7 +153,8 @@ def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, outcome: Outco
         details["grid_check"] = check
     if (kept := check.pop("kept", None)) is not None:
         statistics = {name: np.take_along_axis(each, kept, axis=1) for name, each in statistics.items()}
-    draws, mixing = _mixing(design, effects)
+    draws = posterior.as_dataset(design, effects)
+    mixing = posterior.mixing(posterior.population(design, draws))
     problems += posterior.mixing_problem(mixing)
 
     # A subject's states may match the others' in a second way, which NUTS can miss without a sign.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.cores import run_chains
-from trialwise.inference.chains import Chain, Run
+from trialwise.inference.chains import Chain, Run, thinned
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.peaks import (
@@ -41,10 +41,6 @@ from trialwise.results.relabelling import relabel, relabel_within
 SMALLEST_JUMP_CHANCE = 0.02
 NEGLIGIBLE = 0.02  # a share of the draws
 PRECISION_POINTS = 16
-
-
-def _spread(draws: np.ndarray) -> np.ndarray:
-    return draws[:: -(-len(draws) // PRECISION_POINTS)]
 
 
 class Sampling:
@@ -88,7 +84,7 @@ class Sampling:
         starts = [each.effects[-1].copy() for each in self.chains]
         self.sampled = self.objective
         if not attempt.double_precision:
-            self.sampled = self.objective.for_sampling(_spread(np.concatenate([peak.draws for peak in self.peaks])))
+            self.sampled = self._for_sampling(np.concatenate([peak.draws for peak in self.peaks]))
         if attempt.with_jumps:
             sampler = self._jumping_sampler(attempt)
             tune = min(attempt.tune, MOST_TUNING)
@@ -96,11 +92,14 @@ class Sampling:
         else:
             yield from self._run_nuts(attempt, starts)
 
+    def _for_sampling(self, draws: np.ndarray) -> Objective:
+        return self.objective.for_sampling(thinned(draws, PRECISION_POINTS))
+
     def imprecise(self) -> bool:
         """Whether the chains have gone where the precision that they sample in fails its check."""
         if self.sampled is self.objective:
             return False
-        return self.objective.for_sampling(_spread(self.effects.reshape(-1, self.design.size))) is self.objective
+        return self._for_sampling(self.effects.reshape(-1, self.design.size)) is self.objective
 
     def subject_modes(self) -> Modes:
         """Found once for each set of draws, since the search is expensive."""
@@ -192,11 +191,12 @@ class Sampling:
             together = (np.concatenate([left_behind[index] for index in group]) for group in groups)
             self._unvisited += [Peak.around(self.laplace, draws) for draws in together]
 
-    def peak_details(self) -> dict[str, Any]:
-        if self._peak_jumps is None:
-            return {}
+    def _peak_shares(self) -> np.ndarray:
         peak = self.statistics()["peak"].ravel()
-        return {"peak_shares": (np.bincount(peak, minlength=len(self.peaks)) / len(peak)).tolist()}
+        return np.bincount(peak, minlength=len(self.peaks)) / len(peak)
+
+    def peak_details(self) -> dict[str, Any]:
+        return {} if self._peak_jumps is None else {"peak_shares": self._peak_shares().tolist()}
 
     def peak_problem(self) -> list[str]:
         if not (self.has_rival_peaks or self._jumps_fall_short()):
@@ -209,16 +209,16 @@ class Sampling:
     def _jumps_fall_short(self) -> bool:
         if self._peak_jumps is None:
             return False
-        peak = self.statistics()["peak"].ravel()
-        shares = np.bincount(peak, minlength=len(self.peaks)) / len(peak)
+        shares = self._peak_shares()
         main = int(shares.argmax())
         others = (each for each in range(len(shares)) if each != main)
         if any(self._peak_jumps.chance_of_jump(each, main) < SMALLEST_JUMP_CHANCE for each in others):
             return True
-        return 1 - shares[main] > NEGLIGIBLE and self._share_under_other_labels(peak) > NEGLIGIBLE
+        return 1 - shares[main] > NEGLIGIBLE and self._share_under_other_labels() > NEGLIGIBLE
 
-    def _share_under_other_labels(self, peak: np.ndarray) -> float:
+    def _share_under_other_labels(self) -> float:
         """Of draws that are not labelled as most in their peak. A peak that is visited under two counts double."""
+        peak = self.statistics()["peak"].ravel()
         centres = [self.design.blocks[name].span.start for name in self.design.parameters]
         drawn = np.concatenate([each.effects[:, centres] for each in self.chains])
         moved = drawn != self.effects[..., centres].reshape(drawn.shape)

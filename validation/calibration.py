@@ -29,9 +29,10 @@ SERIES = pd.DataFrame({"y": np.random.default_rng(0).normal(size=200)})  # it se
 STUDIES = {
     "q-learning": {"model": "q-learning", "design": TASK},
     "misprinted": {"model": Misprinted, "design": TASK, "simulator": "q-learning"},
-    "hmm": {"model": tw.model("hmm", states=2, emission="gaussian"), "design": SERIES},
     "recu": {"model": "recu", "design": TASK},
     "cohort": {"model": "rescorla-wagner", "design": COHORT},
+    # The prior often gives two states that cannot be told apart, and repairs of those fits take minutes in all.
+    "hmm": {"model": tw.model("hmm", states=2, emission="gaussian"), "design": SERIES, "draws": 250, "repairs": 0},
 }
 SAMPLER = {"cores": 1}
 

@@ -52,6 +52,11 @@ def test_power_grows_with_the_study_and_is_low_with_no_effect(tmp_path):
     pd.testing.assert_frame_equal(tw.power(MODEL, TASK, 12, truth, **plan), table)
 
 
+def test_a_session_is_cut_short_in_time_whatever_the_order_of_its_rows():
+    task = tw.tasks.from_trials(TASK.design.table.iloc[::-1], baited=False)
+    assert set(cohort(task, 2, 30, {}, {}).design.table["trial"]) == set(range(1, 31))
+
+
 @pytest.mark.parametrize("name", ["two-step", "go-no-go", "pvl-delta", "discounting"])
 def test_other_tasks_are_laid_over_a_cohort(name):
     model = tw.model(name)

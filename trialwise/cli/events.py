@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from trialwise.cli import options
-from trialwise.cli.compare import load, own_models
-from trialwise.errors import InputError
+from trialwise.cli import options, saved
+from trialwise.errors import InputError, counted
 
 
 @click.command("events")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@saved.folder
 @options.assignments("--onset", "onsets", "An event and the column of its onsets in seconds, as outcome=feedback_time.")
 @options.assignments("--duration", "durations", "An event and its seconds, or their column, as cue=rt.  [default: 0]")
 @click.option("--task", required=True, help="The task's name in the data set.")
@@ -20,7 +19,7 @@ from trialwise.errors import InputError
 @click.option("--table", metavar="FILE", help="Another table than the fitted one.")
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FOLDER", help="For the sub-* folders.")
 @options.overwrite
-@own_models
+@saved.own_models
 def command(
     folder: Path,
     onsets: dict[str, Any],
@@ -33,6 +32,6 @@ def command(
     """Write a saved fit's latents as BIDS events files, for an fMRI design."""
     if not onsets:
         raise InputError("Name an event and the column of its onsets, as in --onset outcome=feedback_time.")
-    (fit,) = load((folder,), own).values()
+    fit = saved.load_one(folder, own)
     written = fit.write_events(out, onsets, duration=durations, latents=latents or None, **keywords)
-    click.echo(f"Wrote {len(written):,} events file{'s' * (len(written) != 1)} in {out}.")
+    click.echo(f"Wrote {counted(len(written), 'events file')} in {out}.")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from trialwise.cli import options
+from trialwise.cli import options, saved
 
 
 @click.command("null-test")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@saved.folder
 @click.option("--runs", type=click.IntRange(1), default=1000, show_default=True)
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="STEM", help="Write STEM.png and STEM.json.  [default: DIR-null]"

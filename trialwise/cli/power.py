@@ -8,7 +8,7 @@ import click
 
 from trialwise.cli import options
 from trialwise.cli.simulate import task_named, task_options
-from trialwise.errors import InputError
+from trialwise.errors import ConvergenceWarning, InputError
 
 
 def _sizes(_context: Any, parameter: Any, text: str | None) -> list[int] | None:
@@ -88,7 +88,7 @@ def command(
     """How many animals and trials? Simulate and fit a planned study, and count how often it finds the effect."""
     from trialwise.data.writing import write_csv
     from trialwise.diagnostics.recovery.power import agent_of, power
-    from trialwise.inference.fitting import ConvergenceWarning, method_options
+    from trialwise.inference.fitting import method_options
     from trialwise.models import registry
 
     if out:

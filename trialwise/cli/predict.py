@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-from trialwise.cli import options
-from trialwise.cli.compare import load, own_models
-from trialwise.cli.fit import NOT_CONVERGED
+from trialwise.cli import options, saved
 from trialwise.cli.reading import reading_options
 from trialwise.errors import ConvergenceWarning, InputError
 
@@ -17,11 +15,11 @@ FILES = ("predictions.csv", "latents.csv", "estimates.csv")
 
 
 @click.command("predict")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@saved.folder
 @reading_options
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FOLDER", help="For the three tables.")
 @options.overwrite
-@own_models
+@saved.own_models
 def command(folder: Path, read: Callable[..., Any], out: Path, overwrite: bool, own: dict[str, Any]) -> int:
     """Apply a saved fit to new sessions or subjects: their predictions, latents and estimates, with no refit.
 
@@ -38,7 +36,7 @@ def command(folder: Path, read: Callable[..., Any], out: Path, overwrite: bool, 
         if path.exists():
             options.new_file(path, overwrite)
         check_writable(path)
-    (fit,) = load((folder,), own).values()
+    fit = saved.load_one(folder, own)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         applied = fit.applied_to(read(like=fit.trials))
     predictions = applied.predict()
@@ -50,6 +48,4 @@ def command(folder: Path, read: Callable[..., Any], out: Path, overwrite: bool, 
         kind = "trials that were fitted, and so score too well" if in_sample else "new trials"
         click.echo(f"Mean log score {scores.mean():.4f} on {len(scores):,} {kind}.")
     click.echo(f"Wrote {', '.join(FILES)} in {out}.")
-    for problem in (problems := [*fit.problems, *applied.problems]):
-        click.echo(f"NOT CONVERGED. {problem}")
-    return NOT_CONVERGED if problems else 0
+    return saved.status_of([*fit.problems, *applied.problems])

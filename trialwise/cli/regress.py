@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from trialwise.cli import options
-from trialwise.cli.compare import load, own_models
+from trialwise.cli import options, saved
 from trialwise.cli.fit import NOT_CONVERGED
 
 
 @click.command("regress")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@saved.folder
 @click.argument("formula")
 @click.option(
     "--data",
@@ -27,7 +26,7 @@ from trialwise.cli.fit import NOT_CONVERGED
     show_default=True,
     help="What must not pass for a latent. Add previous for the trial before, or give '' for none.",
 )
-@own_models
+@saved.own_models
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -57,7 +56,7 @@ def command(
     table, picture, methods = (Path(f"{stem}.{ending}") for ending in ("csv", "pdf", "txt"))
     for path in (table, picture, methods):
         options.new_file(path, overwrite)
-    (fit,) = load((folder,), own).values()
+    fit = saved.load_one(folder, own)
     result = regress(fit, formula, data, by, family=family, controls=controls.replace(",", " ").split())
     write_csv(result, table)
     write_whole(methods, result.attrs["methods"] + "\n")

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from trialwise.cli.compare import METHODS, folders, load, own_models
+from trialwise.cli import saved
+from trialwise.cli.compare import METHODS
 
 
 @click.command("report")
-@folders
+@saved.folders
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -20,7 +21,7 @@ from trialwise.cli.compare import METHODS, folders, load, own_models
 @click.option(
     "--figures", type=click.Path(path_type=Path), metavar="DIR", help="A new folder for each figure as a PDF."
 )
-@own_models
+@saved.own_models
 def command(
     folders: tuple[Path, ...], out: Path | None, method: str | None, figures: Path | None, own: dict[str, Any]
 ) -> None:
@@ -30,4 +31,4 @@ def command(
 
     out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
     check_writable(out)
-    click.echo(f"Wrote {write_report(load(folders, own), out, method, figures=figures)}.")
+    click.echo(f"Wrote {write_report(saved.load(folders, own), out, method, figures=figures)}.")

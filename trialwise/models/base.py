@@ -162,8 +162,11 @@ class Model(ABC):
     def without_terms(self) -> Any:
         """This model with no formula, effect or correlation, as for fitting one subject alone."""
         priors = {name: prior for name, prior in self.priors.items() if ":" not in name}
-        free = dict.fromkeys([*self.free, *self.formulas, *(name.partition(":")[0] for name in self.priors)])
-        return self.with_settings(formulas=[], effects=None, correlated=False, priors=priors, free=list(free))
+        return self.with_settings(formulas=[], effects=None, correlated=False, priors=priors, free=list(self._freed()))
+
+    def _freed(self) -> dict[str, bool]:
+        """A formula or a prior frees a parameter too."""
+        return dict.fromkeys([*self.free, *self.formulas, *(name.partition(":")[0] for name in self.priors)], True)
 
     def showing(self, added_terms: Mapping[str, str]) -> "Model":
         """A copy that prints the terms which a table's design added."""
@@ -372,11 +375,11 @@ class Model(ABC):
         """
         declared = self.declared(trials)
         names = dict.fromkeys(name for each in declared for name in (family_of(each.name), each.name))
-        freed = dict.fromkeys([*self.free, *self.formulas, *(name.partition(":")[0] for name in self.priors)], True)
-        for name in [*self.fixed_values(trials), *freed]:
+        fixed, freed = self.fixed_values(trials), self._freed()
+        for name in [*fixed, *freed]:
             if name not in names and (trials is not None or family_of(name) not in names):
                 raise unknown("parameter", name, names, self.name)
-        fixed, resolved = self.fixed_values(trials), {}
+        resolved = {}
         for each in declared:
             if (prior := setting_for(each.name, self.priors)) is not None:
                 each = replace(each, prior=prior.within(each.domain))

@@ -7,6 +7,7 @@ from typing import Any
 from trialwise.models.agent import Agent
 from trialwise.models.base import Model
 from trialwise.models.inputs import Input, Label
+from trialwise.models.printing import aligned
 from trialwise.models.registry import MODELS, built_in, has_default
 from trialwise.models.responses import RESPONSES, response_class
 from trialwise.models.responses.base import CHOICE_RULE
@@ -45,7 +46,7 @@ def _input_table(model: Model) -> str:
     for each in model.inputs().values():
         holds = f"one of {len(each.labels)} labels" if isinstance(each, Label) else "a number"
         rows.append((_column_of(each), f"{holds} (optional)" if has_default(each) else holds, each.meaning))
-    return "\n".join(_columns(rows))
+    return "\n".join(aligned(rows))
 
 
 def response_names(model: Model) -> list[str]:
@@ -95,14 +96,9 @@ def _equations(model: Model) -> str:
     return textwrap.dedent(model.equations).strip()
 
 
-def _columns(rows: list[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def overview() -> str:
     rows = [(name, needs(built_in(name)()), summary(built_in(name))) for name in MODELS]
-    return "\n".join(_columns([("model", "takes", "what it is"), *rows]))
+    return "\n".join(aligned([("model", "takes", "what it is"), *rows]))
 
 
 def details(model: Model) -> str:
@@ -116,7 +112,7 @@ def details(model: Model) -> str:
     paragraphs = [
         f"{model.name}: {summary(type(model))}".removesuffix(": "),
         textwrap.indent(_equations(model), "  "),
-        "\n".join(_columns([("parameter", "prior", "meaning"), *rows])),
+        "\n".join(aligned([("parameter", "prior", "meaning"), *rows])),
         _input_table(model),
         "\n".join(
             textwrap.fill(f"{title}: {text}", WIDTH, subsequent_indent="  ")

@@ -13,7 +13,7 @@ from trialwise.models.inputs import Label, Played
 from trialwise.models.offers import OFFERED, offered_options
 from trialwise.models.registry import suited
 from trialwise.models.responses.signal import SIGNAL
-from trialwise.models.rewards import as_binary, reward_levels, reward_scale
+from trialwise.models.rewards import as_binary, largest_reward, reward_levels
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks.base import Replay
 
@@ -61,7 +61,7 @@ class Learner(Definition):
     def for_table(self, trials: Trials) -> Any:
         self.scored(trials)
         self._require_rewards(trials)
-        settled: dict[str, Any] = {"reward_scale": self.options["reward_scale"] or reward_scale(trials)}
+        settled: dict[str, Any] = {"reward_scale": self.options["reward_scale"] or largest_reward(trials.reward)}
         if self.binary_rewards:
             settled = {"reward_levels": self.options["reward_levels"] or reward_levels(trials)}
         labels = {name: each.labels for name, each in self.inputs(trials).items() if isinstance(each, Label)}
@@ -96,7 +96,7 @@ class Learner(Definition):
         if self.binary_rewards:
             low, high = self.options["reward_levels"] or reward_levels(trials)
             return low, high - low
-        return 0.0, self.options["reward_scale"] or reward_scale(trials)
+        return 0.0, self.options["reward_scale"] or largest_reward(trials.reward)
 
     def scored(self, trials: Trials) -> np.ndarray:
         return self.responds(trials) | self.has_signal(trials)

@@ -1,10 +1,15 @@
 """A model's parameters as a table of text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from trialwise.parameters.declarations import Parameter
 
 HEADER = "parameter", "link", "prior", "formula or meaning"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def parameter_lines(parameters: Mapping[str, Parameter], formulas: Mapping[str, str]) -> list[str]:
@@ -14,8 +19,7 @@ def parameter_lines(parameters: Mapping[str, Parameter], formulas: Mapping[str, 
             rows.append((name, "", f"= {each.follows or format(each.fixed, 'g')}", each.meaning))
         else:
             rows.append((name, each.link.name, str(each.prior), formulas.get(name, each.meaning)))
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    return ["  " + "  ".join([*map(str.ljust, row, widths), row[3]]) for row in rows]
+    return [f"  {line}" for line in aligned(rows)]
 
 
 def added_lines(added_terms: Mapping[str, str]) -> list[str]:

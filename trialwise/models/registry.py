@@ -1,8 +1,8 @@
 """Models by name, from a user's file, and from the record in a saved fit."""
 
 import contextlib
-import importlib
 import json
+import pkgutil
 from typing import Any
 
 import numpy as np
@@ -79,8 +79,7 @@ def built_in(name: str) -> Any:
     """The class of one of ours. No name makes this run a user's file."""
     if name not in MODELS:
         raise unknown("model", name, MODELS)
-    module, _, attribute = MODELS[name].partition(":")
-    return getattr(importlib.import_module(f"trialwise.models.{module}"), attribute)
+    return pkgutil.resolve_name(f"trialwise.models.{MODELS[name]}")
 
 
 def model_class(name: str) -> type[Model]:

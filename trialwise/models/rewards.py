@@ -9,12 +9,8 @@ from trialwise.models.registry import suited
 
 
 def largest_reward(rewards: np.ndarray) -> float:
+    """In absolute size. Dividing by it lets one set of priors serve points, millilitres and 0/1."""
     return float(np.nanmax(np.abs(rewards), initial=0.0)) or 1.0
-
-
-def reward_scale(trials: Trials) -> float:
-    """The largest absolute reward, so that one set of priors serves points, millilitres and 0/1."""
-    return largest_reward(trials.reward)
 
 
 def reward_levels(trials: Trials) -> list[float]:

@@ -1,6 +1,6 @@
 """What the functions of a learner, a response and a task are handed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -59,3 +59,14 @@ def attributes_of[T](owner: object, kind: type[T]) -> dict[str, T]:
     """The class attributes of one kind, such as parameters, in the order of their first declaration."""
     attributes = {name: value for base in type(owner).__mro__[::-1] for name, value in vars(base).items()}
     return {name: value for name, value in attributes.items() if isinstance(value, kind)}
+
+
+def prefixed(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """Under the names that they have in a learner which is made of several, such as `kalman_value`."""
+    return {f"{prefix}_{name}": value for name, value in named.items()}
+
+
+def unprefixed(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that have the prefix, without it."""
+    start = f"{prefix}_"
+    return {name.removeprefix(start): value for name, value in named.items() if name.startswith(start)}

@@ -21,7 +21,6 @@ from trialwise.parameters.population import FormulaBlocks
 from trialwise.parameters.priors import REAL, Link
 
 UNIT_ROLES = {"subject": ("subject",), "session": ("subject", "session"), "all": ()}
-UNITS = tuple(UNIT_ROLES)
 MOST_HELD = 4_000_000  # cells × draws of one parameter; beyond it they are computed as rows ask for them
 
 
@@ -59,8 +58,7 @@ class Design[M: Declared](Hierarchy):
         return bool((cell[sequences.rows] != np.repeat(cell[sequences.first_rows], sequences.lengths)).any())
 
     def _add_units(self, per: str) -> None:
-        if per not in UNITS:
-            raise unknown("unit for per=", per, UNITS)
+        require_unit(per)
         if self.model.formulas or self.model.effects or self.model.correlated:
             raise InputError("this method fits each subject on its own, so it takes no formula. Use method='nuts'.")
         self.unit, labels = factor_codes(self.trials, [name for name in UNIT_ROLES[per] if name in self.trials.roles])
@@ -170,6 +168,17 @@ class Design[M: Declared](Hierarchy):
             value = np.clip(value, np.nextafter(block.link.lower, np.inf), np.nextafter(block.link.upper, -np.inf))
             parts.append(block.link(value).reshape(*value.shape[:2], -1))
         return np.concatenate(parts, axis=-1)
+
+
+def require_unit(per: str) -> None:
+    if per not in UNIT_ROLES:
+        raise unknown("unit for per=", per, UNIT_ROLES)
+
+
+def unit_of_rows(trials: Trials, per: str) -> np.ndarray:
+    """Each row's subject or session, or 0 for "all"."""
+    require_unit(per)
+    return np.zeros(len(trials), int) if per == "all" else getattr(trials, per)
 
 
 def unit_keys(trials: Trials, unit: np.ndarray, per: str) -> pd.DataFrame:

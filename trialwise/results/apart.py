@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from trialwise.errors import unknown
 from trialwise.parameters.declarations import family_of
-from trialwise.parameters.design import UNITS, at_start, unit_keys
+from trialwise.parameters.design import at_start, unit_keys, unit_of_rows
 from trialwise.results import posterior, tables
 from trialwise.results.sample import Sample
 
@@ -35,13 +34,11 @@ def summary(fit: Sample) -> pd.DataFrame:
 
 def estimates(fit: Sample, per: str) -> pd.DataFrame:
     """Each unit's own estimates, empty where its data say nothing. For another `per`, the median of its units."""
-    if per not in UNITS:
-        raise unknown("unit for per=", per, UNITS)
+    wanted = unit_of_rows(fit.trials, per)
     if per == fit.design.per:
         return _own_estimates(fit)
     own = _own_table(fit)
     values = _values(fit, own)
-    wanted = np.zeros(len(fit.trials), int) if per == "all" else getattr(fit.trials, per)
     members = pd.Series(fit.design.unit).groupby(wanted).unique()
     if (members.map(len) == 1).all():
         described = [f"{name}_{part}" for name in values for part in INTERVAL if fit.draw_count > 1]

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from trialwise.data import Trials
 from trialwise.data.cells import Labels
+from trialwise.data.groups import summing
 from trialwise.errors import InputError
 from trialwise.parameters.design import Design, storable
 from trialwise.results import posterior, tables
@@ -88,11 +89,11 @@ def _variance_weights(design: Design, name: str, occasion: np.ndarray) -> pd.Dat
     visits = np.bincount(cells[:, 0])
     retested = visits[cells[:, 0]] > 1
     means, owner = means[retested], cells[retested, 0]
-    summing = sparse.csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))))
+    by_subject = summing(owner)
     # An offset that all subjects share, such as a stimulus's, is no individual difference.
-    is_individual = (summing @ abs(means) > 0).sum(axis=0) < (visits > 1).sum()
+    is_individual = (by_subject @ abs(means) > 0).sum(axis=0) < (visits > 1).sum()
     squares = means.power(2).sum(axis=0) * is_individual
-    products = (summing @ means).power(2).sum(axis=0) * is_individual - squares
+    products = (by_subject @ means).power(2).sum(axis=0) * is_individual - squares
     blocks = [block for block in design.blocks.values() if block.kind == "group" and block.parameter == name]
     offsets = np.concatenate([np.arange(0), *(np.arange(design.size)[block.span] for block in blocks)])
     fullest = means[owner == visits.argmax()][:, offsets[is_individual[offsets]]].toarray()

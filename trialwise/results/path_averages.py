@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from trialwise.data.groups import summing
 from trialwise.models.play.paths import smoothed_walks
 from trialwise.parameters.declarations import Draws
 from trialwise.parameters.design import Design
@@ -52,7 +53,7 @@ class PathAverages:
             for rows, walks in smoothed_walks(model, trials, draws, rng, at_mean=len(effects) == 1):
                 present, session = np.unique(trials.session[rows], return_inverse=True)
                 for name, values in self._quantities(draws.at(rows), walks).items():
-                    self._totals[name][present, part] += _summing(session) @ values
+                    self._totals[name][present, part] += summing(session) @ values
                 for name, walk in walks.items():
                     self._coefficients[name][:, part] += self._regression.projection(rows) @ walk
                     mean_walks[name][rows] += walk.sum(axis=1) / len(effects)
@@ -76,7 +77,7 @@ class PathAverages:
         first_rows = np.unique(self.design.trials.session, return_index=True)[1]
         trials = np.bincount(unit, self._made)[:, None]
         with np.errstate(invalid="ignore"):
-            return {name: _summing(unit[first_rows]) @ totals / trials for name, totals in self._totals.items()}
+            return {name: summing(unit[first_rows]) @ totals / trials for name, totals in self._totals.items()}
 
     def at(self, conditions: pd.DataFrame) -> dict[str, np.ndarray]:
         """(conditions, draws), for the typical subject."""
@@ -122,14 +123,14 @@ class _Regression:
 
         Walks wander apart by chance. Without this, that alone would be reported as a difference between groups.
         """
-        summing = _summing(self._unit)
-        means = summing @ (self._columns * self._weights[:, None])
+        by_unit = summing(self._unit)
+        means = by_unit @ (self._columns * self._weights[:, None])
         freedom = len(np.unique(self._unit[self._weights > 0])) - np.linalg.matrix_rank(means.toarray(), rtol=1e-3)
-        if summing.shape[0] < 2:
+        if by_unit.shape[0] < 2:
             return np.zeros((self.size, count))
         freedom = max(freedom, 2)
         residuals = walk - self._columns @ (self._inverse @ (self._columns.T @ (self._weights * walk)))
-        influence = summing @ (self._columns * (self._weights * residuals)[:, None]) @ self._inverse
+        influence = by_unit @ (self._columns * (self._weights * residuals)[:, None]) @ self._inverse
         root = np.linalg.qr(influence, mode="r")
         # A cluster-robust covariance, with the tails of Student's t.
         return root.T @ rng.normal(size=(len(root), count)) * np.sqrt(len(influence) / rng.chisquare(freedom, count))
@@ -137,7 +138,3 @@ class _Regression:
 
 def _with_intercept(parts: list[sparse.csr_array], rows: int) -> sparse.csr_array:
     return sparse.hstack([sparse.csr_array(np.ones((rows, 1))), *parts], format="csr")
-
-
-def _summing(group: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))

@@ -5,9 +5,8 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from trialwise.errors import unknown
 from trialwise.parameters.declarations import family_of
-from trialwise.parameters.design import UNITS, Design, unit_keys
+from trialwise.parameters.design import Design, unit_keys, unit_of_rows
 from trialwise.parameters.priors import REAL, Link
 from trialwise.results import posterior
 from trialwise.results.sample import Sample
@@ -71,9 +70,7 @@ def unit_draws(fit: Sample, unit: np.ndarray, count: int) -> dict[str, np.ndarra
 def estimates(fit: Sample, per: str) -> pd.DataFrame:
     """Where a parameter varies within a unit, its average over the unit's trials."""
     trials = fit.trials
-    if per not in UNITS:
-        raise unknown("unit for per=", per, UNITS)
-    unit = np.zeros(len(trials), int) if per == "all" else getattr(trials, per)
+    unit = unit_of_rows(trials, per)
     shown = unit_draws(fit, unit, max(VALUES_AT_ONCE // 4 // (unit.max() + 1), 400))
     if fit.path_averages:
         shown |= fit.path_averages.by_unit(unit)

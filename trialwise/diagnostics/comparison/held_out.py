@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from trialwise.data import Trials
+from trialwise.data.groups import earlier_in_group, summing
 from trialwise.diagnostics.batches import quiet_fit, run_batch
 from trialwise.diagnostics.comparison.scores import PARTICLE_DRAWS, Score, scored_rows
 from trialwise.diagnostics.comparison.unseen import Group, Population
@@ -40,12 +40,9 @@ def _future(trials: Trials, rows: np.ndarray, count: int) -> list[Fold]:
     """The later half of each subject's trials, in stretches; each is predicted from all before it."""
     if trials.unknown_session_order:
         raise InputError(f"{trials.source}: 'future' needs the sessions' order, but {trials.unknown_session_order}")
-    order, scored = np.lexsort((trials.time, trials.session)), np.zeros(len(trials), int)
-    scored[rows] = 1
-    totals, before = np.bincount(trials.subject, scored).astype(int), np.empty(len(trials), int)
-    before[order] = np.cumsum(scored[order]) - scored[order]
-    before -= (np.cumsum(totals) - totals)[trials.subject]
-    total = np.maximum(totals, 1)[trials.subject]
+    scored = np.bincount(rows, minlength=len(trials))
+    before = earlier_in_group(trials, trials.subject, scored)
+    total = np.maximum(np.bincount(trials.subject, scored).astype(int), 1)[trials.subject]
     stretch = (2 * before - total) * count // total
     if not (stretch[rows] >= 0).any():
         raise InputError(f"{trials.source} has too few trials a subject to predict their future. Use 'loo'.")
@@ -90,16 +87,16 @@ def _score_fold(fit: Fit, folds: list[Fold], number: int, rng: np.random.Generat
     else:
         refit = quiet_fit(model, trials, rng, training=training, **options)
     rows = scored_rows(fit)[group[scored_rows(fit)] >= 0]
-    counted = np.full(len(trials), -1)
-    counted[rows] = member = np.unique(group[rows], return_inverse=True)[1]
+    member_of_row = np.full(len(trials), -1)
+    member_of_row[rows] = member = np.unique(group[rows], return_inverse=True)[1]
     history = _History(fit)
-    values, joint = _plain(refit, trials, history.leading_to(rows), counted)
+    values, joint = _plain(refit, trials, history.leading_to(rows), member_of_row)
     totals, sizes = log_mean_exp(joint), effective_size(joint)
     if len(narrow := np.flatnonzero(sizes < PLAIN_ENOUGH)):
         population, whole = Population(refit, training), fit.effects(min(fit.draw_count, 4000))
         for index in narrow:
             own = history.leading_to(rows[member == index])
-            total, size = Group(refit.design, own, counted[own] == index).integrate(population, whole, rng)
+            total, size = Group(refit.design, own, member_of_row[own] == index).integrate(population, whole, rng)
             if size > sizes[index]:
                 totals[index], sizes[index] = total, size
     # The trials' own scores, shifted so that each group's add up to its joint score.
@@ -133,6 +130,5 @@ def _plain(refit: Fit, trials: Trials, rows: np.ndarray, group: np.ndarray) -> t
         own, chunk = rows[own][kept], chunk[kept]
         values[own] = log_mean_exp(chunk)
         present, member = np.unique(group[own], return_inverse=True)
-        summing = sparse.csr_array((np.ones(len(own)), (member, np.arange(len(own)))), (len(present), len(own)))
-        joint[present] += summing @ chunk
+        joint[present] += summing(member, len(present)) @ chunk
     return values, joint

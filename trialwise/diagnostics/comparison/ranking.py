@@ -14,8 +14,7 @@ from trialwise.diagnostics.comparison import choices_alone, scores
 from trialwise.diagnostics.comparison.group_selection import select_models
 from trialwise.diagnostics.comparison.held_out import folds_of, held_out
 from trialwise.diagnostics.comparison.scores import Score, scored_rows
-from trialwise.errors import InputError, unknown, whole_number
-from trialwise.inference.fitting import ConvergenceWarning
+from trialwise.errors import ConvergenceWarning, InputError, unknown, whole_number
 from trialwise.results.fit import Fit
 
 METHODS = {
@@ -103,14 +102,10 @@ def usual_method(fits: Mapping[str, Fit]) -> str:
     return "bic" if all(each.method == "mle" for each in fits.values()) else "loo"
 
 
-def observed_columns(fit: Fit) -> list[str]:
-    return fit.model.observed_columns()
-
-
 def _observations(fit: Fit, choices_only: bool) -> set[Any]:
     """What a fit explains besides choices, whatever the columns are called."""
     left_out = choices_alone.measure_columns(fit) if choices_only else []
-    columns = [each for each in map(fit.trials.column, observed_columns(fit)) if each.name not in left_out]
+    columns = [each for each in map(fit.trials.column, fit.model.observed_columns()) if each.name not in left_out]
     labels = [None if each.name == fit.trials.roles.get("choice") else Labels.of(each) for each in columns]
     return {each and (tuple(each.texts), each.codes.astype(np.int64).tobytes()) for each in labels}
 
@@ -124,7 +119,7 @@ def require_comparable(fits: Mapping[str, Fit], choices_only: bool = False) -> N
             tables = " and ".join(f"{each.trials.source}, {len(each.trials):,} rows" for each in (first, fit))
             raise InputError(f"{pair} are fits of different data ({tables}). Fit both to one table, read the same way.")
         if _observations(fit, choices_only) != _observations(first, choices_only):
-            columns = " and ".join("+".join(observed_columns(each)) for each in (first, fit))
+            columns = " and ".join("+".join(each.model.observed_columns()) for each in (first, fit))
             way_out = "Fit both to the same values."
             if _observations(fit, True) == _observations(first, True) != set():
                 way_out = "Rank them by their choices alone, with choices_only=True (trialwise compare --choices-only)."

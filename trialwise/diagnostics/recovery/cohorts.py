@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.data import limits
+from trialwise.data.groups import earlier_in_group
 from trialwise.data.sequences import dense, nested
 from trialwise.errors import InputError
 from trialwise.models.tasks import Task
@@ -41,11 +42,12 @@ def cohort(task: Task, subjects: int, trials: int | None, between: Factors, with
         raise InputError(
             f"subjects counts all {len(groups)} groups together, and each needs two; {subjects} is too few."
         )
-    place = pd.Series(design.session).groupby(design.session).cumcount().to_numpy()
+    place = earlier_in_group(design, design.session)
     if trials and trials > place.max() + 1:
         raise InputError(f"the task has {place.max() + 1} trials a session. Make it with trials={trials}.")
     kept = place < (trials or len(design))
-    limits.check_shape("the task × subjects", kept.sum() * subjects * len(conditions) // len(design.subjects), 1)
+    total = int(kept.sum()) * subjects * len(conditions) // len(design.subjects)
+    limits.check_shape("the task × subjects", total, 1)
     own_rows = [np.flatnonzero(kept & (design.subject == each)) for each in range(len(design.subjects))]
     parts = [own_rows[each % len(own_rows)] for each in range(subjects) for _ in conditions]
     rows = np.concatenate(parts)

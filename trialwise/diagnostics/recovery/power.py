@@ -18,14 +18,14 @@ from trialwise.data.cells import several
 from trialwise.diagnostics.batches import quiet_fit
 from trialwise.diagnostics.recovery.cohorts import Factors, checked_factors, cohort
 from trialwise.diagnostics.recovery.studies import Source, run_study, settable
-from trialwise.errors import InputError, unknown, whole_number
+from trialwise.errors import ConvergenceWarning, InputError, unknown, whole_number
 from trialwise.inference.fitting import METHODS
 from trialwise.models import registry
 from trialwise.models.agent import Agent
 from trialwise.parameters.design import Design
 from trialwise.parameters.formulas.parsing import quoted
 from trialwise.parameters.priors import Link
-from trialwise.results.fit import ConvergenceWarning, Fit
+from trialwise.results.fit import Fit
 
 EDGE = 1e-9  # stands for a true value at the end of its range, such as an sd of 0
 MOST_UNCONVERGED = 0.2  # of the studies, before a warning

@@ -15,11 +15,11 @@ from trialwise.diagnostics.signals import describing, regressors
 from trialwise.diagnostics.signals.joining import Recording, joined
 from trialwise.diagnostics.signals.pooling import described
 from trialwise.diagnostics.signals.series import Estimate, Series
-from trialwise.errors import InputError, unknown, whole_number
+from trialwise.errors import ConvergenceWarning, InputError, unknown, whole_number
 from trialwise.models.base import as_list
 from trialwise.parameters.formulas.parsing import Formula, parse_formula
 from trialwise.progress import track
-from trialwise.results.fit import ConvergenceWarning, Fit
+from trialwise.results.fit import Fit
 from trialwise.results.latent_table import FILTERED
 
 CONTROLS = ("reward", "choice", "previous", "time")

@@ -18,7 +18,7 @@ from trialwise.models.learners.mixture_parts import entries_of, linear_weights, 
 from trialwise.models.learners.outcomes import SeesOutcomes
 from trialwise.models.responses.base import CHOICE_RULE
 from trialwise.models.stage import Stage
-from trialwise.models.state import State, Values
+from trialwise.models.state import State, Values, prefixed, unprefixed
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks import Task
 from trialwise.parameters.declarations import Draws, Parameter, Positive, Real, family_of
@@ -87,7 +87,7 @@ class AgentMixture(SeesOutcomes):
                 own |= {f"{label}_weight[{z}{arm}]": Real(f"bias in state {z}") for z in self.states for arm in arms}
                 shared["bias"] = replace(shared["bias"], fixed=0.0)
             else:
-                own |= {f"{label}_{name}": each for name, each in self._of_part(label, trials).items()}
+                own |= prefixed(label, self._of_part(label, trials))
         for z, j in itertools.permutations(self.states, 2):
             own[f"switch_odds[{z},{j}]"] = Positive(f"odds of moving from state {z} to {j}", "LogNormal(-3.5, 1)")
         for z in self.states:
@@ -199,12 +199,7 @@ class AgentMixture(SeesOutcomes):
         return predicted | self._of_parts(state, p, lambda part, *seen: part.report(*seen))
 
     def _seen_by(self, label: str, state: State, p: Values) -> tuple[State, Values]:
-        prefix = f"{label}_"
-
-        def own(record: Any) -> dict[str, Any]:
-            return {name.removeprefix(prefix): each for name, each in vars(record).items() if name.startswith(prefix)}
-
-        return State(**own(state)), Values(**vars(p) | {n: v for n, v in own(p).items() if n not in vars(p)})
+        return State(**unprefixed(label, vars(state))), Values(**unprefixed(label, vars(p)) | vars(p))
 
     def _of_parts(self, state: State, p: Values, ask: Any) -> dict[str, Any]:
         return {

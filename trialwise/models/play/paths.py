@@ -13,7 +13,7 @@ from trialwise.parameters.declarations import Draws
 def smoothed_walks(
     agent: Any, trials: Trials, draws: Draws, rng: np.random.Generator, at_mean: bool = False
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """Chunks of the rows that have a choice, with each drifting parameter's walk on its link scale, (rows, draws)."""
+    """Chunks of the rows that happened, with each drifting parameter's walk on its link scale, (rows, draws)."""
     player, whole = agent.player(trials), slice(None)
     for batch in player.batches(draws, int(rng.integers(2**52))):
         given = given_paths(batch)

@@ -1,7 +1,7 @@
 """How worth becomes what was measured."""
 
-import importlib
 import inspect
+import pkgutil
 from typing import Any
 
 from trialwise.errors import InputError, unknown
@@ -23,8 +23,7 @@ def response_class(which: Any) -> type[Response]:
     if isinstance(which, str):
         if which not in RESPONSES:
             raise unknown("response", which, RESPONSES)
-        module, _, attribute = RESPONSES[which].partition(":")
-        return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        return pkgutil.resolve_name(f"{__name__}.{RESPONSES[which]}")
     if not (inspect.isclass(which) and issubclass(which, Response)):
         raise InputError(f"{which!r} is no response. Give a name, such as 'softmax', or a subclass of tw.Response.")
     return which

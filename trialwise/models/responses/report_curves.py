@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from trialwise.data import Trials
+from trialwise.data.groups import summing
 from trialwise.data.sequences import Sequences, dense, nested, sorting
 from trialwise.models.inputs import Played
 from trialwise.models.statistics import Statistic
@@ -17,7 +17,7 @@ LAGS = 5
 
 def means_by(groups: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
     """(players, count), from one group a row and values of shape (rows, players) with gaps. NaN for an empty group."""
-    members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape=(count, len(groups)))
+    members = summing(groups, count)
     known = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
         return ((members @ np.where(known, values, 0)) / (members @ known.astype(float))).T

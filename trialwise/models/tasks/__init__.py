@@ -1,6 +1,6 @@
 """Tasks for simulated agents: what the world shows, and how it answers."""
 
-import importlib
+import pkgutil
 from typing import Any
 
 from trialwise.models.registry import TASKS
@@ -13,5 +13,4 @@ __all__ = ["Bandit", "Task", "blocks", "constant", "cosine", "from_trials", "pai
 def __getattr__(name: str) -> Any:
     if name not in TASKS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module, _, function = TASKS[name].partition(":")
-    return getattr(importlib.import_module(f"trialwise.models.{module}"), function)
+    return pkgutil.resolve_name(f"trialwise.models.{TASKS[name]}")

@@ -104,10 +104,10 @@ class _Live(Recorded):
             self.supplied.add(OUTCOMES)
             # The table says which outcomes the learner is shown; the task, what they are.
             recorded = self.trial.scope.values[OUTCOMES]
-            paid = each(lambda old, new: ex.select(ex.equal(old, old), new, old), [recorded, answer[OUTCOMES]])
+            paid = each(_where_shown, [recorded, answer[OUTCOMES]])
             self.outputs |= {f"outcome_{arm}": value for arm, value in zip(self._design.arms, paid, strict=True)}
             seen = each(self._as_seen, [answer[OUTCOMES]])
-            revealed[OUTCOMES] = each(lambda old, new: ex.select(ex.equal(old, old), new, old), [recorded, seen])
+            revealed[OUTCOMES] = each(_where_shown, [recorded, seen])
         return revealed
 
     def _reveal(self, drawn: Arrays) -> Arrays:
@@ -134,3 +134,8 @@ class _Live(Recorded):
                 )
         if agent.needs_rewards and "reward" not in self.outputs:
             raise InputError(f"{agent.name} learns from rewards, and {task} pays none. Return reward= from its answer.")
+
+
+def _where_shown(recorded: Expr, drawn: Expr) -> Expr:
+    """An outcome that the table leaves empty stays so."""
+    return ex.select(ex.equal(recorded, recorded), drawn, recorded)

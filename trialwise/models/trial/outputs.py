@@ -76,5 +76,4 @@ OUTPUTS: dict[str, Outputs] = {
     "weight": _with_weight(lambda *_: {}),
     "weight and arms": _with_weight(_arms),
     "weight and latents": _with_weight(_all_latents),
-    "weight and walks": _with_weight(_walks),
 }

@@ -250,12 +250,16 @@ class Trial:
         elsewhere = ex.symbols_in([*learned, *self.beyond_first_response(), *beside_logits])
         chosen: list[Walk] = []
         for walk in self.walks:
-            derivatives = push_forward(list(self.first.logits[0]), symbol(walk.value))
+            derivatives = self._logits_by(walk)
             others = elsewhere | ex.symbols_in(derivatives)
             linear = set(derivatives) != {ZERO} and not others & {each.value for each in [*chosen, walk]}
             if linear and (self.arms == 2 or not chosen):
                 chosen.append(walk)
         return chosen
+
+    def _logits_by(self, walk: Walk) -> list[Expr]:
+        """The first response's logits, differentiated by the walk."""
+        return push_forward(list(self.first.logits[0]), symbol(walk.value))
 
     def beyond_first_response(self) -> list[Expr]:
         """The log densities of whatever else is scored."""
@@ -268,13 +272,11 @@ class Trial:
 
     def lead_derivatives(self, chosen: Expr) -> np.ndarray:
         """Of each other arm's lead over the chosen one, by each integrated walk."""
-        by_walk = [push_forward(list(self.first.logits[0]), symbol(walk.value)) for walk in self.integrated]
-        return np.array([choice_rule.leads(each, chosen) for each in by_walk])
+        return np.array([choice_rule.leads(each, chosen) for each in map(self._logits_by, self.integrated)])
 
     def spread(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the logits and of the integrated walks."""
-        by_walk = [push_forward(list(self.first.logits[0]), symbol(walk.value)) for walk in self.integrated]
-        return walks.spread_of(self.integrated, np.array(by_walk))
+        return walks.spread_of(self.integrated, np.array([self._logits_by(walk) for walk in self.integrated]))
 
     @functools.cached_property
     def averaged(self) -> tuple[Expr, Named]:
@@ -309,10 +311,8 @@ class Trial:
         passage = passage or self.recorded
         action = passage.actions[0]
         chosen = self.offering.option_at(action.chosen) if self.offering else action.chosen
-        start, following = (
-            {LAST_CHOICE: -ONE},
-            {LAST_CHOICE: ex.select(action.made, chosen, symbol(LAST_CHOICE))},
-        )
+        start = {LAST_CHOICE: -ONE}
+        following = {LAST_CHOICE: ex.select(action.made, chosen, symbol(LAST_CHOICE))}
         start |= flattened(self._places, self.start)
         start |= {cell: ZERO for bank in self._memory.banks for cell in bank}
         following |= flattened(self._places, passage.learned)

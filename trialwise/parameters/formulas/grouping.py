@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from trialwise.data import Trials
+from trialwise.data.groups import summing
 from trialwise.parameters.formulas.codings import Numbers
 from trialwise.parameters.formulas.covariates import combined
 from trialwise.parameters.formulas.parsing import Component, GroupTerm
@@ -45,9 +46,8 @@ def _names(component: Component, role: str, trials: Trials) -> bool:
 
 def _share_within(columns: sparse.csr_array, group: np.ndarray) -> float:
     """The share of the columns' variance that lies within groups."""
-    membership = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
     squares = columns.power(2).sum()
-    between = (membership @ columns).power(2).sum(axis=1) @ (1 / np.maximum(np.bincount(group), 1))
+    between = (summing(group) @ columns).power(2).sum(axis=1) @ (1 / np.maximum(np.bincount(group), 1))
     overall = (columns.sum(axis=0) ** 2).sum() / len(group)
     return float((squares - between) / (squares - overall))
 

@@ -13,6 +13,7 @@ from trialwise.cores import one_blas_thread
 from trialwise.data.cells import listed
 from trialwise.data.reading.alike import read_like
 from trialwise.errors import ConvergenceWarning
+from trialwise.parameters.design import unit_of_rows
 from trialwise.parameters.extended import ExtendedDesign
 from trialwise.results import apart, latent_table, tables
 from trialwise.results.new_data import predictions
@@ -80,7 +81,7 @@ class Applied:
         sample = self._sample
         per = per or sample.info["per"] or "subject"
         table = (apart if sample.info["per"] else tables).estimates(sample, per)
-        units = np.unique(getattr(sample.trials, per)[self._rows]) if per != "all" else [0]
+        units = np.unique(unit_of_rows(sample.trials, per)[self._rows])
         return table.iloc[units].reset_index(drop=True)
 
     def latents(self, draws: int | None = None) -> pd.DataFrame:

@@ -7,9 +7,9 @@ population, and a chain moves among them too.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 from scipy.special import softmax
 
+from trialwise.data.groups import summing
 from trialwise.results.new_data.prior import FittedPrior
 from trialwise.results.new_data.proposal import FITTED, SESSION, SUBJECT, Blocks, Proposal
 from trialwise.results.pointwise import effective_size
@@ -19,13 +19,6 @@ WANTED_ACCEPTANCE = 0.35
 PICKS_COUNT = 2  # the population's draw bears on a subject less than its own offsets do, and needs fewer renewals
 IMPOSSIBLE = -1e9  # in place of the log of 0, so that weights stay numbers where every chain has it
 type LogLikelihood = Callable[[np.ndarray], np.ndarray]  # from effects, (size, chains), to (sessions, chains)
-
-
-def summing(group: np.ndarray, groups: int, weights: np.ndarray | None = None) -> sparse.csr_array:
-    """Sums rows by their group. A row of group -1 is left out."""
-    rows = np.flatnonzero(group >= 0)
-    entries = np.ones(len(rows)) if weights is None else weights[rows]
-    return sparse.csr_array((entries, (group[rows], rows)), (groups, len(group)))
 
 
 class Chains:

@@ -18,12 +18,3 @@ def shares_by_group(hit: np.ndarray, group: np.ndarray, groups: int, trials: Tri
     members = sparse.csr_array((np.ones(len(rows), np.float32), (group[rows], rows)), shape=(groups, len(group)))
     with np.errstate(invalid="ignore"):
         return (members @ hit).T / np.bincount(group[rows], minlength=groups)
-
-
-def earlier_in_group(group: np.ndarray, trials: Trials) -> np.ndarray:
-    """For each row, how many rows of its group come before it. A group lies within one of the table's sequences."""
-    rows = trials.sequences().rows
-    rows = rows[np.argsort(group[rows], kind="stable")]
-    earlier = np.empty(len(rows), int)
-    earlier[rows] = np.arange(len(rows)) - np.searchsorted(group[rows], group[rows])
-    return earlier

@@ -97,7 +97,7 @@ class TwoStep(Agent):
         scored = super().scored(trials)
         if all(self.inputs()[name].is_in(trials) for name in ("state", "choice2")):
             recorded = self._stages(trials)
-            self._refuse_lone_second_choices(trials, recorded)
+            self._refuse_second_choices_with_no_state(trials, recorded)
             self._refuse_reversed_states(trials, recorded["state"])
         return scored
 
@@ -105,12 +105,11 @@ class TwoStep(Agent):
         inputs = self.inputs(trials)
         return inputs["state"].recorded(trials, self.name) | inputs["choice2"].recorded(trials, self.name)
 
-    def _refuse_lone_second_choices(self, trials: Trials, recorded: Played) -> None:
-        for earlier, codes in (("first choice", trials.choice), ("state", recorded["state"])):
-            if (lone := (recorded["choice2"] >= 0) & (codes < 0)).any():
-                column = trials.column(self.inputs()["choice2"].columns(trials)["choice2"])
-                problem = f"is a second choice with no {earlier}. Fill that in, or leave this cell empty."
-                raise trials.origin.bad_cell(int(lone.argmax()), column, problem)
+    def _refuse_second_choices_with_no_state(self, trials: Trials, recorded: Played) -> None:
+        if (lone := (recorded["choice2"] >= 0) & (recorded["state"] < 0)).any():
+            column = trials.column(self.inputs()["choice2"].columns(trials)["choice2"])
+            problem = "is a second choice with no state. Fill that in, or leave this cell empty."
+            raise trials.origin.bad_cell(int(lone.argmax()), column, problem)
 
     def _refuse_reversed_states(self, trials: Trials, state: np.ndarray) -> None:
         """With the states the wrong way round, planning would be fitted as its opposite."""

@@ -7,12 +7,13 @@ import pytensor.tensor as pt
 
 from trialwise.data import Trials
 from trialwise.data.cells import Labels
+from trialwise.data.groups import earlier_in_group
 from trialwise.data.sequences import dense, nested
 from trialwise.errors import InputError
 from trialwise.models.agent import Agent
 from trialwise.models.inputs import Label, Number, Played
 from trialwise.models.learners.battery import working_memory_task
-from trialwise.models.learners.battery.counting import earlier_in_group, shares_by_group
+from trialwise.models.learners.battery.counting import shares_by_group
 from trialwise.models.state import State, Values
 from trialwise.models.statistics import Statistic
 from trialwise.models.tasks import Task
@@ -139,7 +140,7 @@ class WorkingMemory(Agent):
     def statistics(self, trials: Trials, played: Played) -> Iterator[Statistic]:
         yield from super().statistics(trials, played)
         stimulus, set_size = self._shown(trials)
-        showing = earlier_in_group(nested(trials.session, stimulus + 1), trials)
+        showing = earlier_in_group(trials, nested(trials.session, stimulus + 1))
         won = played["reward"] > np.nanmin(trials.reward)
         size = np.where(np.isnan(trials.reward), 0, set_size).astype(int)
         sizes = np.unique(size[size > 0])

@@ -21,7 +21,7 @@ from trialwise.models.learners.curious.recu_hybrid import ReCUHybrid, ReCUPoints
 from trialwise.models.learners.values.choice_kernel import kernel_update
 from trialwise.models.learners.values.pearce_hall import PearceHall
 from trialwise.models.responses.softmax import Softmax
-from trialwise.models.state import State, Values
+from trialwise.models.state import State, Values, prefixed, unprefixed
 from trialwise.parameters.declarations import Parameter, Rate, Real
 
 MOST_EVIDENCE = 4  # that one choice gives of ln beta, so that a lapse cannot switch the agent off
@@ -72,7 +72,7 @@ class WithEveryRival(WithRivals):
         state = vars(super().start(p)) | {"slow_kernel": p.each_arm(0.0), "last": p.each_arm(0.0)}
         state |= {"engagement": 0.0, "streak": 0.0}
         for prefix, (agent, _, _) in self.learners.items():
-            state |= _prefixed(prefix, agent().start(self._values(prefix, p)))
+            state |= prefixed(prefix, vars(agent().start(self._values(prefix, p))))
         return State(**state)
 
     def preference(self, state: State, p: Values) -> Any:
@@ -90,8 +90,8 @@ class WithEveryRival(WithRivals):
         learned["slow_kernel"] = kernel_update(state.slow_kernel, SLOW_HABIT_RATE, chosen)
         learned |= self._engagement(state, p, chosen)
         for prefix, (agent, _, _) in self.learners.items():
-            own = _unprefixed(prefix, state)
-            learned |= _prefixed(prefix, agent().learn(own, self._values(prefix, p), chosen, reward))
+            own = State(**unprefixed(prefix, vars(state)))
+            learned |= prefixed(prefix, vars(agent().learn(own, self._values(prefix, p), chosen, reward)))
         return State(**learned)
 
     def _engagement(self, state: State, p: Values, chosen: Any) -> dict[str, Any]:
@@ -107,15 +107,6 @@ class WithEveryRival(WithRivals):
             "streak": kernel_update(state.streak, p.streak_rate, repeated),
             "last": chosen,
         }
-
-
-def _prefixed(prefix: str, state: State) -> dict[str, Any]:
-    return {f"{prefix}_{name}": value for name, value in vars(state).items()}
-
-
-def _unprefixed(prefix: str, state: State) -> State:
-    start = f"{prefix}_"
-    return State(**{name.removeprefix(start): each for name, each in vars(state).items() if name.startswith(start)})
 
 
 class BinaryRivals(WithEveryRival, ReCUHybrid):

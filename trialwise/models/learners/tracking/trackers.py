@@ -193,8 +193,8 @@ class ContinuousTracker(Agent):
         if len(np.unique(values)) < 2:
             return TYPICAL_UNITS | {"input_centre": values[0] if len(values) else 0.0}
         # Neighbours differ by noise alone, unless the mean has moved; the median leaves its jumps out.
-        changes = np.abs(np.diff(values))
-        noise = np.median(changes) or changes.mean()
+        steps = np.abs(np.diff(values))
+        noise = np.median(steps) or steps.mean()
         return {"input_centre": values.mean(), "input_spread": values.std(), "input_noise": noise}
 
     def in_units(self, units: Mapping[str, float]) -> dict[str, Parameter]:

@@ -47,11 +47,16 @@ def flat(fit, name):
     return fit.tree["posterior"][name].to_numpy().ravel()
 
 
-def test_a_new_subjects_posterior_and_predictions_match_quadrature(coin_fit):
-    new = coins([[0.9]], 150, seed=1, first=99)
+def prior_of_a_new_bias(coin_fit):
     grid = np.linspace(-6, 6, 1201)
     sd = flat(coin_fit, "bias:sd(subject)")
     log_prior = logsumexp(-(((grid[:, None] - flat(coin_fit, "bias")) / sd) ** 2) / 2 - np.log(sd), axis=1)
+    return grid, log_prior
+
+
+def test_a_new_subjects_posterior_and_predictions_match_quadrature(coin_fit):
+    new = coins([[0.9]], 150, seed=1, first=99)
+    grid, log_prior = prior_of_a_new_bias(coin_fit)
     each = log_expit(np.where(new["choice"] == "right", 1, -1)[:, None] * grid)
     joint = log_prior + np.vstack([0 * grid, each.cumsum(axis=0)])
     posterior = np.exp(joint[-1] - logsumexp(joint[-1]))
@@ -230,3 +235,12 @@ def test_a_subject_who_changes_late_is_followed_all_the_way(coin_fit):
     sd = 1 / np.sqrt(len(new) * share * (1 - share))
     assert found["bias"] == pytest.approx(logit(share), abs=0.2 * sd)
     assert found["bias_sd"] == pytest.approx(sd, rel=0.1)
+
+
+def test_the_score_of_a_subject_who_changes_at_the_very_end_matches_quadrature(coin_fit):
+    """Chains that were only reweighted through those trials would lag behind, and score too low."""
+    new = coins([[0.97] * 22 + [0.03] * 2], 50, seed=1, first=99)
+    grid, log_prior = prior_of_a_new_bias(coin_fit)
+    likelihood = log_expit(np.where(new["choice"] == "right", 1, -1)[:, None] * grid).sum(axis=0)
+    exact = logsumexp(log_prior + likelihood) - logsumexp(log_prior)
+    assert coin_fit.predict(new)["log_score"].sum() == pytest.approx(exact, abs=1)

@@ -9,17 +9,20 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp
 
 from trialwise.data import Trials
+from trialwise.data.groups import earlier_in_group, summing
 from trialwise.parameters.extended import ExtendedDesign
 from trialwise.results.new_data import predictions
-from trialwise.results.new_data.chains import IMPOSSIBLE, Chains, summing
+from trialwise.results.new_data.chains import IMPOSSIBLE, Chains
 from trialwise.results.new_data.prior import FittedPrior
 from trialwise.results.pointwise import effective_size
 
 DRAWS = 1000
 FIRST_STAGE = 16  # trials
-LEAST_GROWTH, MOST_GROWTH = 1.1, 1.7  # of a subject's trials, from one stage to the next
-EFFECTIVE_TO_PREDICT = DRAWS / 10
-MOST_POWERS, EFFECTIVE_AT_A_POWER = 40, DRAWS / 4
+LEAST_GROWTH, MOST_GROWTH = 1.01, 1.7  # of a subject's trials, from one stage to the next
+MOST_LENGTHENING = 3  # of a stage against the last, since what is predicted past its end is lost work
+EFFECTIVE_TO_PREDICT = DRAWS / 5
+MOST_POWERS = 40
+EFFECTIVE_AT_A_POWER = 0.75 * EFFECTIVE_TO_PREDICT  # so that one power takes in most stages
 # How many times over the chains are to be renewed, and the most sweeps for that.
 BETWEEN_POWERS, BETWEEN_STAGES, AT_THE_END = (0.5, 2), (0.75, 3), (5.0, 50)
 FEWEST_RENEWALS, FEWEST_EFFECTIVE = 1.0, 50  # below these, a subject's draws are doubtful
@@ -69,9 +72,7 @@ def _in_stages(prior: FittedPrior, is_new: np.ndarray, rng: np.random.Generator)
     """
     design, trials = prior.design, prior.design.trials
     counted = design.scored & is_new
-    order = np.lexsort((trials.time, trials.session))
-    earlier = np.empty(len(trials), int)  # how many of its subject's counted trials come before a row
-    earlier[order] = pd.Series(counted[order]).groupby(trials.subject[order]).cumsum() - counted[order]
+    earlier = earlier_in_group(trials, trials.subject, counted)
     can_move = not design.model.sampled_paths(trials)
     last = pd.Series(earlier).groupby(trials.subject).max().to_numpy()
 
@@ -83,8 +84,8 @@ def _in_stages(prior: FittedPrior, is_new: np.ndarray, rng: np.random.Generator)
         return _Stage(design, rows, counted[rows], current=(earlier >= start[trials.subject])[rows])
 
     start = np.zeros_like(last)
+    stop = np.full_like(last, FIRST_STAGE) if can_move else last + 1
     while (start <= last).any():
-        stop = np.maximum(start * MOST_GROWTH, FIRST_STAGE).astype(int) if can_move else last + 1
         ahead = stage(start, stop)
         rows = ahead.rows[ahead.current]
         probabilities[rows], log_score[rows], effective = ahead.predict(chains.effects)
@@ -95,7 +96,9 @@ def _in_stages(prior: FittedPrior, is_new: np.ndarray, rng: np.random.Generator)
         worn = rows[(effective < EFFECTIVE_TO_PREDICT) & (earlier[rows] > LEAST_GROWTH * start[trials.subject[rows]])]
         np.minimum.at(stop, trials.subject[worn], earlier[worn])
         is_doubtful = stage(start, stop).temper(chains, is_last=bool((stop > last).all()))
+        length = np.minimum((MOST_GROWTH - 1) * stop, MOST_LENGTHENING * (stop - start)).astype(int)
         start = np.minimum(stop, last + 1)
+        stop = start + np.maximum(length, FIRST_STAGE)
     return Inferred(chains.effects, probabilities, log_score, list(itertools.compress(trials.subjects, is_doubtful)))
 
 

@@ -78,7 +78,7 @@ def _print_any_text() -> None:
 
 def _collect_garbage_seldom() -> None:
     """Imports and compiling make a million lasting objects. Walking through them took a tenth of a short command."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
 
 

@@ -75,6 +75,8 @@ def command(
 
 
 def run(model: Any, trials: "Trials", **settings: Any) -> "Fit":
+    import arviz_base  # noqa: F401  (nutpie needs it, and its import takes longer the more modules are loaded)
+
     from trialwise.inference.fitting import ConvergenceWarning, fit
 
     click.echo(trials.describe())

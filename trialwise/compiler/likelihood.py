@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numba import types
 
-from trialwise.compiler.machine.native import Arguments, aligned
+from trialwise.compiler.machine.native import FLOAT, Arguments, aligned
 
 _FLOATS = types.CPointer(types.float64)
 # f(values, gradient, totals, arguments, scratch). It overwrites all of `gradient` and `totals`, keeps no
@@ -76,9 +76,8 @@ class Likelihood:
 
         @_CALL
         def shared(values: int, gradient: int, totals: int, _: int, scratch: int) -> None:
-            calls = [
-                (values, gradient, totals, each.address, scratch + 8 * self.scratch * i) for i, each in enumerate(parts)
-            ]
+            stride = FLOAT * self.scratch
+            calls = [(values, gradient, totals, each.address, scratch + stride * i) for i, each in enumerate(parts)]
             others = [pool.submit(function, *each) for each in calls[1:]]
             function(*calls[0])
             for each in others:

@@ -17,9 +17,7 @@ from pytensor.raise_op import Assert
 from pytensor.tensor.math import Sum
 
 from trialwise.compiler.likelihood import Likelihood
-from trialwise.compiler.machine.native import CACHE_LINE, call
-
-FLOAT = 8  # bytes
+from trialwise.compiler.machine.native import CACHE_LINE, FLOAT, call
 
 
 class Total(Op):

@@ -238,10 +238,8 @@ class Lanes:
         return self.builder.fcmp_ordered(test, x, self.constant(limit))
 
     def any_outside(self, x: Any, low: float, high: float) -> Any:
-        mask, outside = (
-            ir.IntType(self.width),
-            self.builder.or_(self._compare("<", x, low), self._compare(">", x, high)),
-        )
+        mask = ir.IntType(self.width)
+        outside = self.builder.or_(self._compare("<", x, low), self._compare(">", x, high))
         return self.builder.icmp_unsigned("!=", self.builder.bitcast(outside, mask), mask(0))
 
     def _polynomial(self, x: Any, coefficients: Sequence[Any]) -> Any:

@@ -25,6 +25,7 @@ from trialwise.compiler.machine import store
 # Division by zero gives inf, as in NumPy; multiply-adds may fuse; NaN and inf keep their meaning.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 CACHE_LINE = 64  # bytes
+FLOAT = 8  # bytes
 
 
 def _home(value: Any) -> str:

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from trialwise.compiler.machine.native import (
     CACHE_LINE,
+    FLOAT,
     Arguments,
     address_of,
     call,
@@ -36,7 +37,6 @@ EXPAND_SIGNATURE = types.int64(types.uint64, types.uint64, _FLOATS, _FLOATS, _TA
 _CORRELATE_SIGNATURE = types.void(_TABLE, _FLOATS, _FLOATS, _FLOATS, _FLOATS, _FLOATS)
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5)
 NOT_FINITE = 3  # a positive status makes the sampler count a divergence and go on
-FLOAT = 8  # bytes
 NO_SD = -1  # the scale cell of an effect that has a prior of its own
 
 # Positions in the table of arguments.

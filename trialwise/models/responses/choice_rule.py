@@ -25,13 +25,6 @@ def one_hot(choice: Expr, arms: int) -> list[Expr]:
     return [ex.equal(choice, arm) for arm in range(arms)]
 
 
-def logits(preference: Sequence[Expr], last_choice: Expr, stickiness: Expr, bias: Sequence[Expr]) -> list[Expr]:
-    return [
-        value + stickiness * ex.equal(last_choice, arm) + (bias[arm - 1] if arm else 0)
-        for arm, value in enumerate(preference)
-    ]
-
-
 def leads(values: Sequence[Expr], choice: Expr) -> list[Expr]:
     """How far each other arm is ahead of the chosen one."""
     chosen = one_hot(choice, len(values))

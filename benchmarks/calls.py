@@ -63,7 +63,15 @@ def calls(shape, folder):
     fit = yield "fit, nuts", lambda: tw.fit(model, trials, seed=1, **SHORT)
     yield "summary, estimates, contrasts", lambda: (fit.tables.clear(), fit.summary(), fit.estimates(), fit.contrasts())
     yield "fit.latents", lambda: (fit.tables.pop("latents", None), fit.latents())
-    if not agent:
+    if agent:
+        yield "fit.latent_draws, 100", lambda: fit.latent_draws(["prediction_error"], draws=100)
+        signal = trials.keyed({"signal": np.random.default_rng(1).normal(size=len(trials))})
+        yield "regress, one signal", lambda: tw.regress(fit, "signal ~ prediction_error", data=signal)
+        newcomer = pd.read_csv(path, nrows=400).assign(subject="new")
+        if subjects > 1:
+            yield "fit.predict, a new subject's 400 trials", lambda: fit.predict(newcomer)
+        yield "plot_learning", lambda: tw.plot_learning(fit).savefig(io.BytesIO())
+    else:
         yield "forecast", fit.forecast
     if model.name == "hmm":
         yield "viterbi", fit.viterbi

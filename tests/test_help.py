@@ -8,7 +8,7 @@ import pytest
 
 import trialwise as tw
 
-NO_NAMED_ARGUMENTS = ("Fit", "Trials", "InputError", "State")  # users do not make the first three
+NO_NAMED_ARGUMENTS = ("Fit", "Trials", "InputError", "ConvergenceWarning", "State")  # users do not make the first three
 SET_BY_THE_LEARNER = {"name", "source", "on_every_row"}  # of a declared input
 
 

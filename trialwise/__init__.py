@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from trialwise.diagnostics.recovery.recovering import recover_parameters as recover_parameters
     from trialwise.diagnostics.signals.plotting import plot_regression as plot_regression
     from trialwise.diagnostics.signals.regression import regress as regress
+    from trialwise.errors import ConvergenceWarning as ConvergenceWarning
     from trialwise.errors import InputError as InputError
     from trialwise.inference.fitting import fit as fit
     from trialwise.models import tasks as tasks
@@ -56,7 +57,7 @@ _MODULES = {
 }
 _HOMES = {
     "data": ["Trials", "read_trials"],
-    "errors": ["InputError"],
+    "errors": ["ConvergenceWarning", "InputError"],
     "models.agent": ["Agent"],
     "parameters.declarations": ["Positive", "Rate", "Real"],
     "models.state": ["State"],

@@ -20,7 +20,13 @@ class InputError(ValueError):
 
 
 class ConvergenceWarning(UserWarning):
-    """The fit keeps its draws, but they should not be trusted."""
+    """The fit keeps its draws, but they should not be trusted. `fit.problems` says why.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> warnings.simplefilter("error", tw.ConvergenceWarning)  # doctest: +SKIP
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -> InputError:

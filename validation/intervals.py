@@ -87,7 +87,7 @@ def paths(agents=12):
 if __name__ == "__main__":
     import warnings
 
-    from trialwise.inference.fitting import ConvergenceWarning
+    from trialwise.errors import ConvergenceWarning
 
     warnings.simplefilter("ignore", ConvergenceWarning)  # the runs are short on purpose
     for check in (effects, sticky, null, paths):

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import trialwise as tw
-from trialwise.results.fit import ConvergenceWarning
+from trialwise.errors import ConvergenceWarning
 
 STUDIES, CURIOUS_ANIMALS = [*map(int, sys.argv[1:]), *(60, 2)[len(sys.argv) - 1 :]]
 TRIALS = 400

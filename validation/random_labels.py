@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.special import expit
 
 import trialwise as tw
-from trialwise.inference.fitting import ConvergenceWarning
+from trialwise.errors import ConvergenceWarning
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 CENTRES = {"alpha": -0.8, "beta": 1.3, "forgetting": -1.0, "stickiness": 0.2, "bias": 0.0}  # on the link scale

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 import trialwise as tw
 from trialwise.diagnostics.comparison.ranking import ranked
 from trialwise.diagnostics.comparison.scores import Score
-from trialwise.inference.fitting import ConvergenceWarning
+from trialwise.errors import ConvergenceWarning
 from trialwise.report import verdicts
 
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import trialwise as tw
+from trialwise.errors import ConvergenceWarning
 from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.curvature import Factors
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.start import starting_points
-from trialwise.inference.fitting import ConvergenceWarning
 from trialwise.inference.nuts import attempts, nutpie_run
 from trialwise.inference.nuts import fitting as nuts
 from trialwise.inference.nuts.attempts import Attempt, Limits, Outcome, next_attempt
@@ -125,8 +125,9 @@ def test_a_fit_that_stops_early_has_the_first_draws_of_a_longer_one(table):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_normal_posterior_gets_its_sd(seed):
-    """There every step size is accepted, and a chain must not merely mirror its start."""
+def test_a_normal_posterior_gets_its_sd(seed, monkeypatch):
+    """Integrated exactly, it accepts every step size, and a chain must not merely mirror its start."""
+    monkeypatch.setattr(nutpie_run, "FEW_UNKNOWNS", 0)
     values = np.random.default_rng(0).normal(size=50)
     model = tw.model("hmm", states=1, observed="y", fixed={"sd": 1}, priors={"mean": "Normal(0, 1)"})
     fit = tw.fit(model, pd.DataFrame({"y": values}), seed=seed, repairs=0)

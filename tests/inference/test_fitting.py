@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from scipy.special import expit, logsumexp
 
 import trialwise as tw
-from trialwise.inference.fitting import ConvergenceWarning
+from trialwise.errors import ConvergenceWarning
 
 Q = {"alpha": 0.3, "forgetting": 0.1, "beta": 3.0}
 TWO_FREE = {"forgetting": 0.1, "stickiness": 0, "bias": 0}

@@ -7,10 +7,10 @@ from scipy import stats
 from scipy.special import softmax
 
 import trialwise as tw
+from trialwise.errors import ConvergenceWarning
 from trialwise.inference.chains import Chain
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.peaks import find_peaks, lost
-from trialwise.inference.fitting import ConvergenceWarning
 from trialwise.inference.nuts import nutpie_run, sampling
 from trialwise.inference.objective import Objective
 from trialwise.inference.smc import fitting as smc

@@ -77,7 +77,8 @@ def command(
 def run(model: Any, trials: "Trials", **settings: Any) -> "Fit":
     import arviz_base  # noqa: F401  (nutpie needs it, and its import takes longer the more modules are loaded)
 
-    from trialwise.inference.fitting import ConvergenceWarning, fit
+    from trialwise.errors import ConvergenceWarning
+    from trialwise.inference.fitting import fit
 
     click.echo(trials.describe())
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -14,10 +14,9 @@ import numpy as np
 
 from trialwise.cores import one_blas_thread
 from trialwise.data import read_trials
-from trialwise.errors import InputError, unknown, whole_number
+from trialwise.errors import ConvergenceWarning, InputError, unknown, whole_number
 from trialwise.models import registry
 from trialwise.parameters.design import Design
-from trialwise.results.fit import ConvergenceWarning as ConvergenceWarning
 from trialwise.results.fit import Fit
 
 

@@ -9,8 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from trialwise.data import read_trials
-from trialwise.errors import ConvergenceWarning as ConvergenceWarning
-from trialwise.errors import InputError, whole_number
+from trialwise.errors import ConvergenceWarning, InputError, whole_number
 from trialwise.models import registry
 from trialwise.models.printing import added_lines
 from trialwise.models.protocols import Forecasts, HasStates

@@ -101,8 +101,9 @@ def sample(density: Density, position: np.ndarray, run: Run) -> Generator[Chain]
         cores=1,
         target_accept=run.target_accept,
         maxdepth=run.max_tree_depth,
-        # The Normal part of the density is integrated exactly, so only the rest limits the step size.
-        exact_normal_trajectory=True,
+        # The Normal part of the density is integrated exactly, so only the rest limits the step size. With few
+        # unknowns steps are long anyway, and such a chain would stick in a heavy tail.
+        exact_normal_trajectory=size > FEW_UNKNOWNS,
         max_step_size=LARGEST_STEP,
         seed=int(run.rng.integers(2**63)),
         return_raw_trace=True,

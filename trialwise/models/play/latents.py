@@ -28,8 +28,7 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
 
     Where options are on offer those are other options' values, so it shows none. Nor has it any at the outcome.
     """
-    origin, scale = player.agent.reward_units(player.trials)
-    player.data |= {REWARD_ORIGIN: origin, REWARD_SCALE: scale, HAS_REWARD: ~np.isnan(player.trials.reward)}
+    give_units(player)
     everything = player.agent.sequences(player.trials)
     computed = player.happened.copy()
     computed[everything.rows[everything.starts[1:] - 1]] = True
@@ -65,6 +64,12 @@ def latent_draws(player: Player, draws: Draws, rng: np.random.Generator) -> Iter
             yield Latents(rows, *parts)
 
 
+def give_units(player: Player) -> None:
+    """The latents at the outcome are in the table's own units."""
+    origin, scale = player.agent.reward_units(player.trials)
+    player.data |= {REWARD_ORIGIN: origin, REWARD_SCALE: scale, HAS_REWARD: ~np.isnan(player.trials.reward)}
+
+
 def _moving(forward: Forward, walks: list[Walk]) -> list[str]:
     """The latents that depend on a walk. The others are fixed by the past, so smoothing changes nothing."""
     names = {walk.value for walk in walks}
@@ -72,7 +77,10 @@ def _moving(forward: Forward, walks: list[Walk]) -> list[str]:
 
 
 def walk_draws(player: Player, batch: Batch, rng: np.random.Generator) -> tuple[Paths, Paths]:
-    """Filtered and smoothed values of each walk, (steps, lanes). Where a walk is sampled, the first are the latents."""
+    """Filtered and smoothed values of each walk, (steps, lanes). Where a walk is sampled, the first are the latents.
+
+    So call `give_units` before the batch is made.
+    """
     if not player.walks:
         return {}, {}
     given = given_paths(batch)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trialwise.data import Trials
-from trialwise.models.play.latents import given_paths, normal_paths, walk_draws
+from trialwise.models.play.latents import give_units, given_paths, normal_paths, walk_draws
 from trialwise.parameters.declarations import Draws
 
 
@@ -15,6 +15,7 @@ def smoothed_walks(
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
     """Chunks of the rows that happened, with each drifting parameter's walk on its link scale, (rows, draws)."""
     player, whole = agent.player(trials), slice(None)
+    give_units(player)
     for batch in player.batches(draws, int(rng.integers(2**52))):
         given = given_paths(batch)
         if player.sampled and not given:

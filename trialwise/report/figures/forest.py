@@ -11,8 +11,7 @@ from trialwise.data import Trials
 from trialwise.diagnostics import style
 from trialwise.diagnostics.checks.splits import By, Split
 from trialwise.diagnostics.style import ACCENT, GREY, INK, Key, Margins, Width, plain
-from trialwise.errors import InputError
-from trialwise.inference.fitting import ConvergenceWarning
+from trialwise.errors import ConvergenceWarning, InputError
 from trialwise.inference.fitting import fit as fit_model
 from trialwise.report.conditions import factors, is_between_subjects
 from trialwise.results.fit import Fit

@@ -1,6 +1,7 @@
 """The hybrids, ReCU for points, and the null test against rivals."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from scipy.special import expit
 import trialwise as tw
 from trialwise.diagnostics.curiosity.net_curiosity import net_curiosity
 from trialwise.diagnostics.curiosity.null_test import check_rivals
+from trialwise.inference.optimise import population_mean as searching
 from trialwise.inference.optimise.population_mean import population_mean
 
 RECU = {"alpha": 0.6, "volatility": 0.4, "beta": 4.0}
@@ -162,3 +164,25 @@ def test_a_fit_with_no_curiosity_is_left_alone_or_refused():
 def test_people_known_to_explore_are_found_curious(shared):
     trials = tw.read_trials(shared / "data" / "people_two_arms.csv")
     assert net_curiosity(tw.model("recu-points").for_table(trials), trials, np.random.default_rng(0))["lower"] > 0
+
+
+def test_a_finding_at_a_poor_mode_gives_way_to_a_better_one(monkeypatch):
+    """The first climb is made to end at a strong dislike of information, which these agents do not have."""
+    table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=2000), seed=1, alpha=0.3, forgetting=0.2, beta=3)
+    trials, climb, climbs = tw.read_trials(table), searching._mode, []
+
+    def first_goes_astray(subjects, start):
+        point, at = climb(subjects, start)
+        climbs.append(start)
+        if len(climbs) > 1:
+            return point, at
+        astray = replace(
+            point, centre=point.centre - 4 * np.equal([p.name for p in subjects.parameters], "info_weight")
+        )
+        return astray, subjects(astray.values)
+
+    monkeypatch.setattr(searching, "_mode", first_goes_astray)
+    monkeypatch.setattr(searching, "_mean", lambda subjects, point, at, rng: point)
+    found = net_curiosity(tw.model("recu").for_table(trials), trials, np.random.default_rng(0))
+    assert len(climbs) == 5
+    assert found["p"] > 0.05

@@ -28,7 +28,7 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
     rivals = rivals_for(model, trials)
     try:
         with one_blas_thread():
-            found = population_mean(rivals, trials, rng)
+            found = population_mean(rivals, trials, rng, is_a_finding=lambda each: _p(each) < LEVEL)
     except np.linalg.LinAlgError as reason:
         raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}: {reason}.") from None
     index = found.names.index("info_weight")
@@ -41,11 +41,18 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
         "estimate": estimate,
         "lower": lower,
         "upper": upper,
-        "p": float(2 * stats.t.sf(abs(weight) / error, found.degrees_of_freedom)),
+        "p": _p(found),
         "info_weight": weight,
         "info_weight_error": error,
         "degrees_of_freedom": found.degrees_of_freedom,
     }
+
+
+def _p(found: PopulationMean) -> float:
+    index = found.names.index("info_weight")
+    return float(
+        2 * stats.t.sf(abs(found.mean[index]) / found.covariance[index, index] ** 0.5, found.degrees_of_freedom)
+    )
 
 
 def _curiosity_quantile(found: PopulationMean, share: float) -> float:

@@ -5,6 +5,7 @@ so the more subjects there are, so it is then moved until the gradient is zero o
 (a variational approximation). All is in units of each prior's sd on the link scale, from that prior's centre.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from trialwise.parameters.declarations import Draws
 NUDGE = 1e-6
 TOLERANCE = 0.1  # nats a subject left to gain, at which the mode is near enough
 MOST_ITERATIONS = 60
+FURTHER_STARTS, START_SD = 4, 0.7
+CLEARLY_BETTER = 3.0  # nats of mass; climbs to one mode stop within about this of each other
 ROUNDS, AVERAGED_ROUNDS = 18, 12  # of the variational steps
 RATE = 0.5  # the share of such a step that is taken
 MEMORY = 0.7  # the share of the Fisher information that is kept from earlier rounds
@@ -191,13 +194,40 @@ def _mean(subjects: Subjects, point: Point, at: Expansion, rng: np.random.Genera
 
 
 @np.errstate(all="ignore")
-def population_mean(agent: Agent, trials: Trials, rng: np.random.Generator) -> PopulationMean:
-    """Priors are taken as Normal on the link scale, and a parameter varies between subjects if it does by default."""
+def population_mean(
+    agent: Agent,
+    trials: Trials,
+    rng: np.random.Generator,
+    is_a_finding: Callable[[PopulationMean], bool] = lambda _: False,
+) -> PopulationMean:
+    """Priors are taken as Normal on the link scale, and a parameter varies between subjects if it does by default.
+
+    The posterior may have several modes. Further starts are expensive, so they are tried only to confirm a finding.
+    """
     subjects = Subjects(agent, trials)
     count = len(trials.subjects)
     varies = np.array([each.by_subject and count > 1 for each in subjects.parameters])
     start = Point(np.zeros(len(varies)), np.zeros((count, len(varies))), PRIOR_SPREAD * varies)
-    point = _mean(subjects, *_mode(subjects, start), rng)
+    first = _mode(subjects, start)
+    found = _around(subjects, first, rng)
+    if not is_a_finding(found):
+        return found
+    centres = rng.normal(0, START_SD, (FURTHER_STARTS, len(varies)))
+    best = max((_mode(subjects, replace(start, centre=each)) for each in centres), key=_log_mass)
+    return _around(subjects, best, rng) if _log_mass(best) > _log_mass(first) + CLEARLY_BETTER else found
+
+
+def _log_mass(mode: tuple[Point, Expansion]) -> float:
+    """By Laplace's approximation, up to a constant."""
+    point, at = mode
+    normal = Normal(point, at)
+    log_volume = np.linalg.slogdet(normal.covariance)[1] + np.linalg.slogdet(normal.offset_covariance)[1].sum()
+    return float(np.nan_to_num(at.value + point.log_prior + log_volume / 2, nan=-np.inf))
+
+
+def _around(subjects: Subjects, mode: tuple[Point, Expansion], rng: np.random.Generator) -> PopulationMean:
+    count = len(subjects.trials.subjects)
+    point = _mean(subjects, *mode, rng)
     covariance = Normal(point, subjects(point.values)).covariance
     if not (np.diag(covariance) > 0).all():
         raise np.linalg.LinAlgError("The curvature is not finite and positive")

@@ -102,7 +102,7 @@ def fit(
     target_accept : float
         For nuts: 0.9 with up to 30 unknowns, and 0.85 with more.
     repairs : int, default 3
-        For nuts, how many repairs may follow an attempt that did not converge. Renewing subjects' jumps is not one.
+        For nuts, how many repairs may follow an attempt that did not converge. One given up early counts as half.
     particles : int, default 100000
         For particle.
     per : {"subject", "session", "all"}, default "subject"

@@ -107,6 +107,11 @@ def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
     return outcome.faulty_trajectories or (outcome.stuck and (needs_jumps or needs_renewing))
 
 
+def repairs_spent(last: Attempt, outcome: Outcome) -> float:
+    """A run that was given up early cost little, and may have shown only one of its faults."""
+    return 0.5 if last.stops_early and outcome.draws < DRAWS_TO_TELL_MODES else 1.0
+
+
 def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | None:
     """The attempt that answers each fault of the last, or None where it had none."""
     if outcome.sound:

@@ -21,6 +21,7 @@ from trialwise.inference.nuts.attempts import (
     failing,
     long_enough,
     next_attempt,
+    repairs_spent,
 )
 from trialwise.inference.nuts.nutpie_run import FEW_UNKNOWNS
 from trialwise.inference.nuts.sampling import Sampling
@@ -66,9 +67,9 @@ def fit_nuts(
 
     sampling = Sampling(Objective(design, training), chains, cores, rng, progress)
     records: list[dict[str, Any]] = []
+    spent = 0.0  # of the repairs
     while True:
-        # Making the jumps a second time is part of setting them up, and uses up no repair.
-        repairable = len(records) < repairs + (repairs > 1 and attempt.renewed_jumps)
+        repairable = spent < repairs
         result = None  # an earlier attempt's draws would double the memory
         outcome = _run(sampling, attempt, limits, repairable)
         # The expensive checks wait for draws that may be the last.
@@ -79,6 +80,7 @@ def fit_nuts(
         following = next_attempt(attempt, outcome, limits) if repairable else None
         if following is None:
             break
+        spent += repairs_spent(attempt, outcome)
         attempt = following
     assert result
     groups = {"posterior": result.draws, "sample_stats": result.statistics}

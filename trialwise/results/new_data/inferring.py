@@ -24,7 +24,7 @@ EFFECTIVE_TO_PREDICT = DRAWS / 5
 MOST_POWERS = 40
 EFFECTIVE_AT_A_POWER = 0.75 * EFFECTIVE_TO_PREDICT  # so that one power takes in most stages
 # How many times over the chains are to be renewed, and the most sweeps for that.
-BETWEEN_POWERS, BETWEEN_STAGES, AT_THE_END = (0.5, 2), (0.75, 3), (5.0, 50)
+BETWEEN_POWERS, BETWEEN_STAGES, AT_THE_END = (0.5, 2), (0.75, 3), (12.0, 120)
 FEWEST_RENEWALS, FEWEST_EFFECTIVE = 1.0, 50  # below these, a subject's draws are doubtful
 ROWS_AT_ONCE = 20_000
 

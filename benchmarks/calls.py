@@ -67,9 +67,9 @@ def calls(shape, folder):
         yield "fit.latent_draws, 100", lambda: fit.latent_draws(["prediction_error"], draws=100)
         signal = trials.keyed({"signal": np.random.default_rng(1).normal(size=len(trials))})
         yield "regress, one signal", lambda: tw.regress(fit, "signal ~ prediction_error", data=signal)
-        newcomer = pd.read_csv(path, nrows=400).assign(subject="new")
+        newcomer = pd.read_csv(path, nrows=400).query("subject == 1").assign(subject="new")
         if subjects > 1:
-            yield "fit.predict, a new subject's 400 trials", lambda: fit.predict(newcomer)
+            yield "fit.predict, a new subject", lambda: fit.predict(newcomer)
         yield "plot_learning", lambda: tw.plot_learning(fit).savefig(io.BytesIO())
     else:
         yield "forecast", fit.forecast

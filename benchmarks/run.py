@@ -15,6 +15,9 @@ NAMES = [
     "observe",
     "two_step",
     "calls",
+    "latents",
+    "levels",
+    "reports",
 ]
 
 if __name__ == "__main__":

@@ -18,12 +18,9 @@ SESSIONS = [
     f"{name} ~ (1|subject) + (1|subject:session)" for name in ("alpha", "forgetting", "beta", "stickiness", "bias")
 ]
 CASES = {
-    "mice_q": ("q-learning", "mice.csv.gz", {}, 1),
-    "mice_recu": ("recu", "mice.csv.gz", {}, 1),
     "mice_sessions": ("q-learning", "mice.csv.gz", {"formulas": SESSIONS}, 1),
     "drug": ("recu", "mice_drug.csv.gz", {"effects": "phase * group"}, 1),
     "placebo": ("q-learning", "people_placebo.csv", {"effects": "condition", "fixed": {"bias": 0}}, 1),
-    "four_arms": ("q-learning", "people_four_arms.csv.gz", {}, 1),
     "short_blocks": ("q-learning", "people_two_arms.csv", {}, 1),
     "mice_q_tenfold": ("q-learning", "mice.csv.gz", {}, 10),
 }

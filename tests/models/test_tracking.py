@@ -90,9 +90,17 @@ def test_the_edge_of_a_negative_precision_is_a_slope_that_costs_probability(omeg
 
     likelihood = model.likelihood(tw.read_trials(table))
     totals = np.array([likelihood(likelihood.pack(values | {"omega2": omega2}))[0].sum() for omega2 in grid])
-    assert abs(np.diff(totals)).max() < 4
+    assert abs(np.diff(totals)).max() < 8
     assert totals[grid > edge + 0.5].max() < totals.max() - 10
-    assert totals[-1] > len(table) * np.log(0.5) + 5  # it still tracks
+    assert totals[-1] == pytest.approx(len(table) * np.log(0.5), abs=10)  # a failed filter guesses
+
+
+def test_a_cohort_that_learns_faster_than_the_filter_can_does_not_stall_the_sampler():
+    task = tw.tasks.blocks([0.8, 0.2], trials=400, block_length=40)
+    table = tw.model("q-learning").simulate(task, 6, seed=1, alpha=0.8, forgetting=0.5, beta=4.0)
+    fit = tw.fit("hgf", table[["subject", "trial", "choice", "reward"]], seed=1, cores=1)
+    assert fit.converged
+    assert fit.tree["sample_stats"]["n_steps"].mean() < 100
 
 
 def test_an_agent_on_the_brink_is_fitted_with_no_divergence():

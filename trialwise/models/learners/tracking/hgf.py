@@ -16,11 +16,12 @@ from trialwise.parameters.declarations import Parameter, Positive, Real
 EXACT_PRECISION_LOSS = 0.5  # the share of its predicted precision that the top level may lose on a trial
 EXACT_LOG_VOLATILITY = 0.0  # of the log-odds
 LEEWAY = 0.25  # how far either may pass its limit
-STRAIN_RATE = 0.01
+# Past its limits the filter is chaotic, so its prediction must fade faster than its gradient grows.
+STRAIN_RATE = 0.3
 LARGEST_LOG_VOLATILITY = 100.0  # keeps its exponential, and that one's square, in range
 FAILURE = (
     "The equations are exact while the latent `strain` is 0. Where the top level would lose over half its precision "
-    "on a trial, the loss is held below three quarters; strain then grows, and the prediction is divided by 1 + strain."
+    "on a trial, the loss is held below three quarters; strain then grows, and the prediction fades by exp(−strain)."
 )
 
 
@@ -74,7 +75,7 @@ class HGF(BinaryTracker):
         )
 
     def log_odds(self, state: State) -> Any:
-        return state.mean / (1 + state.strain)
+        return state.mean * pt.exp(-state.strain)
 
     def update(self, state: State, p: Values, seen: Any) -> State:
         expected = pt.sigmoid(state.mean)
@@ -114,7 +115,7 @@ class ContinuousHGF(ContinuousTracker):
         return super().in_units(units) | {"omega1": Real(self.omega1.meaning, f"Normal({centre}, 2)")}
 
     def preference(self, state: State, p: Values) -> Any:
-        return p.mean0 + (state.mean - p.mean0) / (1 + state.strain)
+        return p.mean0 + (state.mean - p.mean0) * pt.exp(-state.strain)
 
     def update(self, state: State, p: Values, seen: Any) -> State:
         step = pt.exp(pt.minimum(state.volatility + p.omega1, LARGEST_LOG_VOLATILITY))

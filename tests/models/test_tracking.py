@@ -95,10 +95,9 @@ def test_the_edge_of_a_negative_precision_is_a_slope_that_costs_probability(omeg
     assert totals[-1] == pytest.approx(len(table) * np.log(0.5), abs=10)  # a failed filter guesses
 
 
-def test_a_cohort_that_learns_faster_than_the_filter_can_does_not_stall_the_sampler():
-    task = tw.tasks.blocks([0.8, 0.2], trials=400, block_length=40)
-    table = tw.model("q-learning").simulate(task, 6, seed=1, alpha=0.8, forgetting=0.5, beta=4.0)
-    fit = tw.fit("hgf", table[["subject", "trial", "choice", "reward"]], seed=1, cores=1)
+def test_mice_that_learn_faster_than_the_filter_can_do_not_stall_the_sampler(shared):
+    mice = tw.read_trials(shared / "data" / "mice.csv.gz").table
+    fit = tw.fit("hgf", mice[mice.groupby("subject")["session"].rank("dense") <= 2], seed=2, cores=1)
     assert fit.converged
     assert fit.tree["sample_stats"]["n_steps"].mean() < 100
 

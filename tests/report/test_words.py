@@ -63,7 +63,8 @@ def test_a_slow_learners_rate_trades_against_beta():
 
 def test_a_visit_lasts_as_long_as_the_runs_do():
     fit = tw.fit("markov", pd.DataFrame({"s": list("AAAAAAAAAABBBB" * 200)}), observed="s", seed=1)
-    assert re.search(r"about 10\.\d \(.*\) steps in state A and 4\.\d+ \(.*\) steps in state B", said(fit))
+    lengths = re.search(r"about (\S+) \(.*\) steps in state A and (\S+) \(.*\) steps in state B", said(fit)).groups()
+    assert [*map(float, lengths)] == pytest.approx([10, 4], rel=0.03)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import pandas as pd
 import trialwise as tw
 
 SHARED = Path(__file__).parents[2] / "shared"
+TURN = 0.01  # seconds of calls in a row, as a sampler makes them, so that each has its data in the cache
 RECU = {"alpha": 0.3, "volatility": 0.4, "beta": 4.0, "info_weight": -1.0, "drift": 0.2, "stickiness": 0.2, "bias": 0.1}
 
 
@@ -43,7 +44,8 @@ def best_times(*functions, seconds=1.5):
     end, rounds = time.perf_counter() + seconds, 0
     while (rounds := rounds + 1) <= 3 or time.perf_counter() < end:
         for index, function in enumerate(functions):
-            for _ in range(3):
+            calls, turn_ends = 0, time.perf_counter() + TURN
+            while (calls := calls + 1) <= 3 or time.perf_counter() < turn_ends:
                 began = time.perf_counter()
                 function()
                 best[index] = min(best[index], time.perf_counter() - began)

@@ -2,9 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trialwise.models.learners.curious import information as mix
-from trialwise.models.responses.choice_rule import NODES, WEIGHTS
+from trialwise.models.responses.choice_rule import FINE
+
+NODES, WEIGHTS = np.r_[FINE.nodes, -FINE.nodes], np.tile(FINE.weights, 2)
 
 
 def expectations(mean, variance):

@@ -104,20 +104,34 @@ def pull_back(weighted: Sequence[tuple[Expr, Expr]], sources: Sequence[Expr]) ->
         if output in active:
             adjoint[output] += weight
     for node in reversed(active):
-        if node.args:
+        if node.args and node not in sources:
             for each, derivative in zip(_inputs(node), _derivatives(node), strict=True):
                 if each in active:
                     adjoint[each] += adjoint[node] * derivative
     return {source: adjoint[source] for source in sources}
 
 
-def block(function: Callable[..., Sequence[Expr]], *inputs: Expr) -> list[Expr]:
-    """A long computation from few inputs. Its small Jacobian is formed on the spot, so none of it is done twice."""
+type Function = Callable[..., Sequence[Expr]]
+
+
+def block(function: Function, *inputs: Expr, shortcut: tuple[Expr, Function] | None = None) -> list[Expr]:
+    """A long computation from few inputs. Its small Jacobian is formed on the spot, so none of it is done twice.
+
+    A `shortcut` is a condition, and a quicker function that is as good as single precision where that holds.
+    """
     # Distinct stand-ins, since one input may equal or be computed from another.
-    stand_ins = [ex.sealed(each, index) for index, each in enumerate(inputs)]
-    outputs = list(function(*stand_ins))
-    columns = [push_forward(outputs, each) for each in stand_ins]
-    return [
-        ex.with_derivatives(output, dict(zip(stand_ins, row, strict=True)), op="block")
-        for output, *row in zip(outputs, *columns, strict=True)
-    ]
+    stand_ins = [each if each.op == "constant" else ex.sealed(each, index) for index, each in enumerate(inputs)]
+    varying = [each for each in stand_ins if each.op != "constant"]
+    rows = _with_jacobian(function(*stand_ins), varying)
+    if shortcut:
+        condition, quicker = shortcut
+        pairs = zip(rows, _with_jacobian(quicker(*stand_ins), varying), strict=True)
+        rows = [[ex.shortcut(condition, *each) for each in zip(quick, row, strict=True)] for row, quick in pairs]
+    return [ex.with_derivatives(output, zip(varying, row, strict=True), op="block") for output, *row in rows]
+
+
+def _with_jacobian(outputs: Sequence[Expr], inputs: Sequence[Expr]) -> list[Sequence[Expr]]:
+    """Each output, followed by its derivatives."""
+    if len(outputs) < len(inputs):
+        return [[output, *pull_back([(output, ONE)], inputs).values()] for output in outputs]
+    return list(zip(outputs, *(push_forward(outputs, each) for each in inputs), strict=True))

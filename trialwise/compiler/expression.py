@@ -6,7 +6,7 @@ Equal expressions are one object, so common terms are computed once. Truth value
 import hashlib
 import operator
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ class Expr:
     __slots__ = ("__weakref__", "args", "detail", "key", "op")
     op: str
     args: tuple["Expr", ...]
-    detail: Any  # a constant's value, a symbol's name, or the name of a library function
+    detail: Any  # a constant's value, a symbol's name, a library function's name, or the bound of a log's argument
     key: bytes  # a digest of the whole expression, the same in every process
 
     def __add__(self, other: Any) -> "Expr":
@@ -38,7 +38,7 @@ class Expr:
         return apply("reciprocal", self) * other
 
     def __neg__(self) -> "Expr":
-        if self.op == "select" and _is_guard(self):
+        if self.op == "select" and is_guard(self):
             return _node("select", self.args[0], -self.args[1], -self.args[2])
         return self.args[0] if self.op == "negate" else apply("negate", self)
 
@@ -117,14 +117,15 @@ def _is_indicator(node: Expr) -> bool:
     return node.op == "select" and node.args[1].op == node.args[2].op == "constant"
 
 
-def _is_guard(node: Expr) -> bool:
+def is_guard(node: Expr) -> bool:
+    """Whether it chooses between a value and zero."""
     return node.op == "select" and ZERO in node.args[1:]
 
 
 def _add(a: Expr, b: Expr) -> Expr:
     if ZERO in (a, b):
         return b if a is ZERO else a
-    if _is_guard(a) and _is_guard(b) and a.args[0] is b.args[0]:
+    if is_guard(a) and is_guard(b) and a.args[0] is b.args[0]:
         return _select(a.args[0], a.args[1] + b.args[1], a.args[2] + b.args[2])
     return apply("add", a, b)
 
@@ -135,7 +136,7 @@ def _multiply(a: Expr, b: Expr) -> Expr:
             return {0: ZERO, 1: other}[this.detail] if this.detail >= 0 else -other
     for this, other in ((a, b), (b, a)):
         # Keeping the guard outermost stops an inf or NaN in the branch not taken from spreading.
-        if _is_guard(this):
+        if is_guard(this):
             condition, yes, no = this.args
             return _select(condition, yes * _given(other, condition, 1), no * _given(other, condition, 2))
         if this.op == "negate":
@@ -186,9 +187,10 @@ def exp(x: Any) -> Expr:
     return apply("exp", x)
 
 
-def log(x: Any) -> Expr:
+def log(x: Any, from_one_to: float | None = None) -> Expr:
+    """Where `x` is known to lie `from_one_to` some number, a product of many need not be checked for overflow."""
     x = wrap(x)
-    return x.args[0] if x.op == "exp" else apply("log", x)
+    return x.args[0] if x.op == "exp" else apply("log", x, detail=from_one_to)
 
 
 def sqrt(x: Any) -> Expr:
@@ -222,6 +224,11 @@ def sealed(value: Any, label: Any = None) -> Expr:
     return _node("stated", value, value, ONE, detail=label) if label is not None or wrap(value).args else wrap(value)
 
 
+def shortcut(truth: Expr, quick: Expr, exact: Expr) -> Expr:
+    """`exact`, which single precision replaces by `quick` on a step where `truth` holds in all lanes."""
+    return exact if quick is exact else _node("shortcut", truth, quick, exact)
+
+
 def sigmoid(x: Any) -> Expr:
     value = 1 / (1 + exp(-(x := wrap(x))))
     return with_derivatives(value, {x: value * (1 - value)})
@@ -229,8 +236,9 @@ def sigmoid(x: Any) -> Expr:
 
 def softplus(x: Any) -> Expr:
     small = exp(-abs(x := wrap(x)))
-    share = 1 / (1 + small)
-    return with_derivatives(maximum(x, 0) + log(1 + small), {x: select(less(x, 0), small * share, share)})
+    return with_derivatives(
+        maximum(x, 0) + log(1 + small, from_one_to=2), {x: select(less(x, 0), small, 1) / (1 + small)}
+    )
 
 
 def logaddexp(a: Any, b: Any) -> Expr:
@@ -279,7 +287,7 @@ def in_order(
 
 
 def is_comparison(node: Expr) -> bool:
-    return node.op in ("less", "equal")
+    return node.op in ("less", "equal", "and", "not")
 
 
 def reached(roots: Iterable[Expr], sources: set[Expr]) -> set[Expr]:
@@ -291,14 +299,22 @@ def reached(roots: Iterable[Expr], sources: set[Expr]) -> set[Expr]:
     return found
 
 
+def computed_from(roots: Collection[Expr], names: Container[str]) -> set[Expr]:
+    """The nodes under the roots that need no symbols but these."""
+    return set(in_order(roots)) - reached(roots, {symbol(name) for name in symbols_in(roots) if name not in names})
+
+
 def replaced(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
     """Each node under the roots, with some nodes replaced. For values only: stated derivatives are dropped."""
     new = dict(replacements)
     for node in in_order(roots, replacements):
         if node not in new:
-            args = [new[each] for each in operands(node)]
-            new[node] = args[0] if node.op in ("stated", "block") else _node(node.op, *args, detail=node.detail)
+            new[node] = rebuilt(node, [new[each] for each in operands(node)])
     return new
+
+
+def rebuilt(node: Expr, new_operands: list[Expr]) -> Expr:
+    return new_operands[0] if node.op in ("stated", "block") else _node(node.op, *new_operands, detail=node.detail)
 
 
 def symbols_in(roots: Iterable[Expr]) -> set[str]:

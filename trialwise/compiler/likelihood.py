@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numba import types
 
-from trialwise.compiler.machine.native import FLOAT, Arguments, aligned
+from trialwise.compiler.machine.native import CACHE_LINE, FLOAT, Arguments, address
 
 _FLOATS = types.CPointer(types.float64)
 # f(values, gradient, totals, arguments, scratch). It overwrites all of `gradient` and `totals`, keeps no
@@ -53,14 +53,18 @@ class Likelihood:
 
     def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood of each sequence, and the gradient of their sum."""
-        values = np.ascontiguousarray(values, dtype=np.float64)
-        if values.shape != (self.size,):
-            raise ValueError(f"expected {self.size} values, got shape {values.shape}")
-        gradient, totals, scratch = np.empty(self.size), np.empty(len(self.total_rows)), aligned(self.scratch)
-        _CALL(self.function)(
-            values.ctypes.data, gradient.ctypes.data, totals.ctypes.data, self.arguments.address, scratch.ctypes.data
-        )
-        return totals, gradient
+        size, sequences = self.size, len(self.total_rows)
+        if np.shape(values) != (size,):
+            raise ValueError(f"expected {size} values, got shape {np.shape(values)}")
+        memory, scratch = np.empty(2 * size + sequences + 1), np.empty(self.scratch + CACHE_LINE)
+        memory[:size] = values
+        start, aligned = address(memory), -(-address(scratch) // CACHE_LINE) * CACHE_LINE
+        self._call(start, start + FLOAT * size, start + 2 * FLOAT * size, self.arguments.address, aligned)
+        return memory[2 * size : -1], memory[size : 2 * size]
+
+    @cached_property
+    def _call(self) -> Callable[..., None]:
+        return _CALL(self.function)
 
     @cached_property
     def _for_totals(self) -> "Likelihood | None":

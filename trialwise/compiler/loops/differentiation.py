@@ -6,6 +6,7 @@ over many steps at once, which fill the lanes even for a single sequence. A tape
 expensive to compute, from one loop to the next.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -22,7 +23,7 @@ PRESENT = "step is present"  # an input, which is zero past the end of a lane's 
 IS_PRESENT = ex.less(0, ex.symbol(PRESENT))
 
 # Before the backward loop, loops take turns: number 0 runs in any order, 1 forwards, 2 in any order, and so on.
-FIRST_UNORDERED, FIRST_FORWARDS = 0, 1
+FIRST_UNORDERED, FIRST_FORWARDS, SECOND_FORWARDS = 0, 1, 3
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Loop:
     start: Mapping[Expr, Expr] = field(default_factory=dict)
     following: Mapping[Expr, Expr] = field(default_factory=dict)
     reads: list[Expr] = field(default_factory=list)
-    writes: list[Expr] = field(default_factory=list)
+    writes: dict[Expr, Expr] = field(default_factory=dict)  # each with its value
 
     def banks(self, memory: Memory) -> list[list[Expr]]:
         """The part of its state that lives in memory. An adjoint has the same slot as its state."""
@@ -59,7 +60,20 @@ class Plan:
     loops: list[Loop]
     plain: Expr
     factor: Expr
+    factor_bound: float  # the factor lies between this and its inverse
     derivatives: Derivatives
+
+    @property
+    def sums(self) -> list[Expr]:
+        return [self.plain, self.factor, *self.derivatives.of_step.values()]
+
+    def computed_in(self, loop: Loop) -> list[Expr]:
+        return [*loop.writes.values(), *loop.following.values(), *(self.sums if loop is self.loops[-1] else ())]
+
+    def inputs(self) -> set[str]:
+        """Every symbol that it reads, states among them."""
+        on_steps = [node for loop in self.loops for node in (*loop.start.values(), *self.computed_in(loop))]
+        return ex.symbols_in([*on_steps, *self.derivatives.through_start.values()])
 
     @property
     def tape(self) -> list[Expr]:
@@ -74,7 +88,7 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
     split = split and not step.memory.banks  # a bank's states must stay in one loop
     (output,) = step.outputs.values()
     score = ex.select(IS_PRESENT, output, 0)
-    plain, factor = _split_logs(score)
+    plain, factor, bound = _split_logs(score)
     start = {ex.symbol(name): each for name, each in step.start.items()}
     following = {ex.symbol(name): each for name, each in step.following.items()}
     forward = Loop("forwards", start, following)
@@ -88,15 +102,17 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
     if not sources or (parameters_are_steady and tangents_are_few and not step.memory.banks):
         derivatives = _by_tangents(score, forward, moved)
         if not split:
-            return Plan([derivatives.forward], plain, factor, derivatives)
+            return Plan([derivatives.forward], plain, factor, bound, derivatives)
     else:
         derivatives = _by_adjoints(score, forward, sources, active)
         if split and len(active) <= MOST_ADJOINTS_AS_MATRIX:
             derivatives = replace(derivatives, backward=_as_matrix(score, forward, derivatives.backward, active))
 
     sums = [plain, factor, *derivatives.of_step.values()]
-    loops = _schedule(derivatives.forward, derivatives.backward, sums, changing, split)
-    return Plan(loops, plain, factor, derivatives)
+    loops = _schedule(
+        derivatives.forward, derivatives.backward, sums, changing, split, staggered=not (split or step.memory.banks)
+    )
+    return Plan(loops, plain, factor, bound, derivatives)
 
 
 def _by_tangents(score: Expr, forward: Loop, moved: Mapping[Expr, list[Expr]]) -> Derivatives:
@@ -144,13 +160,17 @@ def _as_matrix(score: Expr, forward: Loop, backward: Loop, active: list[Expr]) -
     return replace(backward, following=following)
 
 
-def _schedule(forward: Loop, backward: Loop, sums: list[Expr], changing: Sequence[str], split: bool) -> list[Loop]:
+def _schedule(
+    forward: Loop, backward: Loop, sums: list[Expr], changing: Sequence[str], split: bool, staggered: bool
+) -> list[Loop]:
     """Share the work among loops. A node's `home` is the number of the loop that computes it for the later ones."""
     wanted = list(forward.following.values())
     if split:
         wanted += [*sums, *backward.following.values()]
+    else:  # the outputs of one block share their work, so none is left to the backward loop
+        wanted += [node for node in ex.in_order(sums) if node.op == "block"]
     varying = ex.reached(wanted, {*map(ex.symbol, changing), *forward.following})
-    home = _homes(wanted, forward.following, varying, split)
+    home = _homes(wanted, forward.following, varying, split, staggered)
 
     loops = []
     last_unordered = _next_loop(max(home.values(), default=FIRST_UNORDERED), forwards=False)
@@ -177,9 +197,7 @@ def _connect_by_tape(loops: list[Loop], home: Mapping[Expr, int], sums: list[Exp
         roots = [*loop.following.values(), *loop.writes, *(sums if loop is loops[-1] else [])]
         loop.reads = [node for node in ex.in_order(roots, earlier) if node in earlier]
         for node in loop.reads:
-            writer = loops[home[node]]
-            if node not in writer.writes:
-                writer.writes.append(node)
+            loops[home[node]].writes[node] = node
 
 
 def _runs_forwards(number: int) -> bool:
@@ -213,7 +231,9 @@ def _frontier(loop: Loop, varying: set[Expr]) -> list[Expr]:
     return [node for node in ex.in_order(loop.following.values(), ready) if node in ready and node.args]
 
 
-def _homes(roots: list[Expr], following: Mapping[Expr, Expr], varying: set[Expr], split: bool) -> dict[Expr, int]:
+def _homes(
+    roots: list[Expr], following: Mapping[Expr, Expr], varying: set[Expr], split: bool, staggered: bool
+) -> dict[Expr, int]:
     """The number of the loop in which each state and each expensive node is computed."""
     nodes = ex.in_order(roots)
     sequential = _on_cycles(nodes, following) if split else set(nodes)
@@ -221,6 +241,8 @@ def _homes(roots: list[Expr], following: Mapping[Expr, Expr], varying: set[Expr]
 
     # A node comes no earlier than its operands, and a state no earlier than its next value. Repeat until both hold.
     earliest = dict.fromkeys(nodes, FIRST_UNORDERED) | dict.fromkeys(following, FIRST_FORWARDS)
+    if staggered:
+        earliest |= dict.fromkeys(_after_blocks(following), SECOND_FORWARDS)
     while True:
         for node in nodes:
             if node.args:
@@ -243,6 +265,18 @@ def _homes(roots: list[Expr], following: Mapping[Expr, Expr], varying: set[Expr]
     return home
 
 
+def waits_on_itself(step: Step) -> bool:
+    """Whether each step waits long for the one before, with no other loop to fill the time."""
+    following = {ex.symbol(name): each for name, each in step.following.items()}
+    on_cycles = _on_cycles(ex.in_order(following.values()), following)
+    return any(node.op in EXPENSIVE for node in on_cycles) and not _after_blocks(following)
+
+
+def _after_blocks(following: Mapping[Expr, Expr]) -> list[Expr]:
+    """The states whose next value waits on a long computation."""
+    return [state for state, value in following.items() if any(each.op == "block" for each in ex.in_order([value]))]
+
+
 def _on_cycles(nodes: list[Expr], following: Mapping[Expr, Expr]) -> set[Expr]:
     """The nodes whose value on one step bears on their value on a later one."""
     reads: dict[Expr, frozenset[Expr]] = {}  # the states that each node is computed from
@@ -262,19 +296,19 @@ def _on_cycles(nodes: list[Expr], following: Mapping[Expr, Expr]) -> set[Expr]:
     }
 
 
-def _split_logs(node: Expr) -> tuple[Expr, Expr]:
-    """Write the node as plain − log(factor), so that one log serves a product over many steps."""
+def _split_logs(node: Expr) -> tuple[Expr, Expr, float]:
+    """Write the node as plain − log(factor), so that one log serves many steps. Also the factor's bound."""
     if node.op == "log":
-        return ZERO, 1 / node.args[0]
+        return ZERO, 1 / node.args[0], node.detail or math.inf
     if node.op == "stated":
         return _split_logs(node.args[0])
     if node.op == "negate":
-        plain, factor = _split_logs(node.args[0])
-        return -plain, factor.args[0] if factor.op == "reciprocal" else 1 / factor
+        plain, factor, bound = _split_logs(node.args[0])
+        return -plain, factor.args[0] if factor.op == "reciprocal" else 1 / factor, bound
     if node.op in ("add", "select"):
-        (plain, factor), (other_plain, other_factor) = map(_split_logs, node.args[-2:])
+        (plain, factor, bound), (other_plain, other_factor, other_bound) = map(_split_logs, node.args[-2:])
         if node.op == "add":
-            return plain + other_plain, factor * other_factor
+            return plain + other_plain, factor * other_factor, bound * other_bound
         taken = ex.apply("select", node.args[0], 1, 0)
-        return ex.select(taken, plain, other_plain), ex.select(taken, factor, other_factor)
-    return node, ONE
+        return ex.select(taken, plain, other_plain), ex.select(taken, factor, other_factor), max(bound, other_bound)
+    return node, ONE, 1.0

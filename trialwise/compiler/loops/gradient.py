@@ -1,12 +1,13 @@
 """A step's summed output and its gradient, compiled and laid over many sequences at once.
 
-Sequences of like length form a group, one a lane. Everything that changes from step to step is stored in tiles of
-16 doubles: one step of 16 sequences, two steps of 8, or 16 steps of one. In single precision a tile holds 32 numbers.
+Sequences of like length form a group, one a lane. Everything that changes from step to step is stored in tiles: one
+step of a group, or a vector's worth of steps of a sequence that runs alone.
 """
 
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,20 +16,21 @@ import numpy as np
 from trialwise.compiler import expression as ex
 from trialwise.compiler.expression import Expr
 from trialwise.compiler.likelihood import SIGNATURE, Likelihood, slots_for
-from trialwise.compiler.loops.differentiation import PRESENT, Loop, Plan, plan_gradient
+from trialwise.compiler.loops.differentiation import PRESENT, Loop, Plan, plan_gradient, waits_on_itself
 from trialwise.compiler.loops.memory import Banks
 from trialwise.compiler.loops.packing import Packing
+from trialwise.compiler.loops.streamlining import Columns, streamlined
 from trialwise.compiler.machine.lanes import FUSE, INDEX, Lanes
 from trialwise.compiler.machine.linking import function_address
-from trialwise.compiler.machine.native import Arguments, aligned
+from trialwise.compiler.machine.native import FLOAT, Arguments, aligned
 from trialwise.compiler.machine.precision import DOUBLE, SINGLE, Precision
 from trialwise.compiler.step import Memory, Step
 from trialwise.data import Sequences
 
-TILE_BYTES = 128
+TILE_BYTES = 128  # at most
 # The measured cost of one step of a group, by its number of lanes.
 COSTS = {DOUBLE: {1: 0.55, 8: 1.0, 16: 1.75}, SINGLE: {1: 0.45, 16: 1.0, 32: 1.75}}
-MOST_STEPS_IN_A_SUBTOTAL = 64
+SUBTOTAL_STEPS = 16, 32, 64  # a longer one would round away what a step adds
 
 # The arrays behind the function's `arguments`. SHARE is a thread's: its first group, how many, and the tiles before.
 TILE_COUNTS, CODES, FLOATS, CONSTANTS, SHARE = range(5)
@@ -44,28 +46,36 @@ class _Inputs:
     floats: tuple[str, ...]  # other columns
     constants: tuple[str, ...]
 
+    def with_columns(self, computed: Columns, needed: Collection[str]) -> "_Inputs":
+        numbers = computed.step.outputs.keys() - computed.masks
+        codes, floats = (*self.codes, *sorted(computed.masks)), (*self.floats, *sorted(numbers))
+        codes, floats = (tuple(name for name in names if name in needed) for names in (codes, floats))
+        return replace(self, codes=codes, floats=floats)
 
-def _tile_size(precision: Precision) -> int:
-    return TILE_BYTES // precision.dtype.itemsize
+
+@dataclass(frozen=True)
+class _Kernel:
+    function: int
+    inputs: _Inputs
+    tape_length: int  # for one step
+    columns: Columns | None  # those among its inputs that the table does not have
 
 
-def _quickest_width(lengths: np.ndarray, precision: Precision) -> int:
+def _tile_size(precision: Precision, width: int) -> int:
+    return width if width > 1 else TILE_BYTES // precision.dtype.itemsize
+
+
+def _quickest_width(lengths: np.ndarray, precision: Precision, waits: bool) -> int:
+    """The widest pays only for a step that `waits` on itself. Any other would just run out of registers."""
     falling = np.sort(lengths)[::-1]
     costs = COSTS[precision]
 
     def cost(width: int) -> float:
-        steps_in_tile = _tile_size(precision) // width
+        steps_in_tile = _tile_size(precision, width) // width
         tiles = np.ceil(falling[::width] / steps_in_tile).sum()  # a group is as long as its first sequence
         return costs[width] * tiles * steps_in_tile
 
-    return min(costs, key=cost)
-
-
-def _tiled(columns: Iterable[np.ndarray], into: np.ndarray) -> np.ndarray:
-    """Fill (tiles, columns, tile size) from columns of shape (steps, lanes)."""
-    for position, column in enumerate(columns):
-        into[:, position] = column.reshape(-1, into.shape[2])
-    return into
+    return min(costs if waits else sorted(costs)[:2], key=cost)
 
 
 class Gradient:
@@ -74,21 +84,27 @@ class Gradient:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.inputs = step.inputs()
-        self._compiled: dict[tuple[_Inputs, int, Precision, bool], tuple[int, int]] = {}
+        self._waits = waits_on_itself(step)
+        self._kernels: dict[tuple[_Inputs, int, Precision, bool], _Kernel] = {}
 
-    def _compile(self, inputs: _Inputs, width: int, precision: Precision, with_gradient: bool) -> tuple[int, int]:
-        """The function, and the length of its tape for one step."""
+    def _kernel(self, inputs: _Inputs, width: int, precision: Precision, with_gradient: bool) -> _Kernel:
         key = inputs, width, precision, with_gradient
-        if key not in self._compiled:
-            parameters = (*inputs.by_sequence, *inputs.by_trial) if with_gradient else ()
-            changing = *inputs.by_trial, *inputs.codes, *inputs.floats
-            plan = plan_gradient(self.step, parameters, changing, split=width == 1)
-            identity = "gradient", self.step.identity(), inputs, width, precision.name, with_gradient
-            function = function_address(
-                identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width, precision).emit()
-            )
-            self._compiled[key] = function, len(plan.tape)
-        return self._compiled[key]
+        if key in self._kernels:
+            return self._kernels[key]
+        identity = "gradient", self.step.identity(), inputs, width, precision.name, with_gradient
+        parameters = (*inputs.by_sequence, *inputs.by_trial) if with_gradient else ()
+        table = *inputs.codes, *inputs.floats
+        columns = None
+        if precision is SINGLE and width > 1:
+            plan, columns = streamlined(self.step, parameters, inputs.by_trial, table)
+            inputs = inputs.with_columns(columns, needed={*plan.inputs(), *self.step.memory.addresses})
+        else:
+            plan = plan_gradient(self.step, parameters, (*inputs.by_trial, *table), split=width == 1)
+        function = function_address(
+            identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width, precision).emit()
+        )
+        self._kernels[key] = _Kernel(function, inputs, len(plan.tape), columns)
+        return self._kernels[key]
 
     def bind(
         self,
@@ -107,8 +123,8 @@ class Gradient:
             floats=tuple(name for name, each in used.items() if each.ndim and each.itemsize > 1),
             constants=tuple(name for name, each in used.items() if not each.ndim),
         )
-        width = _quickest_width(sequences.lengths, precision)
-        tile_size = _tile_size(precision)
+        width = _quickest_width(sequences.lengths, precision, self._waits)
+        tile_size = _tile_size(precision, width)
 
         packing = Packing(sequences, width, whole_steps=tile_size // width)
         tile_counts = packing.steps * width // tile_size
@@ -118,31 +134,40 @@ class Gradient:
         def column(name: str) -> np.ndarray:
             return packing.present if name == PRESENT else used[name][packing.rows]
 
-        codes = _tiled(map(column, inputs.codes), np.empty((all_tiles, len(inputs.codes), tile_size), np.int8))
-        floats = aligned((all_tiles, len(inputs.floats), tile_size), precision.dtype)
-        with np.errstate(over="ignore"):  # what single precision cannot hold is infinite, and fails the sampler's check
-            _tiled(map(column, inputs.floats), floats)
         constants = np.array([used[name] for name in inputs.constants], dtype=float)
 
         slots = slots_for(inputs.by_sequence, packing.first_rows, first=0)
         after_sequences = len(inputs.by_sequence) * packing.first_rows.size
         slots |= slots_for(inputs.by_trial, packing.rows.reshape(-1, tile_size), first=after_sequences)
 
-        def parts(threads: int) -> list[Arguments]:
-            """Runs of groups, with about as many tiles in each."""
-            firsts = np.searchsorted(tiles_before, np.arange(threads) * all_tiles / threads)
-            edges = np.unique([*firsts, len(tile_counts)])
-            shares = [np.array([first, end - first, tiles_before[first]]) for first, end in itertools.pairwise(edges)]
-            return [Arguments(tile_counts, codes, floats, constants, share) for share in shares]
+        def tiled(kernel: _Kernel) -> tuple[np.ndarray, np.ndarray]:
+            codes = np.empty((all_tiles, len(kernel.inputs.codes), tile_size), np.int8)
+            floats = aligned((all_tiles, len(kernel.inputs.floats), tile_size), precision.dtype)
+            with np.errstate(over="ignore"):  # what single precision cannot hold is infinite, and fails the check
+                new = kernel.columns.computed(packing, column) if kernel.columns else {}
+                for names, into in (kernel.inputs.codes, codes), (kernel.inputs.floats, floats):
+                    for position, name in enumerate(names):
+                        into[:, position] = (new[name] if name in new else column(name)).reshape(-1, tile_size)
+            return codes, floats
 
         def likelihood(with_gradient: bool) -> Likelihood:
-            function, tape_length = self._compile(inputs, width, precision, with_gradient)
+            kernel = self._kernel(inputs, width, precision, with_gradient)
+            codes, floats = tiled(kernel)
+            scratch_tiles = self.step.memory.length + int(tile_counts.max()) * kernel.tape_length
+
+            def parts(threads: int) -> list[Arguments]:
+                """Runs of groups, with about as many tiles in each."""
+                firsts = np.searchsorted(tiles_before, np.arange(threads) * all_tiles / threads)
+                edges = itertools.pairwise(np.unique([*firsts, len(tile_counts)]))
+                shares = [np.array([first, end - first, tiles_before[first]]) for first, end in edges]
+                return [Arguments(tile_counts, codes, floats, constants, share) for share in shares]
+
             return Likelihood(
-                function,
+                kernel.function,
                 parts(1)[0],
                 {name: slots[name] for name in free},
                 total_rows=first_rows,
-                scratch=(self.step.memory.length + int(tile_counts.max()) * tape_length) * _tile_size(DOUBLE),
+                scratch=scratch_tiles * tile_size * precision.dtype.itemsize // FLOAT,
                 parts=parts,
                 precision=precision.name,
                 in_single=functools.partial(self.bind, sequences, data, free, per_trial, SINGLE),
@@ -164,11 +189,11 @@ class _Emitter:
         self.plan = plan
         self.memory = memory
         self.inputs = inputs
-        self.tile_size = _tile_size(precision)
+        self.tile_size = _tile_size(precision, width)
         self.code = code = Lanes(name, len(SIGNATURE.args), width, precision)
         self.values, self.gradient, self.totals, self.arguments, self.scratch = code.function.args
         # The tape follows the memory, which each loop in turn uses for its own banks.
-        self.tape = code.builder.gep(self.scratch, [INDEX(memory.length * TILE_BYTES)])
+        self.tape = code.builder.gep(self.scratch, [INDEX(memory.length * self.tile_size * precision.dtype.itemsize)])
         self.codes = code.array(self.arguments, CODES)
         self.floats = code.array(self.arguments, FLOATS)
         self.constants = code.array(self.arguments, CONSTANTS)
@@ -186,8 +211,10 @@ class _Emitter:
             self.group = builder.add(first_group, count)
             self.tiles = code.load(tile_counts, self.group, INDEX)
             self.first = builder.load(tiles_done)
-            for loop in self.plan.loops:
-                self._loop(loop, code.with_width(self.tile_size) if loop.order == "any" else code)
+            for order, loops in itertools.groupby(self.plan.loops, key=lambda loop: loop.order):
+                own = code.with_width(self.tile_size) if order == "any" else code
+                for together in [list(loops)] if code.width > 1 else ([each] for each in loops):
+                    self._run(together, own)
             self._add_gradient_through_start()
             builder.store(builder.add(self.first, self.tiles), tiles_done)
         return code.finish()
@@ -237,7 +264,25 @@ class _Emitter:
             | {node: code.load(self.floats, place) for node, place in places(self.inputs.floats)}
         )
 
-    def _loop(self, loop: Loop, code: Lanes) -> None:
+    def _run(self, loops: list[Loop], code: Lanes) -> None:
+        """In one pass, each loop a step behind the one before. So the processor has one's work while another waits."""
+        builder = code.builder
+        count = builder.mul(self.tiles, INDEX(self.tile_size // code.width))
+        sums = _Sums(code, self.plan, self.inputs) if loops[-1] is self.plan.loops[-1] else None
+        steps = [self._started(loop, code, count, sums if loop is loops[-1] else None) for loop in loops]
+        with code.loop(builder.add(count, INDEX(len(loops) - 1))) as turn:
+            for lag, step in enumerate(steps):
+                time = builder.sub(turn, INDEX(lag))
+                with builder.if_then(builder.icmp_unsigned("<", time, count), likely=True):
+                    step(time)
+        if sums:
+            sums.add_to_total()
+            code.store(self.code.folded(builder.load(sums.total)), self.totals, (self.group, self.code.width))
+            for node, place in self._differentiated(self._sequence_places()):
+                self.code.store_doubles(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
+
+    def _started(self, loop: Loop, code: Lanes, count: Any, sums: "_Sums | None") -> Callable[[Any], None]:
+        """Emit the loop's start. The result emits one of its steps, given how many came before."""
         builder = code.builder
         steady = self._steady(code)
         per_tile = INDEX(self.tile_size // code.width)
@@ -246,9 +291,10 @@ class _Emitter:
         start = {node: value for node, value in loop.start.items() if node not in banks.cells}
         starts = code.evaluate(start.values(), self._inputs(code, INDEX(0), 0, steady))
         state = dict(zip(start, map(code.variable, starts), strict=True))
-        sums = _Sums(code, self.plan, self.inputs) if loop is self.plan.loops[-1] else None
-        count = builder.mul(self.tiles, per_tile)
-        with code.loop(count) as time:
+        self.state |= state
+        wanted = self.plan.computed_in(loop)
+
+        def step(time: Any) -> None:
             if loop.order == "backwards":
                 time = builder.sub(builder.sub(count, INDEX(1)), time)
             tile = builder.udiv(time, per_tile)
@@ -258,23 +304,19 @@ class _Emitter:
             slots = banks.places(known)
             known |= banks.load(slots)
             known |= {node: code.load(self.tape, taped[node]) for node in loop.reads}
-            for node in loop.writes:
-                code.store(code.evaluate([node], known)[0], self.tape, taped[node])
-            following = dict(zip(loop.following, code.evaluate(loop.following.values(), known), strict=True))
+            values = dict(zip(wanted, code.evaluate(wanted, known), strict=True))
+            for node, value in loop.writes.items():
+                code.store(values[value], self.tape, taped[node])
+            following = {node: values[value] for node, value in loop.following.items()}
             for node, variable in state.items():
                 builder.store(following[node], variable)
             banks.store(following, slots)
             if sums:
                 for node, place in self._differentiated(self._trial_places(tile, offset)):
-                    (derivative,) = code.evaluate([self.plan.derivatives.of_step[node]], known)
-                    code.store_doubles(derivative, self.gradient, place)
-                sums.add(known, time)
-        self.state |= state
-        if sums:
-            sums.add_to_total()
-            code.store(self.code.folded(builder.load(sums.total)), self.totals, (self.group, self.code.width))
-            for node, place in self._differentiated(self._sequence_places()):
-                self.code.store_doubles(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
+                    code.store_doubles(values[self.plan.derivatives.of_step[node]], self.gradient, place)
+                sums.add(values, time)
+
+        return step
 
 
 class _Sums:
@@ -289,6 +331,10 @@ class _Sums:
         self.total = code.variable(code.in_double().constant(0.0))
         self.subtotal = code.variable(code.constant(0.0))
         self.product = code.variable(code.constant(1.0))
+        room = 2 * math.log(code.precision.largest_product)
+        periods = [each for each in SUBTOTAL_STEPS if each * math.log(plan.factor_bound) < room]
+        self.needs_watching = not periods
+        self.period = max(periods or SUBTOTAL_STEPS)
         summed = [node for node in plan.derivatives.of_step if node.detail in inputs.by_sequence]
         self.derivatives = {node: code.variable(code.constant(0.0)) for node in summed}
 
@@ -296,18 +342,17 @@ class _Sums:
         builder = self.code.builder
         builder.store(builder.fadd(builder.load(variable), value, flags=FUSE), variable)
 
-    def add(self, known: Known, time: Any) -> None:
+    def add(self, values: Known, time: Any) -> None:
         code, builder = self.code, self.code.builder
-        self._increase(self.subtotal, code.evaluate([self.plan.plain], known)[0])
+        self._increase(self.subtotal, values[self.plan.plain])
         for node, variable in self.derivatives.items():
-            self._increase(variable, code.evaluate([self.plan.derivatives.of_step[node]], known)[0])
-        grown = builder.fmul(builder.load(self.product), code.evaluate([self.plan.factor], known)[0])
+            self._increase(variable, values[self.plan.derivatives.of_step[node]])
+        grown = builder.fmul(builder.load(self.product), values[self.plan.factor])
         builder.store(grown, self.product)
-        largest = code.precision.largest_product
-        is_due = code.any_outside(grown, 1 / largest, largest)
-        if code.precision is SINGLE:  # a long subtotal would round away what a step adds
-            since_last = builder.urem(time, INDEX(MOST_STEPS_IN_A_SUBTOTAL))
-            is_due = builder.or_(is_due, builder.icmp_unsigned("==", since_last, INDEX(0)))
+        is_due = builder.icmp_unsigned("==", builder.urem(time, INDEX(self.period)), INDEX(0))
+        if self.needs_watching:
+            largest = code.precision.largest_product
+            is_due = builder.or_(is_due, code.any_outside(grown, 1 / largest, largest))
         with builder.if_then(is_due, likely=False):
             self.add_to_total()
 

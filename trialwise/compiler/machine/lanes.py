@@ -15,11 +15,16 @@ from llvmlite import ir
 from trialwise.compiler import expression as ex
 from trialwise.compiler.expression import Expr
 from trialwise.compiler.machine.linking import has_feature, is_x86
-from trialwise.compiler.machine.precision import DOUBLE, Precision
+from trialwise.compiler.machine.precision import DOUBLE, POWER_SERIES, Precision
 
 BYTE, LANE, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract", "nsz")  # multiply-adds may fuse, and an addition of zero may be left out
 FLUSH_SUBNORMALS = 0x8040  # in x86's control register
+# AVX-512: the single-precision numbers in a register, and the settings of its instructions.
+REGISTER = 16
+EVERY_LANE, USUAL_ROUNDING = ir.IntType(REGISTER)(-1), LANE(4)
+ABOVE_FLOOR = 0b1001
+AROUND_ONE = 0b1111  # a mantissa from 3/4 to 3/2, and NaN for a negative number
 
 
 class _Splat(ir.Constant):
@@ -152,10 +157,7 @@ class Lanes:
 
         def gather(base: Any, row: Any) -> Any:
             parts = [eight._permuted(eight.load(base, self.index(row, first)), within) for first, within in windows]
-            while len(parts) > 1:
-                both = self.with_width(2 * parts[0].type.count)
-                parts = [both._picked(a, range(both.width), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-            return parts[0]
+            return self._joined(parts)
 
         return gather
 
@@ -237,22 +239,55 @@ class Lanes:
     def _compare(self, test: str, x: Any, limit: float) -> Any:
         return self.builder.fcmp_ordered(test, x, self.constant(limit))
 
-    def any_outside(self, x: Any, low: float, high: float) -> Any:
+    def _any(self, truths: Any) -> Any:
         mask = ir.IntType(self.width)
-        outside = self.builder.or_(self._compare("<", x, low), self._compare(">", x, high))
-        return self.builder.icmp_unsigned("!=", self.builder.bitcast(outside, mask), mask(0))
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(truths, mask), mask(0))
+
+    def any_outside(self, x: Any, low: float, high: float) -> Any:
+        return self._any(self.builder.or_(self._compare("<", x, low), self._compare(">", x, high)))
 
     def _polynomial(self, x: Any, coefficients: Sequence[Any]) -> Any:
-        """By Estrin's scheme, whose short chains suit a recursion that waits on each result."""
-        while len(coefficients) > 1:
-            pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
-            odd_one = coefficients[len(coefficients) // 2 * 2 :]
-            coefficients = [*(self._multiply_add(high, x, low) for low, high in pairs), *odd_one]
-            x = self.builder.fmul(x, x)
-        return coefficients[0]
+        """By Horner's rule in x², over pairs of terms: half the chain to wait on, for one more instruction."""
+        pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
+        terms = [
+            *(self._multiply_add(high, x, low) for low, high in pairs),
+            *coefficients[len(coefficients) // 2 * 2 :],
+        ]
+        square = self.builder.fmul(x, x)
+        if len(terms) > 3:
+            return self._polynomial(square, terms)
+        return functools.reduce(lambda total, term: self._multiply_add(total, square, term), reversed(terms))
+
+    @property
+    def _has_exponent_instructions(self) -> bool:
+        """They halve the cost of exp and log. Double precision does without, to be the same on every CPU."""
+        return self.precision is not DOUBLE and self.width % REGISTER == 0 and has_feature("avx512dq")
+
+    def _avx512(self, name: str, *operands: Any, mode: int | None = None) -> Any:
+        """An instruction on single precision, a register at a time."""
+        one = self.with_width(REGISTER)
+        rounding = () if mode is None else (LANE(mode),)
+        parts = []
+        for at in range(0, self.width, REGISTER):
+            own = [one._picked(each, range(at, at + REGISTER)) for each in operands]
+            arguments = *own, *rounding, one.constant(0.0), EVERY_LANE, USUAL_ROUNDING
+            function = one._declared(f"llvm.x86.avx512.mask.{name}.ps.512", *(each.type for each in arguments))
+            parts.append(self.builder.call(function, arguments))
+        return self._joined(parts)
+
+    def _joined(self, parts: list[Any]) -> Any:
+        """Vectors end to end. Their number is a power of two."""
+        while len(parts) > 1:
+            both = self.with_width(2 * parts[0].type.count)
+            parts = [both._picked(a, range(both.width), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
 
     def exp(self, x: Any) -> Any:
         builder, precision = self.builder, self.precision
+        if self._has_exponent_instructions:
+            power = builder.fmul(x, self.constant(1 / math.log(2)), flags=(*FUSE, "reassoc"))
+            fraction = self._avx512("reduce", power, mode=ABOVE_FLOOR)
+            return self._avx512("scalef", self._polynomial(fraction, POWER_SERIES), power)
         lowest, highest = precision.exp_limits
         x = builder.select(self._compare("<", x, lowest), self.constant(lowest), x)
         x = builder.select(self._compare(">", x, highest), self.constant(highest), x)
@@ -266,17 +301,24 @@ class Lanes:
 
     def log(self, x: Any) -> Any:
         builder, precision = self.builder, self.precision
+        if self._has_exponent_instructions:
+            mantissa = self._avx512("getmant", x, mode=AROUND_ONE)
+            return self._log_of(mantissa, builder.fsub(self._avx512("getexp", x), self._avx512("getexp", mantissa)))
         bits = builder.bitcast(x, self.integers)
         root_half = builder.bitcast(self.constant(math.sqrt(0.5)), self.integers)
         mantissa_bits = self._whole(precision.mantissa_bits)
         exponent = builder.ashr(builder.sub(bits, root_half), mantissa_bits)
         mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa_bits)), self.floats)
-        ratio = builder.fdiv(builder.fsub(mantissa, self.constant(1.0)), builder.fadd(mantissa, self.constant(1.0)))
-        series = builder.fmul(ratio, self._polynomial(builder.fmul(ratio, ratio), precision.log_series))
-        result = self._multiply_add(builder.sitofp(exponent, self.floats), math.log(2), series)
+        result = self._log_of(mantissa, builder.sitofp(exponent, self.floats))
         result = builder.select(self._compare("<", x, math.inf), result, x)
         edge = builder.select(self._compare("==", x, 0.0), self.constant(-math.inf), self.constant(math.nan))
         return builder.select(self._compare(">", x, 0.0), result, edge)
+
+    def _log_of(self, mantissa: Any, exponent: Any) -> Any:
+        builder = self.builder
+        ratio = builder.fdiv(builder.fsub(mantissa, self.constant(1.0)), builder.fadd(mantissa, self.constant(1.0)))
+        series = builder.fmul(ratio, self._polynomial(builder.fmul(ratio, ratio), self.precision.log_series))
+        return self._multiply_add(exponent, math.log(2), series)
 
     def _library(self, name: str, x: Any) -> Any:
         """A function of the C library, lane by lane."""
@@ -308,9 +350,19 @@ class Lanes:
             case "negate":
                 return builder.fneg(args[0], flags=FUSE)
             case "reciprocal":
-                return builder.fdiv(self.constant(1.0), args[0])
+                # A root and a division would queue for the one divider, so single precision may refine an estimate.
+                may_estimate = node.args[0].op == "sqrt" and self.precision is not DOUBLE and self.width > 1
+                return builder.fdiv(
+                    self.constant(1.0), args[0], flags=("arcp", "afn", "ninf", *FUSE) if may_estimate else ()
+                )
             case "less" | "equal":
                 return builder.fcmp_ordered("<" if node.op == "less" else "==", *args)
+            case "divide":
+                return builder.fdiv(*args)
+            case "and":
+                return builder.and_(*args)
+            case "not":
+                return builder.not_(args[0])
             case "select":
                 return builder.select(*args)
             case "abs" | "sqrt" | "floor":
@@ -328,7 +380,28 @@ class Lanes:
     def evaluate(self, roots: Iterable[Expr], known: dict[Expr, Any]) -> list[Any]:
         """Emit what the roots need beyond the `known` values, and add it to them."""
         roots = list(roots)
-        for node in ex.in_order(roots, known):
-            if node not in known:
+        nodes = ex.in_order(roots, known, below=lambda node: () if node.op == "shortcut" else ex.operands(node))
+        for node in nodes:
+            if node.op == "shortcut" and node not in known:
+                self._branch([each for each in nodes if each.op == "shortcut" and each.args[0] is node.args[0]], known)
+            elif node not in known:
                 known[node] = self._instruction(node, [known[each] for each in ex.operands(node)])
         return [known[root] for root in roots]
+
+    def _branch(self, shortcuts: list[Expr], known: dict[Expr, Any]) -> None:
+        """Emit some shortcuts that have one condition."""
+        (truth, *_), quick, exact = zip(*(each.args for each in shortcuts), strict=True)
+        if self.precision is DOUBLE:
+            known.update(zip(shortcuts, self.evaluate(exact, known), strict=True))
+            return
+        # What both ways need comes first, so that the code after them can use it too.
+        of_exact = set(ex.in_order(exact, known))
+        self.evaluate([node for node in ex.in_order(quick, known) if node in of_exact], known)
+        fails = self._any(self._compare("==", self.evaluate([truth], known)[0], 0.0))
+        results = [self.variable(self.constant(0.0)) for _ in shortcuts]
+        with self.builder.if_else(fails, likely=False) as ways:
+            for way, values in zip(ways, (exact, quick), strict=True):
+                with way:
+                    for value, result in zip(self.evaluate(values, dict(known)), results, strict=True):
+                        self.builder.store(value, result)
+        known.update(zip(shortcuts, map(self.builder.load, results), strict=True))

@@ -1,5 +1,6 @@
 """Numba functions that are compiled once a machine, and the passing of arrays between compiled functions."""
 
+import ctypes
 import functools
 import inspect
 import math
@@ -154,6 +155,11 @@ class Arguments:
         self.arrays = [np.ascontiguousarray(array) for array in arrays]
         self.table = np.array([(array.ctypes.data, array.size) for array in self.arrays], dtype=np.int64).ravel()
         self.address = self.table.ctypes.data
+
+
+def address(array: np.ndarray) -> int:
+    """Of an array that is contiguous, writable and not empty. `array.ctypes.data` takes as long as 50 trials."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:

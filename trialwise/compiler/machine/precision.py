@@ -20,9 +20,13 @@ def _exp_series(degree: int) -> list[float]:
     return _economised([1 / math.factorial(n) for n in range(18)], -0.3466, 0.3466, degree)
 
 
-def _log_series(degree: int) -> list[float]:
-    """ln((1 + r)/(1 − r))/r as a function of r², for the r that a mantissa gives."""
-    return _economised([2 / (2 * n + 1) for n in range(14)], 0, 0.0295, degree)
+def _log_series(degree: int, largest: float) -> list[float]:
+    """ln((1 + r)/(1 − r))/r as a function of r², up to the largest r that a mantissa gives."""
+    return _economised([2 / (2 * n + 1) for n in range(14)], 0, largest**2, degree)
+
+
+# 2**r for r from 0 to 1, to 2e-7.
+POWER_SERIES = _economised([math.log(2) ** n / math.factorial(n) for n in range(18)], 0, 1, 5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +61,7 @@ DOUBLE = Precision(
     mantissa_bits=52,
     exponent_bias=1023,
     exp_series=_exp_series(10),  # each to about 5e-16
-    log_series=_log_series(6),
+    log_series=_log_series(6, 0.0295**0.5),
     exp_limits=(-709.0, 710.0),
     constant_limits=(0.0, math.inf),
     largest_product=1e60,
@@ -69,7 +73,7 @@ SINGLE = Precision(
     mantissa_bits=23,
     exponent_bias=127,
     exp_series=_exp_series(5),  # each to about 2e-7
-    log_series=_log_series(2),
+    log_series=_log_series(2, 0.2),
     exp_limits=(-88.0, 89.0),
     constant_limits=(1e-35, 1e35),
     largest_product=1e15,

@@ -18,6 +18,7 @@ from trialwise.compiler.machine.native import (
     CACHE_LINE,
     FLOAT,
     Arguments,
+    address,
     address_of,
     call,
     floats,
@@ -27,7 +28,16 @@ from trialwise.compiler.machine.native import (
     sum_of,
 )
 from trialwise.inference.density.laplace import WARP_DIVISOR, WARP_RATE, Coordinates
-from trialwise.inference.density.matrices import PARTS, add_runs, dot, matrix_at, parts_of, spread, spread_runs
+from trialwise.inference.density.matrices import (
+    PARTS,
+    add_runs,
+    dot,
+    has_loose_entries,
+    matrix_at,
+    parts_of,
+    spread,
+    spread_runs,
+)
 from trialwise.inference.density.priors import MOST_ARGUMENTS, compiled_priors
 from trialwise.inference.objective import Objective, natural
 
@@ -98,9 +108,9 @@ class Density:
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density up to a constant, and its gradient."""
-        memory = np.empty(2 * self.size + 1)  # the point, the gradient and the value: each address is slow to ask for
+        memory = np.empty(2 * self.size + 1)  # the point, the gradient and the value
         memory[: self.size] = x
-        point = memory.ctypes.data
+        point = address(memory)
         gradient = point + FLOAT * self.size
         self._call(self.size, point, gradient, gradient + FLOAT * self.size, self.arguments.address)
         return memory[-1], memory[self.size : -1]
@@ -177,7 +187,9 @@ def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -
     for segment in range(len(segments) // 2):
         first, end = np.uint64(segments[2 * segment]), np.uint64(segments[2 * segment + 1])
         for j in range(first, end):
-            mean[j] = base[j] + dot(regression, j, effects)
+            mean[j] = base[j]
+        for j in range(first, end if has_loose_entries(regression, first, end) else first):
+            mean[j] += dot(regression, j, effects)
         cell = scale_cell[first]
         if cell == NO_SD:  # such an effect is a segment by itself
             shift = width[first] * x[first]
@@ -202,6 +214,7 @@ def _effects(table: Any, x: np.ndarray, effects: np.ndarray, kept: np.ndarray) -
         for j in range(first, end):
             effects[j] = stretch[j] * (stretch[j] * mean[j] + width[j] * x[j])
             kept[INVERSE_SD, j] = inverse_sd
+        for j in range(first, end):
             product *= stretch[j] * inverse_sd
             if not 1e-100 < product < 1e100:
                 total += math.log(product)
@@ -256,7 +269,8 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
     lower, upper = floats(table, LOWER), floats(table, UPPER)
     per_cell = np.zeros((3, len(lower)))
     values, derivatives, by_value = per_cell[0], per_cell[1], per_cell[2]
-    for cell in range(len(lower)):
+    loose_cells = len(lower) if has_loose_entries(cells, 0, len(lower)) else 0
+    for cell in range(loose_cells):
         values[cell] = dot(cells, np.uint64(cell), effects)
     add_runs(cells, 0, effects, values)
     for cell in range(len(lower)):
@@ -277,6 +291,7 @@ def _likelihood(table: Any, effects: np.ndarray, gradient: np.ndarray) -> float:
         by_value[np.uint64(slot_cell[slot])] += memory[slots + slot]
     for cell in range(len(lower)):
         by_value[cell] *= derivatives[cell]
+    for cell in range(loose_cells):
         spread(cells, np.uint64(cell), by_value[cell], gradient)
     spread_runs(cells, 0, by_value, gradient)
     return sum_of(memory[totals_at:scratch_at])
@@ -302,14 +317,15 @@ def _to_coordinates(
             out[first] = (gradient[first] * kept[STRETCH, first] + kept[LOG_CHANGE, first]) * width[first]
             spread(regression, first, gradient[first], gradient)
             continue
-        by_log_sd = 0.0
         for j in range(first, end):
             by_effect = gradient[j] + by_standard[j] * kept[INVERSE_SD, j]
             stretch = kept[STRETCH, j]
             by_log_r = 0.5 + 0.5 * by_effect * (effects[j] + stretch * stretch * kept[MEAN, j])
-            by_log_sd += kept[LOG_CHANGE, j] * by_log_r - by_standard[j] * standard[j] - 1
+            by_standard[j] = kept[LOG_CHANGE, j] * by_log_r - by_standard[j] * standard[j] - 1  # now by ln σ
             out[j] = by_effect * stretch * width[j]
             gradient[j] = by_effect * stretch * stretch  # from here on, by the effect's mean
+        by_log_sd = sum_of(by_standard[first:end])
+        for j in range(first, end if has_loose_entries(regression, first, end) else first):
             spread(regression, j, gradient[j], gradient)
         spread_runs(regression, segment, gradient, gradient)
         spread(sd_cells, np.uint64(scale_cell[first]), by_log_sd * kept[LOG_SD_BY_PREDICTOR, first], gradient)
@@ -335,9 +351,11 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
             call(priors[j], (effect, prior_arguments + FLOAT * MOST_ARGUMENTS * j, np.int64(prior.ctypes.data)))
             value += prior[0]
             gradient[j] += prior[1]
+    for j in range(size):
         standard[j] = effects[j] * kept[INVERSE_SD, j]
-        value -= 0.5 * standard[j] * standard[j]
         by_standard[j] = -standard[j]
+        out[j] = standard[j] * standard[j]
+    value -= 0.5 * sum_of(out)
     correlate = integers(table, CORRELATE)[0]
     if correlate:
         inputs = table, effects.ctypes.data, standard.ctypes.data

@@ -68,6 +68,12 @@ def matrix_at(table: Any, position: int) -> Matrix:
 
 
 @inner(_nrt=False, forceinline=True)
+def has_loose_entries(matrix: Matrix, first: int, end: int) -> bool:
+    """Whether some entry of these rows is in no run."""
+    return matrix[ROW_STARTS][first] != matrix[ROW_STARTS][end]
+
+
+@inner(_nrt=False, forceinline=True)
 def dot(matrix: Matrix, row: int, vector: np.ndarray) -> float:
     """Of a row's entries that are in no run."""
     starts, columns, values = matrix[ROW_STARTS], matrix[COLUMNS], matrix[VALUES]

@@ -3,19 +3,42 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trialwise.compiler import expression as ex
-from trialwise.compiler.expression import ZERO, Expr
+from trialwise.compiler.derivatives import block
+from trialwise.compiler.expression import ONE, ZERO, Expr
 
-# A standard Normal on 16 evenly spaced points. Even spacing makes their exponentials a geometric series, and for a
-# logistic integrand it is more accurate than Gauss-Hermite's.
-NODES = 0.62 * (np.arange(16) - 7.5)
-WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
-NODES = NODES / np.sqrt(WEIGHTS @ NODES**2)
-LARGEST_SPREAD = 3.5  # that the nodes resolve, to 1e-4
+
+class Quadrature(NamedTuple):
+    """A standard Normal on evenly spaced points: the positive half of them.
+
+    Even spacing makes their exponentials a geometric series, and for a logistic integrand it is more accurate than
+    Gauss-Hermite's.
+    """
+
+    nodes: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def by_density(cls, spacing: float, pairs: int) -> "Quadrature":
+        nodes = spacing * (np.arange(pairs) + 0.5)
+        weights = np.exp(-(nodes**2) / 2) / (2 * np.exp(-(nodes**2) / 2).sum())
+        return cls(nodes / np.sqrt(2 * weights @ nodes**2), weights)
+
+    @classmethod
+    def by_moments(cls, spacing: float) -> "Quadrature":
+        """Three pairs, which have the Normal's moments up to the fifth."""
+        nodes = spacing * (np.arange(3) + 0.5)
+        return cls(nodes, np.linalg.solve([nodes**0, nodes**2, nodes**4], [1 / 2, 1 / 2, 3 / 2]))
+
+
+FINE, COARSE = Quadrature.by_density(0.62, pairs=8), Quadrature.by_moments(1.28)
+SMALL_SPREAD = 0.6  # up to which the coarse nodes are as good, to 1e-5; in real mice, on 99% of trials
+LARGEST_SPREAD = 3.5  # that the fine nodes resolve, to 1e-4
 SPREAD_SHARE = LARGEST_SPREAD**2 / (LARGEST_SPREAD**2 + np.pi**2 / 3)  # of the variance, beside the logistic's own
 
 
@@ -71,23 +94,25 @@ def log_probability(lead: Sequence[Expr], lapse: Expr, arms: Expr | None = None)
         return -ex.softplus(lead[0])
     top, own, others = _shifted(lead)
     total = sum(others, own)
-    return ex.with_derivatives(-(top + ex.log(total)), zip(lead, (-other / total for other in others), strict=True))
+    log_total = ex.log(total, from_one_to=len(lead) + 1)
+    return ex.with_derivatives(-(top + log_total), zip(lead, (-other / total for other in others), strict=True))
 
 
-def _moments(mirrored: Sequence[tuple[Expr, Expr]], orders: int) -> list[Expr]:
+def _moments(mirrored: Sequence[tuple[Expr, Expr]], orders: int, rule: Quadrature) -> list[Expr]:
     """Σ weight × node**order × value, for each order, from the values at each positive node and at its mirror image."""
     parts = [(above + below, above - below) for above, below in mirrored]
-    weights = [WEIGHTS[8:] * NODES[8:] ** order for order in range(orders)]
+    weights = [rule.weights * rule.nodes**order for order in range(orders)]
     return [
         sum((part[order % 2] * weight for part, weight in zip(parts, each, strict=True)), ZERO)
         for order, each in enumerate(weights)
     ]
 
 
-def _at_positive_nodes(spread: Expr) -> list[Expr]:
-    """exp(spread × node), which are the odd powers of the first."""
-    first = ex.exp(spread * NODES[8])
-    return list(itertools.accumulate([first, *[first * first] * 7], operator.mul))
+def _growths(spread: Expr, rule: Quadrature) -> list[tuple[Expr, Expr]]:
+    """exp(spread × node) at each positive node and its mirror image, which are the odd powers of the first."""
+    first = ex.exp(spread * rule.nodes[0])
+    sides = (itertools.accumulate([x, *[x * x] * (len(rule.nodes) - 1)], operator.mul) for x in (first, 1 / first))
+    return list(zip(*sides, strict=True))
 
 
 def _reciprocals(a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -96,32 +121,45 @@ def _reciprocals(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return b * of_product, a * of_product
 
 
-def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr]) -> tuple[Expr, Expr, list[Expr]]:
+def _node_sums(lead: Sequence[Expr], spread: Sequence[Expr], rule: Quadrature) -> tuple[Expr, Expr, list[Expr]]:
     """The largest lead, exp(−that), and the first three moments of the choice's probability divided by the latter."""
     top, own, others = _shifted(lead)
-    growths = [list(zip(_at_positive_nodes(each), _at_positive_nodes(-each), strict=True)) for each in spread]
+    growths = [_growths(each, rule) for each in spread]
 
     def denominator(node: int, side: int) -> Expr:
         return sum((other * growth[node][side] for other, growth in zip(others, growths, strict=True)), own)
 
-    shares = [_reciprocals(denominator(node, 0), denominator(node, 1)) for node in range(8)]
+    shares = [_reciprocals(denominator(node, 0), denominator(node, 1)) for node in range(len(rule.nodes))]
     squares = [(above * above, below * below) for above, below in shares]
     # The derivatives by a lead and by its spread are the same sums, one order apart, so they are stated to share them.
     derivatives = [
-        [-other * moment for moment in _moments((np.array(growth) * np.array(squares)).tolist(), 4)]
+        [-other * moment for moment in _moments((np.array(growth) * np.array(squares)).tolist(), 4, rule)]
         for other, growth in zip(others, growths, strict=True)
     ]
     sums = []
-    for order, value in enumerate(_moments(shares, 3)):
+    for order, value in enumerate(_moments(shares, 3, rule)):
         by_lead = zip(lead, (each[order] for each in derivatives), strict=True)
         by_spread = zip(spread, (each[order + 1] for each in derivatives), strict=True)
-        sums.append(ex.with_derivatives(value, [(top, value), *by_lead, *by_spread], op="block"))
-    return top, own, sums
+        sums.append(ex.with_derivatives(value, [*by_lead, *by_spread]))
+    # Any shift would give the same result, so this one counts as a constant.
+    return ex.with_derivatives(top, {}), ex.with_derivatives(own, {}), sums
 
 
-def averaged(
-    lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr, arms: Expr | None = None
-) -> tuple[Expr, Expr, Expr]:
+def _on_nodes(
+    lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr, arms: Expr | None, rule: Quadrature, gain: Expr = ONE
+) -> list[Expr]:
+    top, own, (total, first, second) = _node_sums(lead, spread, rule)
+    if lapse is not ZERO:
+        attentive, floor, top = (1 - lapse) * own, _guess(lead, lapse, arms), ZERO
+        total, first, second = floor + attentive * total, attentive * first, floor + attentive * second
+    mean = first / total
+    variance = second / total - mean * mean
+    if gain is not ONE:
+        variance = ex.maximum(1 + gain * gain * (variance - 1), 1e-3)
+    return [ex.log(total) - top, gain * mean, variance]
+
+
+def averaged(lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr, arms: Expr | None = None) -> list[Expr]:
     """With leads of lead + spread × z, for standard Normal z: the choice's log probability, and z's mean and
     variance given that choice."""
     # A logistic too steep for the nodes would make the likelihood a staircase. It is replaced by a gentler one with
@@ -131,9 +169,18 @@ def averaged(
     gain = functools.reduce(ex.maximum, map(operator.mul, excess, shrinkage))
     gentler_lead = list(map(operator.mul, lead, shrinkage))
     gentler_spread = [ex.clip(each, -LARGEST_SPREAD, LARGEST_SPREAD) for each in spread]
-    top, own, (total, first, second) = _node_sums(gentler_lead, gentler_spread)
-    if lapse is not ZERO:
-        attentive, floor, top = (1 - lapse) * own, _guess(lead, lapse, arms), ZERO
-        total, first, second = floor + attentive * total, attentive * first, floor + attentive * second
-    mean = first / total
-    return ex.log(total) - top, gain * mean, ex.maximum(1 + gain * gain * (second / total - mean * mean - 1), 1e-3)
+    return _on_nodes(gentler_lead, gentler_spread, lapse, arms, FINE, gain)
+
+
+def averaged_as_block(
+    lead: Sequence[Expr], spread: Sequence[Expr], lapse: Expr, arms: Expr | None = None
+) -> list[Expr]:
+    """The same for a likelihood's gradient, with a shortcut where the spread is small."""
+    others = len(lead)
+
+    def by(function: Callable[..., list[Expr]]) -> Callable[..., list[Expr]]:
+        return lambda own_lapse, *rest: function(rest[:others], rest[others:], own_lapse, arms)
+
+    is_small = ex.less(functools.reduce(ex.maximum, map(abs, spread)), SMALL_SPREAD)
+    coarse = functools.partial(_on_nodes, rule=COARSE)
+    return block(by(averaged), lapse, *lead, *spread, shortcut=(is_small, by(coarse)))

@@ -37,12 +37,15 @@ class Softmax(Response):
         return on_expressions(choice_rule.probability, leads, *_lapse(p))
 
     def averaged(self, logits: Any, spread: Any, p: Values, chosen: Any) -> State:
-        found = on_expressions(_averaged, logits, spread, p.chosen_arm, *_lapse(p), shape=(3,))
+        def of_choice(logits: Any, spread: Any, arm: Any, *lapse: Any) -> list[ex.Expr]:
+            return choice_rule.averaged_as_block(*_leads(logits, spread, arm), *lapse)
+
+        found = on_expressions(of_choice, logits, spread, p.chosen_arm, *_lapse(p), shape=(3,))
         return State(log_density=found[0], mean=found[1], variance=found[2])
 
     def averaged_probabilities(self, logits: Any, spread: Any, p: Values) -> Any:
         def of_each_arm(logits: Any, spread: Any, *lapse: Any) -> list[ex.Expr]:
-            return [ex.exp(_averaged(logits, spread, ex.wrap(arm), *lapse)[0]) for arm in range(p.arms)]
+            return [ex.exp(choice_rule.averaged(*_leads(logits, spread, arm), *lapse)[0]) for arm in range(p.arms)]
 
         return _if_available(on_expressions(of_each_arm, logits, spread, *_lapse(p), shape=(p.arms,)), p)
 
@@ -56,5 +59,5 @@ def _if_available(probabilities: Any, p: Values) -> Any:
     return pt.switch(p.available, probabilities, 0) if p.has_offers else probabilities
 
 
-def _averaged(logits: Any, spread: Any, chosen: Any, *lapse: Any) -> list[ex.Expr]:
-    return list(choice_rule.averaged(choice_rule.leads(logits, chosen), choice_rule.leads(spread, chosen), *lapse))
+def _leads(logits: Any, spread: Any, chosen: Any) -> tuple[list[ex.Expr], list[ex.Expr]]:
+    return choice_rule.leads(logits, ex.wrap(chosen)), choice_rule.leads(spread, ex.wrap(chosen))

@@ -30,28 +30,32 @@ def exact(mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
     """
     distance = abs(mean)
     tail = ex.wrap(1e-300)
-    density = density_by_precision = noise_entropy = noise_by_precision = noise_by_exponent = ex.ZERO
+    half_square = 0.5 * distance * distance
+    density = density_by_precision = noise_entropy = noise_by_precision = noise_by_its_square = ex.ZERO
     for width, cdf_weight, entropy_weight in zip(WIDTHS, CDF_WEIGHTS, ENTROPY_WEIGHTS, strict=True):
         inverse_sd = 1 / ex.sqrt(width**2 + variance)
         precision = inverse_sd * inverse_sd
-        exponent = -0.5 * distance * distance * precision
-        bell = ex.exp(exponent)
-        t = 1 / (1 + TAIL_RATE * distance * inverse_sd)
-        tail += bell * t * ex.polynomial(t, np.multiply(cdf_weight, TAIL))
-
-        own_density = bell * inverse_sd * ex.polynomial(t, np.multiply(cdf_weight, TAIL_DENSITY.coef))
-        density += own_density
-        density_by_precision += own_density * precision
-
-        own_entropy = bell * inverse_sd * entropy_weight
+        bell = ex.exp(np.log(entropy_weight) - half_square * precision)
+        own_entropy = bell * inverse_sd
+        by_precision = own_entropy * precision
         noise_entropy += own_entropy
-        noise_by_precision += own_entropy * precision
-        noise_by_exponent += own_entropy * precision * exponent
+        noise_by_precision += by_precision
+        noise_by_its_square += by_precision * precision
+
+        t = 1 / (1 + TAIL_RATE * distance * inverse_sd)
+        weight = cdf_weight / entropy_weight  # since the bell has the latter already
+        tail += bell * t * ex.polynomial(t, np.multiply(weight, TAIL))
+        steepness = ex.polynomial(t, np.multiply(weight, TAIL_DENSITY.coef))
+        density += own_entropy * steepness
+        density_by_precision += by_precision * steepness
 
     tail = ex.with_derivatives(tail, {distance: -density, variance: 0.5 * distance * density_by_precision})
     noise_entropy = ex.with_derivatives(
         noise_entropy,
-        {distance: -distance * noise_by_precision, variance: -0.5 * noise_by_precision - noise_by_exponent},
+        {
+            distance: -distance * noise_by_precision,
+            variance: half_square * noise_by_its_square - 0.5 * noise_by_precision,
+        },
     )
     return ex.select(ex.less(mean, 0), tail, 1 - tail), ex.maximum(_entropy(tail) - noise_entropy, 0)
 

@@ -40,6 +40,7 @@ class Likelihood:
     slots: dict[str, Slots]  # every free parameter, on its natural scale; together they cover `values`
     total_rows: np.ndarray  # for each of `totals`, a row of its sequence; padding repeats a row and totals zero
     scratch: int = 0  # floats of working memory
+    work: int = 0  # about how many operations a call takes, if known: unlike a time, it is the same on every run
     parts: Callable[[int], list[Arguments]] | None = None  # arguments for up to so many threads, each doing a share
     owner: object = None  # what keeps `function` alive, if anything must
     precision: str = "double"  # of its arithmetic; values, gradient and totals are always doubles

@@ -12,6 +12,7 @@ from trialwise.compiler.machine.native import inner, jit
 from trialwise.parameters.design import Design
 
 FEWEST_TRIALS_IN_SINGLE = 5000  # below this, compiling a second kernel takes about as long as it saves
+MUCH_WORK = 1e8  # operations in a gradient: about a third of a millisecond
 # An error in the log-likelihood whose sd over the posterior is s moves no mean by more than about s posterior sds.
 LARGEST_ERROR_SD = 0.01
 # Of the change in log-likelihood that the gradient predicts across the posterior. It can only lower the acceptance.
@@ -54,6 +55,11 @@ class Objective:
     @property
     def precision(self) -> str:
         return self.likelihood.precision
+
+    @property
+    def is_expensive(self) -> bool:
+        """Whether a sampler's time goes on little but the likelihood."""
+        return self.likelihood.work > MUCH_WORK
 
     @functools.cached_property
     def _in_single(self) -> "Objective | None":

@@ -101,7 +101,7 @@ def plan_gradient(step: Step, parameters: Sequence[str], changing: Sequence[str]
     # Memory is slow to reach, so it holds one adjoint for each state, never several tangents.
     if not sources or (parameters_are_steady and tangents_are_few and not step.memory.banks):
         derivatives = _by_tangents(score, forward, moved)
-        if not split:
+        if not (split or (_after_blocks(following) and not sources)):
             return Plan([derivatives.forward], plain, factor, bound, derivatives)
     else:
         derivatives = _by_adjoints(score, forward, sources, active)

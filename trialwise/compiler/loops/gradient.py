@@ -58,6 +58,7 @@ class _Kernel:
     function: int
     inputs: _Inputs
     tape_length: int  # for one step
+    operations: int  # likewise
     columns: Columns | None  # those among its inputs that the table does not have
 
 
@@ -103,7 +104,8 @@ class Gradient:
         function = function_address(
             identity, lambda name: _Emitter(name, plan, inputs, self.step.memory, width, precision).emit()
         )
-        self._kernels[key] = _Kernel(function, inputs, len(plan.tape), columns)
+        operations = sum(len(ex.in_order(plan.computed_in(loop), set(loop.reads))) for loop in plan.loops)
+        self._kernels[key] = _Kernel(function, inputs, len(plan.tape), operations, columns)
         return self._kernels[key]
 
     def bind(
@@ -168,6 +170,7 @@ class Gradient:
                 {name: slots[name] for name in free},
                 total_rows=first_rows,
                 scratch=scratch_tiles * tile_size * precision.dtype.itemsize // FLOAT,
+                work=kernel.operations * len(sequences.rows),
                 parts=parts,
                 precision=precision.name,
                 in_single=functools.partial(self.bind, sequences, data, free, per_trial, SINGLE),

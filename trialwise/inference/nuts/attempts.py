@@ -10,10 +10,12 @@ MOST_GROWTH_WITH_JUMPS = 12
 LEAST_REPAIR_TUNE, MOST_REPAIR_TUNE = 150, 1600
 MAX_TREE_DEPTH, DEEPEST_TREE = 10, 12
 MOST_SATURATED = 0.01  # the share of trajectories that may be cut short at the largest tree depth
-FEW_DIVERGENCES = 0.0025  # a share of the draws; with no more than this, the chains that had none are kept
+FEW_DIVERGENCES = 0.0025  # a share of the draws
 NEARLY_MIXED = 1.04  # R-hat
 AIMED_ESS = 1000
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
+MOST_GRADIENTS_A_DRAW = 11  # what a draw with jumps costs, which is then as good as two of NUTS
+JUMPS_TUNE = 30  # they have only a step size to learn
 LONG_TRAJECTORIES = 7.0  # times the usual duration; on real mice, the most effective draws a gradient
 
 # In draws of all chains. The early looks can only end an attempt that is failing.
@@ -65,6 +67,7 @@ class Outcome:
     rival_peaks: bool = False  # modes of the posterior that no chain moved between
     rival_subject_modes: bool = False  # the same within some subject
     imprecise: bool = False  # the chains went where single precision fails its check
+    expensive: bool = False  # the subjects' jumps would finish sooner, though they start from nothing
 
     @property
     def total_draws(self) -> int:
@@ -75,8 +78,14 @@ class Outcome:
         return any(self.divergences) or self.saturated > MOST_SATURATED or self.imprecise
 
     @property
+    def few_divergences(self) -> bool:
+        """So few that the chains which had none are kept. An early look counts against the draws still to come."""
+        return sum(self.divergences) <= FEW_DIVERGENCES * max(self.total_draws, FEWEST_DRAWS)
+
+    @property
     def sound(self) -> bool:
-        return not (self.faulty_trajectories or self.unmixed or self.rival_peaks or self.rival_subject_modes)
+        rivals = self.rival_peaks or self.rival_subject_modes
+        return not (self.faulty_trajectories or self.unmixed or rivals or self.expensive)
 
     @property
     def stuck(self) -> bool:
@@ -89,6 +98,9 @@ class Limits:
     storable_draws: int
     subjects_can_jump: bool
     has_ridges: bool = False  # whether several parameters vary by session, so that their sds can trade off
+    is_large_cohort: bool = (
+        False  # whether the likelihood is expensive, and the subjects' jumps would move every offset
+    )
 
 
 def long_enough(outcome: Outcome) -> bool:
@@ -104,7 +116,15 @@ def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
     needs_jumps = limits.subjects_can_jump and not attempt.subject_jumps
     # Jumps that were made from a short run may lack a mode that they have since led to.
     needs_renewing = attempt.subject_jumps and not attempt.renewed_jumps and outcome.total_draws >= FEWEST_DRAWS
-    return outcome.faulty_trajectories or (outcome.stuck and (needs_jumps or needs_renewing))
+    # To run one chain again at the end costs less than to carry all on with smaller steps.
+    faulty = outcome.imprecise or outcome.saturated > MOST_SATURATED or not outcome.few_divergences
+    return faulty or outcome.expensive or (outcome.stuck and (needs_jumps or needs_renewing))
+
+
+def slower_than_jumps(attempt: Attempt, outcome: Outcome, gradients_a_draw: float, limits: Limits) -> bool:
+    """Whether NUTS is worth giving up at an early look, if fresh points suit the subjects."""
+    is_early = attempt.stops_early and not attempt.with_jumps and outcome.total_draws <= EARLY_LOOKS[-1]
+    return limits.is_large_cohort and is_early and not outcome.rival_peaks and gradients_a_draw > MOST_GRADIENTS_A_DRAW
 
 
 def repairs_spent(last: Attempt, outcome: Outcome) -> float:
@@ -116,7 +136,9 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
     """The attempt that answers each fault of the last, or None where it had none."""
     if outcome.sound:
         return None
-    diverged = any(outcome.divergences)
+    starts_jumping = outcome.expensive or (limits.subjects_can_jump and outcome.stuck and not last.subject_jumps)
+    # Jumps reach what a trajectory cannot, so a rare divergence before them is no reason for small steps.
+    diverged = any(outcome.divergences) and not (starts_jumping and outcome.few_divergences)
     saturated = outcome.saturated > MOST_SATURATED
     following = replace(
         last,
@@ -124,7 +146,7 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         max_tree_depth=DEEPEST_TREE if saturated else last.max_tree_depth,
         # An overflow shows as a divergence that small steps do not cure.
         double_precision=last.double_precision or outcome.imprecise or (diverged and last.target_accept > 0.9),
-        subject_jumps=last.subject_jumps or (limits.subjects_can_jump and outcome.stuck) or outcome.rival_subject_modes,
+        subject_jumps=last.subject_jumps or starts_jumping or outcome.rival_subject_modes,
         fewest_draws=0,
         renewed_jumps=last.subject_jumps,
         peak_jumps=last.peak_jumps or outcome.rival_peaks,
@@ -143,15 +165,14 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         growth = 1 if following.lengthening > last.lengthening else growth
         draws = min(int(last.draws * growth), _most_draws(last, limits))
 
-    few_divergences = sum(outcome.divergences) <= FEW_DIVERGENCES * outcome.total_draws
     nearly_mixed = not outcome.unmixed or (outcome.largest_r_hat < NEARLY_MIXED and draws > outcome.draws)
-    if same_sampler and few_divergences and nearly_mixed and not (saturated or outcome.imprecise):
+    if same_sampler and outcome.few_divergences and nearly_mixed and not (saturated or outcome.imprecise):
         sound = tuple(chain for chain, count in enumerate(outcome.divergences) if not count)
         # Draws can pass a look and fall short once they are reweighted, so the same ones must not be judged again.
         fewest = 2 * outcome.draws if outcome.unmixed and not diverged else 0
         return replace(following, draws=draws, fewest_draws=fewest, kept_chains=sound)
     if following.subject_jumps and not (diverged or following.peak_jumps):
-        return replace(following, draws=draws, kept_chains=())  # they have only a step size to learn
+        return replace(following, draws=draws, tune=JUMPS_TUNE if last.stops_early else last.tune, kept_chains=())
     least_tune = LEAST_REPAIR_TUNE if last.stops_early else 0
     tune = max(last.tune, least_tune, min(2 * last.tune, MOST_REPAIR_TUNE))
     return replace(following, draws=draws, tune=tune, kept_chains=())

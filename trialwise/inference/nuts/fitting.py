@@ -22,10 +22,11 @@ from trialwise.inference.nuts.attempts import (
     long_enough,
     next_attempt,
     repairs_spent,
+    slower_than_jumps,
 )
 from trialwise.inference.nuts.nutpie_run import FEW_UNKNOWNS
 from trialwise.inference.nuts.sampling import Sampling
-from trialwise.inference.nuts.subject_modes import independent_subjects
+from trialwise.inference.nuts.subject_modes import independent_subjects, only_subjects_vary
 from trialwise.inference.objective import Objective
 from trialwise.parameters.design import Design
 from trialwise.results import posterior
@@ -34,6 +35,7 @@ from trialwise.results.fit import Fit
 
 DRAWS = 1000
 TUNE, SMALL_TUNE, TUNE_WITH_PATHS = 60, 100, 400
+TUNE_BEFORE_JUMPS = 30  # of a large cohort, where a posterior that needs more is handed to the subjects' jumps
 RIVAL_WITHIN = 6.0  # nats of a subject's best mode
 
 
@@ -53,19 +55,22 @@ def fit_nuts(
     # Small posteriors are cheap, and the furthest from Normal.
     is_small = design.size <= FEW_UNKNOWNS
     # Warm-up has little to learn beyond the Laplace approximation, but a sampled walk is only partly in that.
-    usual_tune = TUNE_WITH_PATHS if design.paths else SMALL_TUNE if is_small else TUNE
     attempt = Attempt(
         draws or min(DRAWS, max(most_draws(design.size, chains), DRAWS // 2)),
-        tune or usual_tune,
+        tune or (TUNE_WITH_PATHS if design.paths else SMALL_TUNE if is_small else TUNE),
         target_accept or (0.9 if is_small else 0.85),
         stops_early=not draws,
     )
     refuse_too_many(design.size, attempt.draws, chains, attempt.tune)
+    objective = Objective(design, training)
     can_jump = independent_subjects(design) and training is None
+    is_large_cohort = can_jump and only_subjects_vary(design) and objective.is_expensive
+    if is_large_cohort and repairs and not (draws or tune or is_small):
+        attempt = replace(attempt, tune=TUNE_BEFORE_JUMPS)
     finer = {each.parameter for each in design.blocks.values() if each.kind == "group" and each.dimension != "subject"}
-    limits = Limits(draws or DRAWS, most_draws(design.size, chains), can_jump, has_ridges=len(finer) > 1)
+    limits = Limits(draws or DRAWS, most_draws(design.size, chains), can_jump, len(finer) > 1, is_large_cohort)
 
-    sampling = Sampling(Objective(design, training), chains, cores, rng, progress)
+    sampling = Sampling(objective, chains, cores, rng, progress)
     records: list[dict[str, Any]] = []
     spent = 0.0  # of the repairs
     while True:
@@ -102,6 +107,8 @@ def _run(sampling: Sampling, attempt: Attempt, limits: Limits, repairable: bool)
             scalars = posterior.population(sampling.design, posterior.as_dataset(sampling.design, sampling.effects))
             outcome = _with_mixing(outcome, posterior.mixing_of_suspects(scalars))
             del scalars  # views of these draws, which would stay in memory beside the next
+            if repairable and slower_than_jumps(attempt, outcome, statistics["n_steps"].mean(), limits):
+                outcome = replace(outcome, expensive=sampling.fresh_points() is not None)
             if long_enough(outcome) or (repairable and failing(attempt, outcome, limits)):
                 break
             sampling.expected_length = int(outcome.draws * AIMED_ESS / outcome.smallest_ess)

@@ -4,18 +4,21 @@ Both kinds give `candidates`: points for each subject, (subjects, points, parame
 log weights before the likelihood and the prior.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import softmax
 
 from trialwise.inference.density.laplace import BARELY_KNOWN
-from trialwise.inference.nuts.mixture import Mixture
+from trialwise.inference.nuts.mixture import FREEDOM, Mixture
 from trialwise.inference.nuts.subject_modes import Modes, Subjects
 from trialwise.inference.optimise.newton import times
 from trialwise.models.categories import draw_categories
 
-FRESH_POINTS = 8
+FRESH_POINTS, FRESH_POINTS_IF_EXPENSIVE = 8, 4
 CANDIDATES = 8  # modes tried for each subject, its present one among them
 SPARE_WEIGHT, WIDENING = 0.2, 2.0  # of the components that may grow to cover what the modes leave out
+FAR_OUT = 1.0  # sds of the population
 # Effective draws a proposal, for all but the worst tenth of the subjects. Real bandit cohorts have 0.3 and more.
 LEAST_EFFICIENCY = 0.15
 
@@ -26,33 +29,56 @@ class FreshPoints:
     @np.errstate(all="ignore")
     def __init__(self, modes: Modes, subjects: Subjects, rng: np.random.Generator) -> None:
         posteriors = modes.posteriors
+        self.count = FRESH_POINTS_IF_EXPENSIVE if subjects.objective.is_expensive else FRESH_POINTS
         inverse_root = np.linalg.inv(modes.root)
         covariance = inverse_root @ inverse_root.swapaxes(-1, -2)
         known = 1 - (np.diagonal(covariance[:, 0], axis1=1, axis2=2) / posteriors.sd**2).mean(axis=0)
         # An offset that the data hardly touch must follow its sd, which trajectories do better.
         self.moved = moved = np.flatnonzero(known >= min(BARELY_KNOWN, known.max()))
 
-        # The components: each subject's modes, a widened copy of its highest, and the population.
-        mean, covariance = modes.peak[..., moved], covariance[..., moved[:, None], moved]
-        population_mean = np.broadcast_to(posteriors.mean[moved], mean[:, :1].shape)
-        population_covariance = np.broadcast_to(np.diag(posteriors.sd[moved] ** 2), covariance[:, :1].shape)
-        weight = np.column_stack([softmax(modes.log_weight, axis=1), np.full((len(mean), 2), SPARE_WEIGHT)])
-        first = Mixture.of(
-            np.concatenate([mean, mean[:, :1], population_mean], axis=1),
-            np.concatenate([covariance, WIDENING**2 * covariance[:, :1], population_covariance], axis=1),
-            weight,
-            exists=weight > 0,
-        )
-
         def log_posterior(points: np.ndarray) -> np.ndarray:
             return subjects.log_likelihoods(posteriors.effects, moved, points) + posteriors.log_prior(points, moved)
 
+        # The components: each subject's modes, a widened copy of its highest, the population, and a plateau.
+        mean, covariance = modes.peak[..., moved], covariance[..., moved[:, None], moved]
+        centre, sd = posteriors.mean[moved], posteriors.sd[moved]
+        spares = [
+            (mean[:, 0], WIDENING**2 * covariance[:, 0]),
+            (np.broadcast_to(centre, mean[:, 0].shape), np.broadcast_to(np.diag(sd**2), covariance[:, 0].shape)),
+            _plateau(mean[:, 0], covariance[:, 0], centre, sd, log_posterior),
+        ]
+        spare_means, spare_covariances = (np.stack(each, axis=1) for each in zip(*spares, strict=True))
+        weight = np.column_stack([softmax(modes.log_weight, axis=1), np.full((len(mean), len(spares)), SPARE_WEIGHT)])
+        first = Mixture.of(
+            np.hstack([mean, spare_means]), np.hstack([covariance, spare_covariances]), weight, weight > 0
+        )
         self.mixture, efficiency = first.refitted(log_posterior, rng)
         self.are_efficient = bool(np.quantile(efficiency, 0.1) >= LEAST_EFFICIENCY)
 
     def candidates(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        points = np.concatenate([values[:, None], self.mixture.draw(FRESH_POINTS, rng)], axis=1)
+        points = np.concatenate([values[:, None], self.mixture.draw(self.count, rng)], axis=1)
         return points, -self.mixture.log_density(points)
+
+
+def _plateau(
+    peak: np.ndarray,
+    covariance: np.ndarray,
+    centre: np.ndarray,
+    sd: np.ndarray,
+    log_posterior: Callable[[np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of a component for where one parameter has ceased to matter, as a rate does near 1.
+
+    Each parameter in turn is set far out in the population. The plateau is where the peak least foretells the result.
+    """
+    parameters = np.tile(np.arange(len(sd)), 2)
+    is_set = parameters[:, None] == np.arange(len(sd))
+    probes = np.where(is_set, centre + FAR_OUT * np.repeat([-1, 1], len(sd))[:, None] * sd, peak[:, None])
+    distances = np.einsum("spi,sij,spj->sp", probes - peak[:, None], np.linalg.inv(covariance), probes - peak[:, None])
+    best = np.argmax(log_posterior(probes) + (FREEDOM + len(sd)) / 2 * np.log1p(distances / FREEDOM), axis=1)
+    held = ~is_set[best]
+    of_others = WIDENING**2 * covariance * held[:, :, None] * held[:, None]
+    return probes[np.arange(len(peak)), best], of_others + np.diag(sd**2) * is_set[best][:, None]
 
 
 class OtherModes:

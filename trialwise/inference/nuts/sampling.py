@@ -32,7 +32,7 @@ from trialwise.inference.nuts.jumping import MOST_TUNING, JumpingSampler
 from trialwise.inference.nuts.peak_jumps import PeakJumps
 from trialwise.inference.nuts.proposals import FreshPoints, OtherModes
 from trialwise.inference.nuts.subject_jumps import Jumps
-from trialwise.inference.nuts.subject_modes import Modes, Subjects
+from trialwise.inference.nuts.subject_modes import Modes, Subjects, only_subjects_vary
 from trialwise.inference.objective import Objective
 from trialwise.progress import showing
 from trialwise.results.relabelling import relabel, relabel_within
@@ -41,6 +41,7 @@ from trialwise.results.relabelling import relabel, relabel_within
 SMALLEST_JUMP_CHANCE = 0.02
 NEGLIGIBLE = 0.02  # a share of the draws
 PRECISION_POINTS = 16
+SHORT_TRAJECTORIES = 0.75  # of the usual duration, where fresh points do most of the work
 
 
 class Sampling:
@@ -57,6 +58,7 @@ class Sampling:
         self.sampled = objective  # in the precision of the present attempt
         self.expected_length = 0  # of a chain, as far as can be told, for the progress bar
         self._modes: Modes | None = None
+        self._fresh_points: FreshPoints | None = None
         self._fresh_points_may_serve = True
         self._groups: list[list[int]] = []  # of chains that share a mode
         self._unvisited: list[Peak] = []
@@ -104,19 +106,25 @@ class Sampling:
     def subject_modes(self) -> Modes:
         """Found once for each set of draws, since the search is expensive."""
         if self._modes is None:
-            self._modes = Modes(self.objective, self.effects.reshape(-1, self.design.size), self.rng)
+            self._modes = Modes(self.objective, self.effects.reshape(-1, self.design.size), self.rng, self.sampled)
         return self._modes
+
+    def fresh_points(self) -> FreshPoints | None:
+        """For the subjects to jump to, unless they have once proved inefficient."""
+        if self._fresh_points is None and self._fresh_points_may_serve:
+            fresh = FreshPoints(self.subject_modes(), Subjects(self.sampled), self.rng)
+            self._fresh_points_may_serve = fresh.are_efficient
+            self._fresh_points = fresh if fresh.are_efficient else None
+        return self._fresh_points
 
     def _jumping_sampler(self, attempt: Attempt) -> JumpingSampler:
         peak_jumps = PeakJumps(self.sampled, self.peaks)
         self._peak_jumps = peak_jumps if attempt.peak_jumps else None
         if not attempt.subject_jumps:
             return JumpingSampler(peak_jumps, None)
-        subjects = Subjects(self.sampled)
-        fresh = FreshPoints(self.subject_modes(), subjects, self.rng) if self._fresh_points_may_serve else None
-        self._fresh_points_may_serve = fresh is not None and fresh.are_efficient
-        proposals = fresh if fresh and fresh.are_efficient else OtherModes(self.subject_modes())
-        return JumpingSampler(peak_jumps, Jumps(subjects, proposals), attempt.lengthening)
+        proposals = self.fresh_points() or OtherModes(self.subject_modes())
+        shortening = SHORT_TRAJECTORIES if self._fresh_points and only_subjects_vary(self.design) else 1.0
+        return JumpingSampler(peak_jumps, Jumps(Subjects(self.sampled), proposals), attempt.lengthening * shortening)
 
     def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> Generator[None]:
         centre = self.peaks[0].coordinates.centre
@@ -163,7 +171,7 @@ class Sampling:
 
     def _take_stock(self) -> None:
         """Label the draws alike, and see which modes they are in."""
-        self._modes = None
+        self._modes = self._fresh_points = None
         if self._peak_jumps is not None:
             drawn = np.concatenate([each.effects for each in self.chains])
             labelled = relabel_within(self.design, drawn, self.statistics()["peak"].ravel())

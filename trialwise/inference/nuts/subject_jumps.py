@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trialwise.compiler.machine.native import call, jit
+from trialwise.compiler.machine.native import call, inner, jit
 from trialwise.inference.density.priors import compiled_priors
 from trialwise.inference.nuts.proposals import FreshPoints, OtherModes
 from trialwise.inference.nuts.subject_modes import Subjects
@@ -20,6 +20,7 @@ from trialwise.inference.objective import natural
 SWEEPS = 2000  # in all, of subjects: the more they are, the less any one of them moves the population
 FEWEST_SWEEPS = 10
 SD_STEP = 1.6  # of a proposed sd on its link scale, over the root of the number of subjects
+RANDOM_EVERY = 5  # sweeps
 MEAN, SD = 0, 1  # the rows of a population, whose columns are the parameters
 
 
@@ -98,8 +99,13 @@ def _sweeps(
                 population[MEAN, j] = mean + step
                 squares = squares - 2 * step * total + count * step * step
 
+            # The sd is mirrored about the subjects' own, which carries it twice as far as a fresh draw would. Now and
+            # then it takes a random step instead, or it would never change its distance.
+            lower, upper = priors.sd_lower[j], priors.sd_upper[j]
             proposed = linear_sd + SD_STEP / math.sqrt(count) * normals[sweep, SD, j]
-            new_sd = natural(proposed, priors.sd_lower[j], priors.sd_upper[j])[0]
+            if sweep % RANDOM_EVERY and squares > 0:
+                proposed = 2 * _linear(math.sqrt(squares / count), lower, upper) - linear_sd
+            new_sd = natural(proposed, lower, upper)[0]
             of_offsets = count * math.log(sd / new_sd) + squares / 2 * (sd**-2 - new_sd**-2)
             if _log_prior_ratio(priors, SD, j, proposed, linear_sd, scratch) + of_offsets > -exponentials[sweep, SD, j]:
                 population[SD, j] = proposed
@@ -110,6 +116,12 @@ def _sweeps(
             uniform = uniforms[sweep, subject]
             held[subject] = _choose(points[subject], log_weights[subject], population[MEAN], precision, uniform, odds)
     return held
+
+
+@inner
+def _linear(sd: float, lower: float, upper: float) -> float:
+    """On its link scale. Outside its range that is NaN, and so a proposal that is refused."""
+    return np.log((sd - lower) / (upper - sd) if upper < np.inf else sd - lower)
 
 
 @jit

@@ -15,6 +15,7 @@ from trialwise.parameters.design import Design
 # A quarter of the starts are earlier draws, and the rest are from the population, made up to three times as wide.
 FEWEST_STARTS, MOST_STARTS = 24, 160
 CLIMBS = 8000  # of all subjects: the more they are, the less a rare mode of one can move the population
+SEARCH_WORK = 5e9  # the same for an expensive likelihood: its `work`, times the starts
 MOST_ITERATIONS = 50
 GAIN_TOLERANCE = 1e-3
 MOST_MODES = 32
@@ -26,6 +27,12 @@ def independent_subjects(design: Design) -> bool:
     """Whether there are subjects, and they are independent given the population."""
     has_subjects = any(name.endswith(":offset(subject)") for name in design.blocks)
     return has_subjects and not design.paths and not design.correlated
+
+
+def only_subjects_vary(design: Design) -> bool:
+    """Whether each offset is a subject's own value of a parameter, so that jumps move them all."""
+    groups = (name for name, block in design.blocks.items() if block.kind == "group")
+    return independent_subjects(design) and all(name.endswith(":offset(subject)") for name in groups)
 
 
 class Subjects:
@@ -115,13 +122,17 @@ class Modes:
     """Each subject's posterior as a mixture of Normals: `peak`, `root` of the precision and `log_weight`, all with
     leading axes (subjects, modes). A subject with fewer modes has weights of -inf.
 
-    They are found by climbing from earlier draws of the effects, (draws, size), and from their population.
+    They are found by climbing from earlier draws of the effects, (draws, size), and from their population. A `rough`
+    copy of the objective serves the climbs, but not the curvature.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, objective: Objective, draws: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, objective: Objective, draws: np.ndarray, rng: np.random.Generator, rough: Objective | None = None
+    ) -> None:
         subjects = Subjects(objective)
-        count = min(max(CLIMBS // len(subjects.offsets), FEWEST_STARTS), MOST_STARTS)
+        affordable = min(CLIMBS / len(subjects.offsets), SEARCH_WORK / max(objective.likelihood.work, 1))
+        count = int(np.clip(affordable, FEWEST_STARTS, MOST_STARTS))
         picked = draws[rng.integers(len(draws), size=count // 4)]
         sd = np.mean([subjects.population(each)[1] for each in picked], axis=0)
         self.posteriors = posteriors = _SubjectPosteriors(subjects, draws.mean(axis=0), sd)
@@ -130,8 +141,9 @@ class Modes:
         for widening in np.linspace(1, 3, count - len(picked)):
             starts.append(rng.normal(posteriors.mean, widening * sd, subjects.offsets.shape))
         guess = posteriors.precision(starts[0]) * np.outer(sd, sd)
+        target = _SubjectPosteriors(Subjects(rough), posteriors.effects, sd) if rough else posteriors
         maxima = [
-            climb(posteriors, start, sd, tolerance=GAIN_TOLERANCE, iterations=MOST_ITERATIONS, guess=guess)
+            climb(target, start, sd, tolerance=GAIN_TOLERANCE, iterations=MOST_ITERATIONS, guess=guess)
             for start in starts
         ]
         peaks = np.array([each.points for each in maxima])

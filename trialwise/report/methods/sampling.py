@@ -55,7 +55,7 @@ def _jumps(attempt: dict) -> str:
     if attempt.get("subject_jumps", True):
         modes.append("distant values of each subject's parameters (Neal's ensemble MCMC)")
     return (
-        "The No-U-Turn sampler (Hoffman & Gelman 2014) mixed poorly or left modes unweighed, so its draws were "
+        "The No-U-Turn sampler (Hoffman & Gelman 2014) mixed slowly or left modes unweighed, so its draws were "
         "discarded; those reported come from Hamiltonian trajectories of random length, alternating with jumps that "
         f"leave the posterior unchanged, between {' and between '.join(modes)}."
     )

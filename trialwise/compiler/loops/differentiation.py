@@ -237,7 +237,9 @@ def _homes(
     """The number of the loop in which each state and each expensive node is computed."""
     nodes = ex.in_order(roots)
     sequential = _on_cycles(nodes, following) if split else set(nodes)
-    worth_taping = {node for node in nodes if node.op in EXPENSIVE and node in varying}
+    # What lies within a shortcut may never be computed, but the inputs of its block will be.
+    certain = set(ex.in_order(roots, below=lambda node: () if node.op == "shortcut" else node.args))
+    worth_taping = {node for node in nodes if node.op in EXPENSIVE and node in varying and node in certain}
 
     # A node comes no earlier than its operands, and a state no earlier than its next value. Repeat until both hold.
     earliest = dict.fromkeys(nodes, FIRST_UNORDERED) | dict.fromkeys(following, FIRST_FORWARDS)
@@ -257,8 +259,11 @@ def _homes(
     home = {state: earliest[state] for state in following}
     for node in nodes:
         if node in worth_taping:
-            # A block's derivatives are formed with its value, while their common terms are at hand.
-            taped = [*ex.operands(node), *stated_derivatives(node)] if node.op == "block" else [node]
+            taped = [*ex.operands(node)] if node.op == "block" else [node]
+            # A block's derivatives are formed with its value, while their common terms are at hand; unless that is
+            # one step at a time, and a later loop can take many.
+            if node.op == "block" and not (split and node in sequential):
+                taped += stated_derivatives(node)
             for each in taped:
                 if each.args:
                     home.setdefault(each, earliest[node])

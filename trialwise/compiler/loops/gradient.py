@@ -214,10 +214,8 @@ class _Emitter:
             self.group = builder.add(first_group, count)
             self.tiles = code.load(tile_counts, self.group, INDEX)
             self.first = builder.load(tiles_done)
-            for order, loops in itertools.groupby(self.plan.loops, key=lambda loop: loop.order):
-                own = code.with_width(self.tile_size) if order == "any" else code
-                for together in [list(loops)] if code.width > 1 else ([each] for each in loops):
-                    self._run(together, own)
+            for _, loops in itertools.groupby(self.plan.loops, key=lambda loop: loop.order == "backwards"):
+                self._run(list(loops))
             self._add_gradient_through_start()
             builder.store(builder.add(self.first, self.tiles), tiles_done)
         return code.finish()
@@ -267,24 +265,31 @@ class _Emitter:
             | {node: code.load(self.floats, place) for node, place in places(self.inputs.floats)}
         )
 
-    def _run(self, loops: list[Loop], code: Lanes) -> None:
-        """In one pass, each loop a step behind the one before. So the processor has one's work while another waits."""
-        builder = code.builder
-        count = builder.mul(self.tiles, INDEX(self.tile_size // code.width))
-        sums = _Sums(code, self.plan, self.inputs) if loops[-1] is self.plan.loops[-1] else None
-        steps = [self._started(loop, code, count, sums if loop is loops[-1] else None) for loop in loops]
-        with code.loop(builder.add(count, INDEX(len(loops) - 1))) as turn:
-            for lag, step in enumerate(steps):
+    def _run(self, loops: list[Loop]) -> None:
+        """In one pass, each loop just behind the one before. So the processor has one's work while another waits."""
+        builder = self.code.builder
+        per_tile = self.tile_size // self.code.width
+        steps, lag, sums = [], 0, None
+        for loop in loops:
+            stride = per_tile if loop.order == "any" else 1
+            code = self.code.with_width(self.code.width * stride)
+            sums = _Sums(code, self.plan, self.inputs) if loop is self.plan.loops[-1] else None
+            lag += stride if steps else 0
+            steps.append((self._started(loop, code, sums), lag, stride))
+        count = builder.mul(self.tiles, INDEX(per_tile))
+        with code.loop(builder.add(count, INDEX(lag))) as turn:
+            for step, lag, stride in steps:
                 time = builder.sub(turn, INDEX(lag))
-                with builder.if_then(builder.icmp_unsigned("<", time, count), likely=True):
-                    step(time)
+                starts_stride = builder.icmp_unsigned("==", builder.urem(time, INDEX(stride)), INDEX(0))
+                with builder.if_then(builder.and_(builder.icmp_unsigned("<", time, count), starts_stride)):
+                    step(builder.udiv(time, INDEX(stride)))
         if sums:
             sums.add_to_total()
             code.store(self.code.folded(builder.load(sums.total)), self.totals, (self.group, self.code.width))
             for node, place in self._differentiated(self._sequence_places()):
                 self.code.store_doubles(self.code.folded(builder.load(sums.derivatives[node])), self.gradient, place)
 
-    def _started(self, loop: Loop, code: Lanes, count: Any, sums: "_Sums | None") -> Callable[[Any], None]:
+    def _started(self, loop: Loop, code: Lanes, sums: "_Sums | None") -> Callable[[Any], None]:
         """Emit the loop's start. The result emits one of its steps, given how many came before."""
         builder = code.builder
         steady = self._steady(code)
@@ -299,7 +304,7 @@ class _Emitter:
 
         def step(time: Any) -> None:
             if loop.order == "backwards":
-                time = builder.sub(builder.sub(count, INDEX(1)), time)
+                time = builder.sub(code.index((self.tiles, per_tile), -1), time)
             tile = builder.udiv(time, per_tile)
             offset = code.index((builder.urem(time, per_tile), code.width))
             taped = dict(self._places(self.plan.tape, tile, offset))

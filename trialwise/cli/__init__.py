@@ -55,6 +55,9 @@ def trialwise() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     _print_any_text()
     _collect_garbage_seldom()
+    os.environ.setdefault(
+        "OPENBLAS_THREAD_TIMEOUT", "16"
+    )  # or each idle thread spins for 0.1 s as NumPy and SciPy load
     try:
         return trialwise.main(arguments, "trialwise", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -77,8 +80,8 @@ def _print_any_text() -> None:
 
 
 def _collect_garbage_seldom() -> None:
-    """Imports and compiling make a million lasting objects. Walking through them took a tenth of a short command."""
-    gc.set_threshold(1_000_000)
+    """Imports and compiling make over a million lasting objects. To walk through them takes half a second."""
+    gc.set_threshold(2_000_000)
     atexit.register(gc.freeze)
 
 

@@ -6,7 +6,7 @@ Equal expressions are one object, so common terms are computed once. Truth value
 import hashlib
 import operator
 import weakref
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -271,7 +271,7 @@ def operands(node: Expr) -> tuple[Expr, ...]:
 
 
 def in_order(
-    roots: Iterable[Expr], stop: Container[Expr] = (), below: Callable[[Expr], Iterable[Expr]] = operands
+    roots: Iterable[Expr], stop: Container[Expr] = (), below: Callable[[Expr], Sequence[Expr]] = operands
 ) -> list[Expr]:
     """Every node under the roots, each after those it uses. Nodes in `stop` are listed but not entered."""
     ordered: dict[Expr, None] = {}
@@ -282,7 +282,7 @@ def in_order(
             ordered[node] = None
         elif node not in ordered:
             stack.append((node, True))
-            stack.extend((each, False) for each in reversed(list(below(node))))
+            stack += [(each, False) for each in reversed(below(node)) if each not in ordered]
     return list(ordered)
 
 

@@ -88,7 +88,7 @@ def _page(parts: list[Part], comparisons: Comparisons, pictures: dict[str, bytes
     described = [methods.Methods.of(part.fit, part.name) for part in parts]
     scoring = list(map(verdicts.comparison_methods, comparisons.tables))
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined, optimized=False
     )
     environment.filters |= {"cell": _cell, "base64": lambda png: base64.b64encode(png).decode()}
     return environment.get_template("report.html.jinja").render(

@@ -30,7 +30,7 @@ AFFORDABLE = 20_000_000  # trials × draws that one check may work through
 
 
 def png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", metadata={"Software": None})
+    figure.savefig(buffer := io.BytesIO(), format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
     return buffer.getvalue()
 
 

@@ -269,7 +269,8 @@ class _Emitter:
         """In one pass, each loop just behind the one before. So the processor has one's work while another waits."""
         builder = self.code.builder
         per_tile = self.tile_size // self.code.width
-        steps, lag, sums = [], 0, None
+        steps: list[tuple[Callable[[Any], None], int, int]] = []
+        lag = 0
         for loop in loops:
             stride = per_tile if loop.order == "any" else 1
             code = self.code.with_width(self.code.width * stride)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
@@ -78,11 +79,31 @@ class _StoreCache(caching.NullCache):
             store.write(self._key(sig, cres.codegen), serialize.dumps(cres._reduce()))
 
 
-class _Unfinished(codegen.JITCodeLibrary):
-    """Code that is only linked into its callers, and is optimised and turned into machine code with them."""
+class _OptimisedOnce(codegen.JITCodeLibrary):
+    """Numba would optimise each function and then the whole twice, and unroll loops that gain nothing by it."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = True
+        tuning.loop_unrolling = tuning.slp_vectorization = False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        passes.run(self._final_module, builder)
+
+
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _OptimisedOnce(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _Unfinished(_OptimisedOnce):
+    """Code that is only linked into its callers, and is optimised and turned into machine code with them."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -126,7 +147,9 @@ def jit(function: Any = None, **options: Any) -> Any:
     """`numba.njit` for a module-level function: cached in the store, and free of the interpreter's lock."""
     if function is None:
         return functools.partial(jit, **options)
-    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **(OPTIONS | options))
+    dispatcher = numba.njit(
+        function, pipeline_class=_Compiler, nogil=True, no_cfunc_wrapper=True, **(OPTIONS | options)
+    )
     dispatcher._cache = _StoreCache(function)
     # Compiled callers get the form that is quicker to compile.
     as_inner = inner(function, **options)
@@ -138,7 +161,7 @@ def jit(function: Any = None, **options: Any) -> Any:
 @functools.cache
 def address_of(function: Callable[..., Any], signature: Any) -> int:
     """Compile a module-level function for calls from compiled code. It stays loaded for good."""
-    compiled = CFunc(function, (signature.args, signature.return_type), locals={}, options=dict(OPTIONS))
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, dict(OPTIONS), pipeline_class=_Compiler)
     compiled._cache = _StoreCache(function)
     compiled.compile()
     _loaded.append(compiled)

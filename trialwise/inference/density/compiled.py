@@ -53,7 +53,8 @@ NO_SD = -1  # the scale cell of an effect that has a prior of its own
 LIKELIHOOD, LOWER, UPPER, SLOT_CELL, SCALE_CELL = range(5)
 SEGMENTS, BASE, WIDTH, KNOWN, TYPICAL_SD, WARPED = range(5, 11)
 PRIORS, PRIOR_ARGUMENTS, CORRELATE, CORRELATED_STARTS, LOADING_STARTS, SUBJECTS, EXPONENT = range(11, 18)
-REGRESSION, CELLS, SD_CELLS = range(18, 18 + 3 * PARTS, PARTS)
+DENSITY = 18
+REGRESSION, CELLS, SD_CELLS = range(19, 19 + 3 * PARTS, PARTS)
 # Within LIKELIHOOD.
 FUNCTION, ITS_ARGUMENTS, SEQUENCES, SCRATCH = range(4)
 # What `_effects` keeps of each effect for the gradient. With r and σ as in `Coordinates`, for an effect with an sd:
@@ -70,6 +71,7 @@ class Density:
         design, likelihood = objective.design, objective.likelihood
         self.objective = objective
         self.size = design.size
+        self.function = address_of(_density, DENSITY_SIGNATURE)
         priors, prior_arguments = compiled_priors(design)
         function = 0 if prior_only else likelihood.function
         bounds, segment = _segments(coordinates, objective.scale_cell)
@@ -96,13 +98,13 @@ class Density:
             LOADING_STARTS: _whole([0, *(block.span.start for block in design.loadings)]),  # the first row has none
             SUBJECTS: _whole([block.size for block in design.correlated[:1]]),
             EXPONENT: np.array([design.correlation_exponent]),
+            DENSITY: _whole([self.function]),
             **dict(enumerate(parts_of(coordinates.regression, segment), REGRESSION)),
             **dict(enumerate(parts_of(objective.matrix, np.zeros_like(cells)), CELLS)),
             # With a segment a row, these have no runs.
             **dict(enumerate(parts_of(sd_cells, cells), SD_CELLS)),
         }
         self.arguments = Arguments(*(arrays[position] for position in range(len(arrays))))
-        self.function = address_of(_density, DENSITY_SIGNATURE)
         self.expand = address_of(_expand, EXPAND_SIGNATURE)
         self._call = _CALL(self.function)
 
@@ -332,6 +334,7 @@ def _to_coordinates(
 
 
 def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: Any) -> int:
+    """With no place for the value, it writes the effects in the gradient's. So they are compiled only once."""
     size = np.int64(size)
     out = numba.carray(gradient_out, size)
     work = np.zeros((KEPT + 5, size + 1))  # one allocation; the spare column gives `prior` room for two numbers
@@ -341,6 +344,10 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
     prior = work[KEPT + 4]
 
     value = _effects(table, numba.carray(point, size), effects, kept)
+    if not numba.carray(value_out, 1).ctypes.data:
+        for j in range(size):
+            out[j] = effects[j]
+        return 0
     if integers(table, LIKELIHOOD)[FUNCTION]:
         value += _likelihood(table, effects, gradient)
     priors = integers(table, PRIORS)
@@ -368,6 +375,5 @@ def _density(size: Any, point: Any, gradient_out: Any, value_out: Any, table: An
 
 
 def _expand(size: Any, expanded: Any, point: Any, out: Any, table: Any) -> int:
-    size = np.int64(size)
-    _effects(table, numba.carray(point, size), numba.carray(out, size), np.zeros((KEPT, size)))
+    call(integers(table, DENSITY)[0], (size, point, out, 0, table))
     return 0

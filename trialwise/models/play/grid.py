@@ -1,5 +1,6 @@
 """The exact filter and path draws for one walk, on a grid that follows its probability."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ import numpy as np
 
 from trialwise.compiler.machine import inline
 from trialwise.compiler.machine.native import aligned, inner, jit, sum_of
+from trialwise.cores import in_threads
 from trialwise.models.categories import category_at
 from trialwise.models.play.batch import Batch
 from trialwise.models.play.player import Player
@@ -18,6 +20,7 @@ from trialwise.parameters.declarations import Draws
 NEGLIGIBLE = 1e-13  # the grid ends where a point's probability is below this
 MOST_SUBDIVISIONS = 3
 LARGEST_EXPONENT = 600.0  # so that no choice's probability rounds to zero
+LANES_A_THREAD = 64  # at a time
 BLOCK = 32  # the grid is padded with zeros to a multiple of this, so that its loops run on whole vectors
 
 
@@ -222,7 +225,12 @@ def paths(player: Player, batch: Batch, rng: np.random.Generator) -> np.ndarray:
     every = batch.draws.count if alike else 1
     distinct = replace(batch, draws=replace(batch.draws, count=1)) if alike else batch
     result = np.zeros((2, len(batch.rows), batch.lanes))
-    exact = _Filter()
-    for index, lane in enumerate(_lanes(player, distinct)):
-        result[:, : len(lane.lead), index * every : (index + 1) * every] = exact.paths(lane, every, rng)
+
+    def draw(lanes: tuple[tuple[int, _Lane], ...], own_rng: np.random.Generator) -> None:
+        exact = _Filter()
+        for index, lane in lanes:
+            result[:, : len(lane.lead), index * every : (index + 1) * every] = exact.paths(lane, every, own_rng)
+
+    shares = itertools.batched(enumerate(_lanes(player, distinct)), LANES_A_THREAD)
+    list(in_threads(draw, ((lanes, rng.spawn(1)[0]) for lanes in shares)))
     return result

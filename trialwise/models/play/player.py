@@ -25,7 +25,7 @@ from trialwise.parameters.declarations import Draws, Parameter
 
 MOST_LANES = 2**24  # of one sequence; it spaces the rows' random numbers
 MOST_ARMS_WITH_A_WALK = 24  # integrating a walk out takes 16 nodes an arm, and past this compiling takes minutes
-_built: dict[Any, Any] = {}
+_built: dict[Any, tuple[SignalledTrial, dict[Any, Any]]] = {}
 
 
 def check_lanes(lanes: int) -> None:
@@ -121,12 +121,15 @@ class Player:
 
     def built(self, purpose: Any, modes: Mapping[str, Mode], build: Callable[[SignalledTrial], Any]) -> Any:
         """What `build` makes of the traced trial, made once for each purpose."""
-        key = self.agent.code_identity(), self.shape, tuple(modes.items()), purpose
+        key = self.agent.code_identity(), self.shape, tuple(modes.items())
         if key not in _built:
-            if len(_built) > 256:
+            if len(_built) > 64:
                 _built.clear()
-            _built[key] = build(SignalledTrial(self.agent, self.shape, modes))
-        return _built[key]
+            _built[key] = SignalledTrial(self.agent, self.shape, modes), {}
+        trial, made = _built[key]
+        if purpose not in made:
+            made[purpose] = build(trial)
+        return made[purpose]
 
     def every_walk(self, mode: Mode) -> dict[str, Mode]:
         return {walk.parameter: mode for walk in self.walks}

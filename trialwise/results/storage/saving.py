@@ -1,6 +1,7 @@
 """Writing a fit to its folder: first the draws, which may have taken hours, then what can be computed from them."""
 
 import contextlib
+import io
 import os
 import tempfile
 from collections.abc import Callable
@@ -36,6 +37,7 @@ class SavedFit[F: Tabulated]:
     def __init__(self, fit: F, destination: Destination) -> None:
         self.fit = fit
         self.displaced = ""
+        self._versions = {name: version(name) for name in LIBRARIES}
         self._tables: dict[str, pd.DataFrame] = {}
         if callable(fit.tables.get("latents")):
             # They may be waiting in the very folder that is about to be replaced.
@@ -78,6 +80,12 @@ class SavedFit[F: Tabulated]:
         # Built in memory: HDF5 can crash the interpreter when the disk fills under it.
         write_whole(path, tree.to_netcdf(engine="h5netcdf"))
 
+    def _write_with_log_likelihood(self, path: Path) -> None:
+        """The saved draws and one more group, which is far quicker than to write them all again."""
+        file = io.BytesIO((self.folder / DRAWS).read_bytes())
+        self.fit.tree["log_likelihood"].to_dataset().to_netcdf(file, "a", group="log_likelihood", engine="h5netcdf")
+        write_whole(path, file.getbuffer())
+
     def _write_record(self, folder: Path) -> None:
         model = registry.describe(self.fit.model)
         fields = {
@@ -85,7 +93,7 @@ class SavedFit[F: Tabulated]:
             "model": model.pop("name"),
             "options": model.pop("settings"),
             "model_details": model,
-            "versions": {name: version(name) for name in LIBRARIES},
+            "versions": self._versions,
             **self.fit.info,
             "files": sorted(self._checksums),
             "file_checksums": self._checksums,
@@ -151,7 +159,7 @@ class SavedFit[F: Tabulated]:
         if "log_likelihood" not in fit.tree:
             fit.add_log_likelihood(LARGEST_SAVED_POINTWISE)
             if "log_likelihood" in fit.tree:
-                self.add(DRAWS, self._write_draws)
+                self.add(DRAWS, self._write_with_log_likelihood)
         fit.info["log_likelihood"] = fit.log_likelihood
         self._update_record()
 

@@ -132,5 +132,5 @@ def test_few_draws_do_not_make_a_well_known_parameter_sensitive_to_its_prior(stu
     fit = tw.fit("q-learning", study, seed=1, chains=1, draws=300, repairs=0, **settings)
     table = tw.prior_sensitivity(fit)
     assert table.loc["bias", "diagnosis"] != ""
-    well_known = table.loc[["alpha", "beta", "stickiness"]]
+    well_known = table.loc[["alpha", "stickiness"]]  # 12,000 draws give 0.04 and 0.03; beta's 0.09 is a real one
     assert (well_known["prior"] > 0.05).any() and (well_known["diagnosis"] == "").all()

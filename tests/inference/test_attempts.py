@@ -44,6 +44,14 @@ def test_a_single_divergence_costs_one_chain_and_many_cost_all():
     assert min(one.target_accept, many.target_accept) > 0.9
 
 
+def test_a_rare_divergence_ends_no_run_early_and_costs_jumps_no_smaller_steps():
+    first = dataclasses.replace(FIRST, stops_early=True)
+    one, five = (Outcome(50, (count, 0, 0, 0), smallest_ess=100, unmixed=True) for count in (1, 5))
+    assert [attempts.failing(first, each, COHORT) for each in (one, five)] == [False, True]
+    following = [next_attempt(first, dataclasses.replace(each, expensive=True), COHORT) for each in (one, five)]
+    assert [(each.subject_jumps, each.target_accept) for each in following] == [(True, 0.8), (True, 0.95)]
+
+
 def test_a_barely_missed_r_hat_adds_draws_and_a_large_one_starts_again():
     barely, badly = (after(largest_r_hat=each, smallest_ess=900, unmixed=True) for each in (1.011, 1.08))
     assert (barely.kept_chains, barely.draws, barely.with_jumps) == ((0, 1, 2, 3), 1500, False)

@@ -1,9 +1,11 @@
 """Jumps between a subject's modes, against posteriors that a grid can sum."""
 
 import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import trialwise as tw
 from trialwise.inference.nuts import proposals, subject_jumps
@@ -108,3 +110,51 @@ def test_a_second_way_to_match_states_is_sampled_though_nuts_shows_no_sign(monke
     fit = tw.fit(model, table, **QUICK, draws=300, repairs=1)
     assert fit.info["attempts"][-1].get("with_jumps", False) == rival
     assert (fit.estimates()["mean[0]_sd"].iloc[-1] > 0.15) == rival
+
+
+class Saturating(tw.Agent):
+    """Its pull toward the second arm stops growing once `pull` is past about 2."""
+
+    pull = tw.Real("lean", "Normal(0, 1)")
+
+    def preference(self, state, p):
+        return np.array([0.0, 0.5]) * pt.tanh(p.pull)
+
+
+def test_a_plateau_far_from_a_subjects_peak_gets_its_exact_share(monkeypatch):
+    """The data fix stickiness too well for a draw from the population to land on the plateau."""
+    monkeypatch.setattr("trialwise.inference.nuts.subject_modes.MOST_MODES", 1)  # a climb may stall on it
+    priors = dict.fromkeys(["pull", "stickiness"], "Normal(0, 0.0001)")
+    priors |= dict.fromkeys(["pull:sd(subject)", "stickiness:sd(subject)"], f"LogNormal({np.log(100)}, 0.0001)")
+    rng = np.random.default_rng(0)
+    choice = rng.permutation(50_000) < 30_670
+    table = pd.DataFrame({"subject": np.repeat([0, 1], len(choice)), "choice": np.tile(choice, 2), "reward": 0})
+    design = Design(tw.model(Saturating, fixed={"bias": 0}, priors=priors), tw.read_trials(table.astype(int)))
+    pull, stickiness = np.mgrid[1:400:40_000j, -0.05:0.05:31j]
+    log_density = stats.norm.logpdf(pull, 0, 100) + stats.norm.logpdf(stickiness, 0, 100)
+    for last, sign in (False, -1), (True, 1):
+        after = choice[1:][choice[:-1] == last]
+        log_density += stats.binom.logpmf(after.sum(), len(after), expit(0.5 * np.tanh(pull) + sign * stickiness))
+    on_plateau = softmax(log_density)[pull > 3.5].sum()
+    assert pull.flat[log_density.argmax()] < 2.2 and 0.02 < on_plateau < 0.3
+
+    subjects = Subjects(Objective(design))
+    effects = subjects.placed(np.r_[[0, np.log(100)] * 2, np.zeros(4)], np.array([[1.6, 0.0]] * 2))
+    jumps = jumps_for(design, effects, rng, fresh=True)
+    drawn = np.array([subjects.values(effects := jumps(effects, rng)[0])[:, 0] for _ in range(600)]) > 3.5
+    assert drawn.mean() == pytest.approx(on_plateau, rel=0.3)
+    assert (drawn[1:] < drawn[:-1]).sum() > 0.6 * drawn.sum()  # and it is soon left again
+
+
+@pytest.mark.parametrize(("gradients_a_draw", "jumps"), [(0, True), (1000, False)])
+def test_a_large_cohort_leaves_nuts_only_if_that_is_slow(monkeypatch, gradients_a_draw, jumps):
+    monkeypatch.setattr("trialwise.inference.objective.MUCH_WORK", 0)
+    monkeypatch.setattr("trialwise.inference.nuts.attempts.MOST_GRADIENTS_A_DRAW", gradients_a_draw)
+    model = tw.model("q-learning", fixed={"forgetting": 0})
+    table = model.simulate(tw.tasks.blocks(trials=400), 12, seed=0, alpha=np.linspace(0.2, 0.7, 12)[:, None], beta=4)
+    fit, reference = tw.fit(model, table, seed=1), tw.fit(model, table, seed=2, draws=1000)
+    assert fit.converged
+    assert [each.info["attempts"][-1]["with_jumps"] for each in (fit, reference)] == [jumps, False]
+    ours, theirs = fit.summary(), reference.summary()
+    assert (abs(ours["mean"] - theirs["mean"]) < 0.15 * theirs["sd"]).all()
+    np.testing.assert_allclose(ours["sd"], theirs["sd"], rtol=0.15)

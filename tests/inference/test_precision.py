@@ -68,7 +68,14 @@ def hgf():
     return simulated(tw.model("hgf"), tw.tasks.volatile(), 20, omega2=-3.0, omega3=-5.0, beta=2.0)
 
 
+def wandering_curiosity():
+    """Its walk is narrow enough for the few nodes on some trials, and too wide on others."""
+    values = {"alpha": 0.3, "volatility": 0.4, "beta": 4.0, "info_weight": 1.0, "drift": 0.5}
+    return simulated(tw.model("recu"), tw.tasks.blocks(trials=400), 32, **values)
+
+
 SAFE = {
+    "a wide walk": wandering_curiosity,
     "q-learning": lambda: (tw.model("q-learning"), bandit(20, 300)),
     "recu": lambda: (tw.model("recu"), bandit(20, 300)),
     "a long sequence": lambda: (tw.model("q-learning"), bandit(1, 100_000)),

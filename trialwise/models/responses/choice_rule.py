@@ -37,7 +37,7 @@ class Quadrature(NamedTuple):
 
 
 FINE, COARSE = Quadrature.by_density(0.62, pairs=8), Quadrature.by_moments(1.28)
-SMALL_SPREAD = 0.6  # up to which the coarse nodes are as good, to 1e-5; in real mice, on 99% of trials
+SMALL_SPREAD = 0.8  # up to which the coarse nodes are as good, to 1e-4; in real mice, on over 99% of trials
 LARGEST_SPREAD = 3.5  # that the fine nodes resolve, to 1e-4
 SPREAD_SHARE = LARGEST_SPREAD**2 / (LARGEST_SPREAD**2 + np.pi**2 / 3)  # of the variance, beside the logistic's own
 

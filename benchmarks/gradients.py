@@ -16,6 +16,7 @@ from trialwise.inference.density.compiled import Density
 from trialwise.inference.density.laplace import Laplace
 from trialwise.inference.density.peaks import find_peaks
 from trialwise.inference.objective import Objective
+from trialwise.models.responses.choice_rule import COARSE
 from trialwise.parameters.design import Design
 
 Q = {"alpha": 0.3, "forgetting": 0.0, "beta": 3.0, "stickiness": 0.3}
@@ -68,17 +69,21 @@ def q_learning(name, trials):
 def recu(name, trials):
     likelihood = as_sampled(tw.model("recu"), trials)[0].likelihood
     ours = functools.partial(likelihood, likelihood.pack(RECU))
-    peers = {}
+    peers, unsafe = {}, []
     for precision, dtype in PRECISIONS.items():
         with jax.enable_x64(precision == "double"):
             choice, reward = (each.astype(dtype) for each in by_subject(trials))
             point = {name: jax.numpy.full(choice.shape[1], value, dtype) for name, value in RECU.items()}
             function = functools.partial(jax_recu.log_likelihood, choice=choice, reward=reward)
             peers[precision] = [compiled(functools.partial(function, **scan), point) for scan in SCANS]
+            if precision == "single":
+                unsafe = [compiled(functools.partial(function, rule=COARSE, **scan), point) for scan in SCANS]
             for peer in peers[precision]:
                 assert peer()[0].dtype == dtype
                 np.testing.assert_allclose(peer()[0], ours()[0].sum(), rtol=1e-5)
-    return row(name, trials, likelihood.precision, ours, peers)
+    # We take six nodes only on trials where they are enough. The peer's sixteen serve any parameters, as ours do.
+    on_few_nodes = min(best_times(*unsafe)) * 1e9 / len(trials)
+    return row(name, trials, likelihood.precision, ours, peers) | {"peer, always six nodes": on_few_nodes}
 
 
 def run():

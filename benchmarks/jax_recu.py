@@ -7,8 +7,6 @@ import numpy as np
 from trialwise.models.learners.curious import information as mix
 from trialwise.models.responses.choice_rule import FINE
 
-NODES, WEIGHTS = np.r_[FINE.nodes, -FINE.nodes], np.tile(FINE.weights, 2)
-
 
 def expectations(mean, variance):
     tail, noise = jnp.finfo(mean.dtype).tiny, 0.0
@@ -22,9 +20,10 @@ def expectations(mean, variance):
     return jnp.where(mean < 0, tail, 1 - tail), jnp.maximum(entropy - noise, 0)
 
 
-def log_likelihood(p, choice, reward, unroll=1, recompute=False):
+def log_likelihood(p, choice, reward, unroll=1, recompute=False, rule=FINE):
     """Parameters are (subjects,), data (trials, subjects). Only what is truly sequential stands in a scan."""
     wrap = jax.checkpoint if recompute else lambda function: function
+    nodes, weights = np.r_[rule.nodes, -rule.nodes], np.tile(rule.weights, 2)
     chosen, sign = jnp.stack([1 - choice, choice], axis=1), 2 * choice - 1
 
     def learn(state, trial):
@@ -48,8 +47,8 @@ def log_likelihood(p, choice, reward, unroll=1, recompute=False):
     def observe(state, trial):
         (mean, variance), (logit, slope) = state, trial
         sd = jnp.sqrt(variance + 1e-12)
-        chances = jax.nn.sigmoid(logit + slope * (mean + sd * NODES[:, None]))
-        total, first, second = jnp.stack([WEIGHTS * NODES**order for order in range(3)]) @ chances
+        chances = jax.nn.sigmoid(logit + slope * (mean + sd * nodes[:, None]))
+        total, first, second = jnp.stack([weights * nodes**order for order in range(3)]) @ chances
         shift = first / total
         return (mean + sd * shift, variance * (second / total - shift**2) + p["drift"] ** 2), total
 

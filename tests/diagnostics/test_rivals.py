@@ -166,9 +166,16 @@ def test_people_known_to_explore_are_found_curious(shared):
     assert net_curiosity(tw.model("recu-points").for_table(trials), trials, np.random.default_rng(0))["lower"] > 0
 
 
-def test_a_finding_at_a_poor_mode_gives_way_to_a_better_one(monkeypatch):
-    """The first climb is made to end at a strong dislike of information, which these agents do not have."""
-    table = tw.model("q-learning").simulate(tw.tasks.blocks(trials=2000), seed=1, alpha=0.3, forgetting=0.2, beta=3)
+@pytest.mark.parametrize(
+    ("agent", "length", "values", "poor_mode"),
+    [
+        ("q-learning", 2000, {"alpha": 0.3, "forgetting": 0.2, "beta": 3}, -4.0),
+        ("recu-constant", 8000, {"alpha": 0.5, "volatility": 0.4, "beta": 4, "info_weight": 10}, 0.0),
+    ],
+)
+def test_a_poor_mode_gives_way_to_a_better_one(monkeypatch, agent, length, values, poor_mode):
+    """The first climb is made to end at a dislike of information that the agent lacks, or to miss its curiosity."""
+    table = tw.model(agent).simulate(tw.tasks.blocks(trials=length), seed=1, **values)
     trials, climb, climbs = tw.read_trials(table), searching._mode, []
 
     def first_goes_astray(subjects, start):
@@ -176,13 +183,12 @@ def test_a_finding_at_a_poor_mode_gives_way_to_a_better_one(monkeypatch):
         climbs.append(start)
         if len(climbs) > 1:
             return point, at
-        astray = replace(
-            point, centre=point.centre - 4 * np.equal([p.name for p in subjects.parameters], "info_weight")
-        )
+        is_weight = np.equal([each.name for each in subjects.parameters], "info_weight")
+        astray = replace(point, centre=np.where(is_weight, poor_mode, point.centre))
         return astray, subjects(astray.values)
 
     monkeypatch.setattr(searching, "_mode", first_goes_astray)
     monkeypatch.setattr(searching, "_mean", lambda subjects, point, at, rng: point)
     found = net_curiosity(tw.model("recu").for_table(trials), trials, np.random.default_rng(0))
     assert len(climbs) == 5
-    assert found["p"] > 0.05
+    assert (found["p"] < 0.05) == ("info_weight" in values)

@@ -28,7 +28,7 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
     rivals = rivals_for(model, trials)
     try:
         with one_blas_thread():
-            found = population_mean(rivals, trials, rng, is_a_finding=lambda each: _p(each) < LEVEL)
+            found = population_mean(rivals, trials, rng)
     except np.linalg.LinAlgError as reason:
         raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}: {reason}.") from None
     index = found.names.index("info_weight")

@@ -15,7 +15,7 @@ NEARLY_MIXED = 1.04  # R-hat
 AIMED_ESS = 1000
 STUCK_BELOW = 0.1  # effective draws a draw; slower than this, subjects are likely caught in modes of their own
 MOST_GRADIENTS_A_DRAW = 11  # what a draw with jumps costs, which is then as good as two of NUTS
-JUMPS_TUNE = 30  # they have only a step size to learn
+LEAST_JUMPS_TUNE = 30
 LONG_TRAJECTORIES = 7.0  # times the usual duration; on real mice, the most effective draws a gradient
 
 # In draws of all chains. The early looks can only end an attempt that is failing.
@@ -172,7 +172,8 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         fewest = 2 * outcome.draws if outcome.unmixed and not diverged else 0
         return replace(following, draws=draws, fewest_draws=fewest, kept_chains=sound)
     if following.subject_jumps and not (diverged or following.peak_jumps):
-        return replace(following, draws=draws, tune=JUMPS_TUNE if last.stops_early else last.tune, kept_chains=())
+        # They have only a step size to learn.
+        return replace(following, draws=draws, tune=max(last.tune // 2, LEAST_JUMPS_TUNE), kept_chains=())
     least_tune = LEAST_REPAIR_TUNE if last.stops_early else 0
     tune = max(last.tune, least_tune, min(2 * last.tune, MOST_REPAIR_TUNE))
     return replace(following, draws=draws, tune=tune, kept_chains=())

@@ -87,12 +87,14 @@ class Sampling:
         self.sampled = self.objective
         if not attempt.double_precision:
             self.sampled = self._for_sampling(np.concatenate([peak.draws for peak in self.peaks]))
-        if attempt.with_jumps:
-            sampler = self._jumping_sampler(attempt)
-            tune = min(attempt.tune, MOST_TUNING)
-            yield from self._extend(attempt, tune, lambda number, run: sampler.chain(starts[number], run))
-        else:
-            yield from self._run_nuts(attempt, starts)
+        with nutpie_run.spare_cores(self.sampled, self.peaks[0].coordinates.centre, self.count, self.cores) as shared:
+            if attempt.with_jumps:
+                # Jumps between peaks are asked about later, when those cores are gone.
+                sampler = self._jumping_sampler(attempt, self.sampled if attempt.peak_jumps else shared)
+                tune = min(attempt.tune, MOST_TUNING)
+                yield from self._extend(attempt, tune, lambda number, run: sampler.chain(starts[number], run))
+            else:
+                yield from self._run_nuts(attempt, starts, shared)
 
     def _for_sampling(self, draws: np.ndarray) -> Objective:
         return self.objective.for_sampling(thinned(draws, PRECISION_POINTS))
@@ -117,8 +119,8 @@ class Sampling:
             self._fresh_points = fresh if fresh.are_efficient else None
         return self._fresh_points
 
-    def _jumping_sampler(self, attempt: Attempt) -> JumpingSampler:
-        peak_jumps = PeakJumps(self.sampled, self.peaks)
+    def _jumping_sampler(self, attempt: Attempt, objective: Objective) -> JumpingSampler:
+        peak_jumps = PeakJumps(objective, self.peaks)
         self._peak_jumps = peak_jumps if attempt.peak_jumps else None
         if not attempt.subject_jumps:
             return JumpingSampler(peak_jumps, None)
@@ -126,20 +128,18 @@ class Sampling:
         shortening = SHORT_TRAJECTORIES if self._fresh_points and only_subjects_vary(self.design) else 1.0
         return JumpingSampler(peak_jumps, Jumps(Subjects(self.sampled), proposals), attempt.lengthening * shortening)
 
-    def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray]) -> Generator[None]:
-        centre = self.peaks[0].coordinates.centre
-        with nutpie_run.spare_cores(self.sampled, centre, self.count, self.cores) as shared:
-            densities = [Density(shared, peak.coordinates) for peak in self.peaks]
+    def _run_nuts(self, attempt: Attempt, starts: list[np.ndarray], objective: Objective) -> Generator[None]:
+        densities = [Density(objective, peak.coordinates) for peak in self.peaks]
 
-            def chain(number: int, run: Run) -> Generator[Chain]:
-                peak = number % len(self.peaks)
-                if starts:
-                    position = self.peaks[peak].coordinates.position(self.objective, starts[number])
-                else:
-                    position = nutpie_run.dispersed_position(densities[peak], run.rng)
-                return nutpie_run.sample(densities[peak], position, run)
+        def chain(number: int, run: Run) -> Generator[Chain]:
+            peak = number % len(self.peaks)
+            if starts:
+                position = self.peaks[peak].coordinates.position(self.objective, starts[number])
+            else:
+                position = nutpie_run.dispersed_position(densities[peak], run.rng)
+            return nutpie_run.sample(densities[peak], position, run)
 
-            yield from self._extend(attempt, attempt.tune, chain)
+        yield from self._extend(attempt, attempt.tune, chain)
 
     def _extend(self, attempt: Attempt, tune: int, sample: Callable[[int, Run], Generator[Chain]]) -> Generator[None]:
         """Bring every chain to each length in turn: a kept one by adding to it, any other by running it anew."""

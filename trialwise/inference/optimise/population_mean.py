@@ -5,7 +5,6 @@ so the more subjects there are, so it is then moved until the gradient is zero o
 (a variational approximation). All is in units of each prior's sd on the link scale, from that prior's centre.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -194,27 +193,19 @@ def _mean(subjects: Subjects, point: Point, at: Expansion, rng: np.random.Genera
 
 
 @np.errstate(all="ignore")
-def population_mean(
-    agent: Agent,
-    trials: Trials,
-    rng: np.random.Generator,
-    is_a_finding: Callable[[PopulationMean], bool] = lambda _: False,
-) -> PopulationMean:
+def population_mean(agent: Agent, trials: Trials, rng: np.random.Generator) -> PopulationMean:
     """Priors are taken as Normal on the link scale, and a parameter varies between subjects if it does by default.
 
-    The posterior may have several modes. Further starts are expensive, so they are tried only to confirm a finding.
+    The posterior may have several modes. The one above the priors' centres gives way only to a clearly better one.
     """
     subjects = Subjects(agent, trials)
     count = len(trials.subjects)
     varies = np.array([each.by_subject and count > 1 for each in subjects.parameters])
     start = Point(np.zeros(len(varies)), np.zeros((count, len(varies))), PRIOR_SPREAD * varies)
     first = _mode(subjects, start)
-    found = _around(subjects, first, rng)
-    if not is_a_finding(found):
-        return found
     centres = rng.normal(0, START_SD, (FURTHER_STARTS, len(varies)))
     best = max((_mode(subjects, replace(start, centre=each)) for each in centres), key=_log_mass)
-    return _around(subjects, best, rng) if _log_mass(best) > _log_mass(first) + CLEARLY_BETTER else found
+    return _around(subjects, best if _log_mass(best) > _log_mass(first) + CLEARLY_BETTER else first, rng)
 
 
 def _log_mass(mode: tuple[Point, Expansion]) -> float:

@@ -70,6 +70,11 @@ class Plan:
     def computed_in(self, loop: Loop) -> list[Expr]:
         return [*loop.writes.values(), *loop.following.values(), *(self.sums if loop is self.loops[-1] else ())]
 
+    @property
+    def operations(self) -> int:
+        """Of one step, roughly."""
+        return sum(len(ex.in_order(self.computed_in(loop), set(loop.reads))) for loop in self.loops)
+
     def inputs(self) -> set[str]:
         """Every symbol that it reads, states among them."""
         on_steps = [node for loop in self.loops for node in (*loop.start.values(), *self.computed_in(loop))]
@@ -268,13 +273,6 @@ def _homes(
                 if each.args:
                     home.setdefault(each, earliest[node])
     return home
-
-
-def waits_on_itself(step: Step) -> bool:
-    """Whether each step waits long for the one before, with no other loop to fill the time."""
-    following = {ex.symbol(name): each for name, each in step.following.items()}
-    on_cycles = _on_cycles(ex.in_order(following.values()), following)
-    return any(node.op in EXPENSIVE for node in on_cycles) and not _after_blocks(following)
 
 
 def _after_blocks(following: Mapping[Expr, Expr]) -> list[Expr]:

@@ -1,6 +1,6 @@
 """The default null test on agents with and without curiosity.
 
-python validation/curiosity.py [null] [strangers] [power] [designs] [horizon]
+python validation/curiosity.py [null] [strangers] [power] [designs] [mice] [horizon]
 """
 
 import sys
@@ -129,6 +129,13 @@ def designs(repeats=10):
         )
 
 
+def mice():
+    """Their rivals have modes that fit about equally well, so the result must not hang on which a seed finds."""
+    trials = tw.read_trials(HORIZON.parents[1] / "mice.csv.gz")
+    for seed in range(5):
+        print(net_curiosity(tw.model("recu").for_table(trials), trials, np.random.default_rng(seed)), flush=True)
+
+
 def horizon():
     """People are known to seek information when more choices lie ahead (Wilson et al. 2014)."""
     first_free = pd.read_csv(HORIZON).query("trial <= 5").astype({"horizon": "category"})
@@ -140,7 +147,7 @@ def horizon():
 
 
 if __name__ == "__main__":
-    for check in (null, strangers, power, designs, horizon):
+    for check in (null, strangers, power, designs, mice, horizon):
         if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
             began = time.process_time()
             check()

@@ -190,5 +190,30 @@ def test_a_poor_mode_gives_way_to_a_better_one(monkeypatch, agent, length, value
     monkeypatch.setattr(searching, "_mode", first_goes_astray)
     monkeypatch.setattr(searching, "_mean", lambda subjects, point, at, rng: point)
     found = net_curiosity(tw.model("recu").for_table(trials), trials, np.random.default_rng(0))
-    assert len(climbs) == 5
     assert (found["p"] < 0.05) == ("info_weight" in values)
+
+
+def test_a_finding_needs_every_mode_that_fits_as_well(monkeypatch):
+    """A curious agent, and one more mode with no curiosity. It is made to fit as well, or else far worse."""
+    values = {"alpha": 0.5, "volatility": 0.4, "beta": 4, "info_weight": 10}
+    trials = tw.read_trials(tw.model("recu-constant").simulate(tw.tasks.blocks(trials=8000), seed=1, **values))
+    climb = searching._mode
+
+    def tested(deficit):
+        climbs = []
+
+        def last_is_incurious(subjects, start):
+            climbs.append(climbs[0] if climbs else climb(subjects, start))
+            point, at = climbs[0]
+            if len(climbs) <= searching.FURTHER_STARTS + searching.STARTS_TO_CONFIRM:
+                return point, at
+            is_weight = np.equal([each.name for each in subjects.parameters], "info_weight")
+            return replace(point, centre=point.centre * ~is_weight), at._replace(values=at.values - deficit)
+
+        monkeypatch.setattr(searching, "_mode", last_is_incurious)
+        return net_curiosity(tw.model("recu").for_table(trials), trials, np.random.default_rng(0))
+
+    monkeypatch.setattr(searching, "_mean", lambda subjects, point, at, rng: point)
+    tied, worse = tested(4.0), tested(40.0)
+    assert (tied["modes"], worse["modes"]) == (2, 1)
+    assert tied["lower"] < 0 < worse["lower"]

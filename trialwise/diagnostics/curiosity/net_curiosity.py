@@ -28,7 +28,7 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
     rivals = rivals_for(model, trials)
     try:
         with one_blas_thread():
-            found = population_mean(rivals, trials, rng)
+            found = population_mean(rivals, trials, rng, is_a_finding=lambda each: _p(each) < LEVEL)
     except np.linalg.LinAlgError as reason:
         raise InputError(f"the rivals of curiosity could not be fitted to {trials.source}: {reason}.") from None
     index = found.names.index("info_weight")
@@ -45,6 +45,7 @@ def net_curiosity(model: Agent, trials: Trials, rng: np.random.Generator) -> dic
         "info_weight": weight,
         "info_weight_error": error,
         "degrees_of_freedom": found.degrees_of_freedom,
+        "modes": found.modes,
     }
 
 
@@ -92,6 +93,10 @@ def judged(fit: Fit, net: dict[str, Any]) -> dict[str, Any]:
             "so these choices do not show that information is sought or shunned."
         )
     verdict = f"Average curiosity {verdict}"
+    if net["modes"] > 1:
+        verdict += (
+            f" The rivals explain the choices about equally well in {net['modes']} ways, which the interval spans."
+        )
     if _compares_conditions(fit):
         assert isinstance(fit.model, WeighsInformation)
         verdict += (

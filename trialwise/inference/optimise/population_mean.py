@@ -5,6 +5,7 @@ so the more subjects there are, so it is then moved until the gradient is zero o
 (a variational approximation). All is in units of each prior's sd on the link scale, from that prior's centre.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ from trialwise.parameters.declarations import Draws
 NUDGE = 1e-6
 TOLERANCE = 0.1  # nats a subject left to gain, at which the mode is near enough
 MOST_ITERATIONS = 60
-FURTHER_STARTS, START_SD = 4, 0.7
-CLEARLY_BETTER = 3.0  # nats of mass; climbs to one mode stop within about this of each other
+FURTHER_STARTS, STARTS_TO_CONFIRM, START_SD = 4, 6, 0.7
+CLEARLY_WORSE = 8.0  # nats of mass: twice the standard error that such a difference has between like trials
+FEWEST_SUBJECTS = 5  # whose differences give that standard error instead, if it is larger
+SAME_MODE = 2.0  # the squared distance of two centres, in posterior sds, for each parameter
 ROUNDS, AVERAGED_ROUNDS = 18, 12  # of the variational steps
 RATE = 0.5  # the share of such a step that is taken
 MEMORY = 0.7  # the share of the Fisher information that is kept from earlier rounds
@@ -39,12 +42,13 @@ class PopulationMean:
     mean: np.ndarray
     covariance: np.ndarray
     degrees_of_freedom: int  # of the t distribution that allows for the sds being estimated
+    modes: int = 1  # of the posterior, that the mean and covariance span
 
 
 class Expansion(NamedTuple):
-    """The log-likelihood to second order, with each subject's gradient and Fisher information."""
+    """The log-likelihood to second order, with each subject's value, gradient and Fisher information."""
 
-    value: float
+    values: np.ndarray
     gradient: np.ndarray
     information: np.ndarray
 
@@ -71,7 +75,7 @@ class Subjects:
         return Draws(x.shape[1] + 1, lambda rows: {name: each[subject[rows]] for name, each in values.items()})
 
     def __call__(self, x: np.ndarray) -> Expansion:
-        value = 0.0
+        values = np.zeros(len(x))
         gradient = np.zeros(x.shape)
         information = np.zeros((*x.shape, x.shape[1]))
         for rows, chances in choice_probabilities(self.player, self._draws(x)):
@@ -85,17 +89,17 @@ class Subjects:
                 changes *= 1 / (NUDGE * root[..., None])
                 weighted = changes.reshape(-1, changes.shape[-1])
                 is_chosen = self.trials.choice[rows[own]] == np.arange(len(root))[:, None]
-                value += 2 * np.log(root[is_chosen]).sum()
+                values[subject] += 2 * np.log(root[is_chosen]).sum()
                 gradient[subject] += ((is_chosen / root).ravel() @ weighted)[1:]
                 information[subject] += (weighted.T @ weighted)[1:, 1:]
-        return Expansion(value, gradient, information)
+        return Expansion(values, gradient, information)
 
     def in_round(self, number: int, x: np.ndarray, information: np.ndarray) -> Expansion:
         """On a large table most rounds keep the `information` so far, which costs as much as thirty gradients."""
         if self.units is None or number % RENEWAL == 0:
             return self(x)
         values, gradient = self.units(self.origin + self.scale * x)
-        return Expansion(values.sum(), gradient * self.scale, information)
+        return Expansion(values, gradient * self.scale, information)
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,10 @@ class Normal:
         return Point(point.centre, point.offsets * point.spread / spread, spread * (point.spread > 0))
 
 
-def _mode(subjects: Subjects, point: Point) -> tuple[Point, Expansion]:
+type Mode = tuple[Point, Expansion]
+
+
+def _mode(subjects: Subjects, point: Point) -> Mode:
     """By Levenberg and Marquardt's method."""
     at = subjects(point.values)
     damping = 10.0
@@ -160,7 +167,7 @@ def _mode(subjects: Subjects, point: Point) -> tuple[Point, Expansion]:
         damped = Normal(point, at, damping)
         trial = point.moved(*damped.step)
         there = subjects(trial.values)
-        gained = there.value + trial.log_prior - at.value - point.log_prior
+        gained = (there.values - at.values).sum() + trial.log_prior - point.log_prior
         if gained > 0:
             point, at = trial, there
         if gained > damped.gain / 2:
@@ -183,7 +190,7 @@ def _mean(subjects: Subjects, point: Point, at: Expansion, rng: np.random.Genera
         deviation = normal.deviation(rng)
         up, down = (subjects.in_round(number, point.moved(*deviation, by=sign).values, information) for sign in (1, -1))
         information = MEMORY * information + (1 - MEMORY) * (up.information + down.information) / 2
-        normal = Normal(point, Expansion(np.nan, (up.gradient + down.gradient) / 2, information))
+        normal = Normal(point, Expansion(up.values, (up.gradient + down.gradient) / 2, information))
         point = normal.respread(point.moved(*normal.step, by=RATE / max(np.abs(normal.step[0]).max(), 1)))
         visited.append(point)
     kept = visited[-AVERAGED_ROUNDS:]
@@ -193,30 +200,62 @@ def _mean(subjects: Subjects, point: Point, at: Expansion, rng: np.random.Genera
 
 
 @np.errstate(all="ignore")
-def population_mean(agent: Agent, trials: Trials, rng: np.random.Generator) -> PopulationMean:
+def population_mean(
+    agent: Agent,
+    trials: Trials,
+    rng: np.random.Generator,
+    is_a_finding: Callable[[PopulationMean], bool] = lambda _: False,
+) -> PopulationMean:
     """Priors are taken as Normal on the link scale, and a parameter varies between subjects if it does by default.
 
-    The posterior may have several modes. The one above the priors' centres gives way only to a clearly better one.
+    The posterior may have several modes. They are expensive to find, so a finding alone gets the longer search.
     """
     subjects = Subjects(agent, trials)
     count = len(trials.subjects)
     varies = np.array([each.by_subject and count > 1 for each in subjects.parameters])
     start = Point(np.zeros(len(varies)), np.zeros((count, len(varies))), PRIOR_SPREAD * varies)
-    first = _mode(subjects, start)
-    centres = rng.normal(0, START_SD, (FURTHER_STARTS, len(varies)))
-    best = max((_mode(subjects, replace(start, centre=each)) for each in centres), key=_log_mass)
-    return _around(subjects, best if _log_mass(best) > _log_mass(first) + CLEARLY_BETTER else first, rng)
+
+    def from_elsewhere(starts: int) -> list[Mode]:
+        return [_mode(subjects, replace(start, centre=each)) for each in rng.normal(0, START_SD, (starts, len(varies)))]
+
+    modes = [_mode(subjects, start), *from_elsewhere(FURTHER_STARTS)]
+    found = _spanning(subjects, modes, rng)
+    return _spanning(subjects, modes + from_elsewhere(STARTS_TO_CONFIRM), rng) if is_a_finding(found) else found
 
 
-def _log_mass(mode: tuple[Point, Expansion]) -> float:
+def _spanning(subjects: Subjects, modes: list[Mode], rng: np.random.Generator) -> PopulationMean:
+    """Over all the modes that are not clearly worse than the best, alike: other subjects might rank them otherwise."""
+    best, *others = sorted(modes, key=_log_mass, reverse=True)
+    kept = [best]
+    for mode in others:
+        if _holds_its_own(mode, best) and not any(_is_same(mode, each) for each in kept):
+            kept.append(mode)
+    found = [_around(subjects, mode, rng) for mode in kept]
+    means = np.array([each.mean for each in found])
+    covariance = np.mean([each.covariance for each in found], axis=0) + np.cov(means.T, ddof=0)
+    return replace(found[0], mean=means.mean(axis=0), covariance=covariance, modes=len(found))
+
+
+def _holds_its_own(mode: Mode, best: Mode) -> bool:
+    differences = best[1].values - mode[1].values
+    error = differences.std(ddof=1) * np.sqrt(len(differences)) if len(differences) >= FEWEST_SUBJECTS else 0.0
+    return bool(_log_mass(best) - _log_mass(mode) < np.fmax(CLEARLY_WORSE, 2 * error))
+
+
+def _is_same(mode: Mode, other: Mode) -> bool:
+    shift = mode[0].centre - other[0].centre
+    return bool(shift @ np.linalg.solve(Normal(*other).covariance, shift) < SAME_MODE * len(shift))
+
+
+def _log_mass(mode: Mode) -> float:
     """By Laplace's approximation, up to a constant."""
     point, at = mode
     normal = Normal(point, at)
     log_volume = np.linalg.slogdet(normal.covariance)[1] + np.linalg.slogdet(normal.offset_covariance)[1].sum()
-    return float(np.nan_to_num(at.value + point.log_prior + log_volume / 2, nan=-np.inf))
+    return float(np.nan_to_num(at.values.sum() + point.log_prior + log_volume / 2, nan=-np.inf))
 
 
-def _around(subjects: Subjects, mode: tuple[Point, Expansion], rng: np.random.Generator) -> PopulationMean:
+def _around(subjects: Subjects, mode: Mode, rng: np.random.Generator) -> PopulationMean:
     count = len(subjects.trials.subjects)
     point = _mean(subjects, *mode, rng)
     covariance = Normal(point, subjects(point.values)).covariance

@@ -18,7 +18,6 @@ WIDTH = 16
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _NO_FAMILIES = np.empty(0, np.int64)
 MOST_LANES_ONE_BY_ONE = 2  # so few are quicker in turn than as a vector
-MOST_LANES_NARROW = 2048  # half the width compiles in half the time, and runs nearly as fast
 # How an input reaches the loop: whether it has one value for "all", a "lane" or a "family", and whether it changes
 # with the step.
 Arrival = tuple[str, bool]
@@ -46,8 +45,7 @@ class Forward:
         Each input broadcasts to (steps, lanes); what follows from those with no axis of steps is computed once.
         A given `state` is carried on from, and may be overwritten.
         """
-        is_swarm = self.inherited or lanes > MOST_LANES_NARROW
-        width = WIDTH if is_swarm else 1 if lanes <= MOST_LANES_ONE_BY_ONE else WIDTH // 2
+        width = 1 if lanes <= MOST_LANES_ONE_BY_ONE else WIDTH
         padded = -(-lanes // width) * width
 
         def pad(array: np.ndarray) -> np.ndarray:

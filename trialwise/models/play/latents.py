@@ -20,6 +20,7 @@ from trialwise.models.trial.wiring import MADE
 from trialwise.parameters.declarations import Draws
 
 GRID_BUDGET = 4_000_000  # trials × draws; past it, and for a cohort, paths come from the Normal approximation
+MOST_MOMENTS_AT_ONCE = 2**20  # trials × draws
 Paths = dict[str, np.ndarray]
 
 
@@ -109,7 +110,8 @@ def normal_paths(player: Player, batch: Batch, steps: Paths, noise: float = 1.0)
         return forward(inputs, window.stop - window.start, batch.lanes, None if state is None else state.copy())
 
     # All the moments of a long sequence take gigabytes, so each window's are computed again on the way back.
-    windows = list(batch.windows(forward))
+    is_short = len(batch.rows) * batch.lanes <= MOST_MOMENTS_AT_ONCE
+    windows = list(batch.windows(forward, len(batch.rows) if is_short else None))
     states: list[np.ndarray | None] = [None]
     for window in windows[:-1]:
         states.append(run(window, states[-1])[1])

@@ -236,9 +236,8 @@ def sigmoid(x: Any) -> Expr:
 
 def softplus(x: Any) -> Expr:
     small = exp(-abs(x := wrap(x)))
-    return with_derivatives(
-        maximum(x, 0) + log(1 + small, from_one_to=2), {x: select(less(x, 0), small, 1) / (1 + small)}
-    )
+    derivative = select(less(x, 0), small, 1) / (1 + small)
+    return with_derivatives(maximum(x, 0) + log(1 + small, from_one_to=2), {x: derivative})
 
 
 def logaddexp(a: Any, b: Any) -> Expr:

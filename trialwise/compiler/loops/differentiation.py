@@ -3,7 +3,8 @@
 Where few parameters move the state, its derivatives are carried forwards beside it; otherwise adjoints run backwards.
 Fused, that takes one loop or two. Split, only what is truly sequential stands in such loops; all else goes into loops
 over many steps at once, which fill the lanes even for a single sequence. A tape carries the state, and what is
-expensive to compute, from one loop to the next.
+expensive to compute, from one loop to the next. Staggered, the state that waits on a long computation, as a walk does
+on its learner's preferences, has a forward loop to itself.
 """
 
 import math

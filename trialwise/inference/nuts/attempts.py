@@ -98,9 +98,7 @@ class Limits:
     storable_draws: int
     subjects_can_jump: bool
     has_ridges: bool = False  # whether several parameters vary by session, so that their sds can trade off
-    is_large_cohort: bool = (
-        False  # whether the likelihood is expensive, and the subjects' jumps would move every offset
-    )
+    is_large_cohort: bool = False  # whether a gradient is expensive, and subjects' jumps would move every offset
 
 
 def long_enough(outcome: Outcome) -> bool:
@@ -123,7 +121,7 @@ def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
 
 def slower_than_jumps(attempt: Attempt, outcome: Outcome, gradients_a_draw: float, limits: Limits) -> bool:
     """Whether NUTS is worth giving up at an early look, if fresh points suit the subjects."""
-    is_early = attempt.stops_early and not attempt.with_jumps and outcome.total_draws <= EARLY_LOOKS[-1]
+    is_early = attempt.stops_early and not attempt.with_jumps and outcome.total_draws < FEWEST_DRAWS
     return limits.is_large_cohort and is_early and not outcome.rival_peaks and gradients_a_draw > MOST_GRADIENTS_A_DRAW
 
 

@@ -113,7 +113,9 @@ def _read_draws(path: Path) -> xr.DataTree:
     # HDF5 takes a lock on a file that it opens itself, which some network drives refuse.
     with path.open("rb") as file:
         try:
-            tree = xr.load_datatree(file, engine="h5netcdf")
+            # In xarray 2026.1 and before, `load_datatree` skips a variable that has the name of a group.
+            with xr.open_datatree(file, engine="h5netcdf") as lazy:
+                tree = lazy.map_over_datasets(lambda group: group.compute())
             tree["posterior"] = unpacked(tree["posterior"].to_dataset())
         except (OSError, RuntimeError, ValueError, KeyError, TypeError):
             raise damaged(path) from None

@@ -52,6 +52,17 @@ def test_a_rare_divergence_ends_no_run_early_and_costs_jumps_no_smaller_steps():
     assert [(each.subject_jumps, each.target_accept) for each in following] == [(True, 0.8), (True, 0.95)]
 
 
+def test_the_subjects_jumps_are_tried_and_renewed_before_chains_count_as_in_rival_peaks():
+    apart = Outcome(1000, (0, 0, 0, 0), largest_r_hat=1.7, smallest_ess=7, unmixed=True, rival_peaks=True)
+    assert next_attempt(FIRST, apart, COHORT).peak_jumps
+    attempt, peak_jumps = FIRST, []
+    for _ in range(3):
+        attempt = next_attempt(attempt, dataclasses.replace(apart, subjects_have_states=True), COHORT)
+        assert (attempt.subject_jumps, attempt.draws) == (True, FIRST.draws)
+        peak_jumps.append(attempt.peak_jumps)
+    assert peak_jumps == [False, False, True]
+
+
 def test_a_barely_missed_r_hat_adds_draws_and_a_large_one_starts_again():
     barely, badly = (after(largest_r_hat=each, smallest_ess=900, unmixed=True) for each in (1.011, 1.08))
     assert (barely.kept_chains, barely.draws, barely.with_jumps) == ((0, 1, 2, 3), 1500, False)

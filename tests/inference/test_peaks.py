@@ -100,6 +100,39 @@ def test_a_repair_keeps_a_mode_that_a_chain_has_left(monkeypatch):
     assert share(fit) == pytest.approx(0.5, abs=0.05)
 
 
+def cohort(shift, sd):
+    """Four like subjects, who must all group their clusters alike if the sd between them is small."""
+    model = MIXTURE.with_settings(priors={"mean": "Normal(0, 4)", "mean:sd(subject)": f"LogNormal({np.log(sd)}, 0.1)"})
+    return model, pd.concat([clusters(shift).assign(subject=each) for each in range(4)], ignore_index=True)
+
+
+@pytest.mark.parametrize(("sd", "needs_peak_jumps"), [(0.15, True), (0.5, False)])
+@pytest.mark.parametrize("draws", [None, 1000])
+def test_a_cohort_jumps_between_peaks_only_if_its_subjects_jumps_do_not_cross(sd, needs_peak_jumps, draws):
+    fit = tw.fit(*cohort(0.0, sd), seed=1, cores=1, draws=draws)
+    assert fit.converged
+    assert share(fit) == pytest.approx(0.5, abs=0.06)  # by symmetry
+    assert fit.info["attempts"][-1]["peak_jumps"] == needs_peak_jumps
+
+
+def test_a_place_where_nuts_stuck_and_which_jumps_leave_for_good_is_no_rival(monkeypatch):
+    monkeypatch.setattr(sampling, "find_peaks", lambda *given: find_peaks(*given)[:1])
+    sample = nutpie_run.sample
+
+    def in_the_faint_mode(*arguments):
+        for chain in sample(*arguments):
+            yield Chain(chain.effects * signs, chain.statistics)
+
+    model, table = cohort(0.1, 0.5)
+    blocks = Design(model, tw.read_trials(table)).blocks.values()
+    signs = np.concatenate([np.full(block.size, 1 if block.kind == "sd" else -1) for block in blocks])
+    monkeypatch.setattr(nutpie_run, "sample", in_the_faint_mode)
+    fit = tw.fit(model, table, seed=1, **QUICK)
+    assert fit.converged
+    assert share(fit) > 0.99
+    assert not fit.info["attempts"][-1]["peak_jumps"]
+
+
 def test_states_under_other_labels_are_no_rival():
     table = tw.read_trials(MIXTURE.simulate(60, seed=0, mean=[-2, 2]))
     laplace = Laplace(Objective(Design(MIXTURE.for_table(table), table)))

@@ -66,6 +66,7 @@ class Outcome:
     unmixed: bool = False  # whether some row of the summary misses a limit
     rival_peaks: bool = False  # modes of the posterior that no chain moved between
     rival_subject_modes: bool = False  # the same within some subject
+    subjects_have_states: bool = False  # that are interchangeable, and may be matched in several ways
     imprecise: bool = False  # the chains went where single precision fails its check
     expensive: bool = False  # the subjects' jumps would finish sooner, though they start from nothing
 
@@ -83,9 +84,13 @@ class Outcome:
         return sum(self.divergences) <= FEW_DIVERGENCES * max(self.total_draws, FEWEST_DRAWS)
 
     @property
+    def calls_for_jumps(self) -> bool:
+        """Of the subjects, however well the chains have mixed."""
+        return self.expensive or self.rival_subject_modes
+
+    @property
     def sound(self) -> bool:
-        rivals = self.rival_peaks or self.rival_subject_modes
-        return not (self.faulty_trajectories or self.unmixed or rivals or self.expensive)
+        return not (self.faulty_trajectories or self.unmixed or self.rival_peaks or self.calls_for_jumps)
 
     @property
     def stuck(self) -> bool:
@@ -107,16 +112,22 @@ def long_enough(outcome: Outcome) -> bool:
     return mixed and outcome.total_draws >= FEWEST_DRAWS
 
 
+def needs_peak_jumps(attempt: Attempt, outcome: Outcome) -> bool:
+    """Chains that match subjects' states differently pass for chains in rival peaks, until those subjects can jump."""
+    awaits_subjects = outcome.rival_subject_modes or (outcome.stuck and not attempt.renewed_jumps)
+    return outcome.rival_peaks and not (outcome.subjects_have_states and awaits_subjects)
+
+
 def failing(attempt: Attempt, outcome: Outcome, limits: Limits) -> bool:
     """Whether a repair is called for that more of the same draws cannot stand in for."""
-    if outcome.rival_peaks:
+    if needs_peak_jumps(attempt, outcome):
         return outcome.draws >= DRAWS_TO_TELL_MODES
     needs_jumps = limits.subjects_can_jump and not attempt.subject_jumps
     # Jumps that were made from a short run may lack a mode that they have since led to.
     needs_renewing = attempt.subject_jumps and not attempt.renewed_jumps and outcome.total_draws >= FEWEST_DRAWS
     # To run one chain again at the end costs less than to carry all on with smaller steps.
     faulty = outcome.imprecise or outcome.saturated > MOST_SATURATED or not outcome.few_divergences
-    return faulty or outcome.expensive or (outcome.stuck and (needs_jumps or needs_renewing))
+    return faulty or outcome.calls_for_jumps or (outcome.stuck and (needs_jumps or needs_renewing))
 
 
 def slower_than_jumps(attempt: Attempt, outcome: Outcome, gradients_a_draw: float, limits: Limits) -> bool:
@@ -134,9 +145,10 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
     """The attempt that answers each fault of the last, or None where it had none."""
     if outcome.sound:
         return None
-    starts_jumping = outcome.expensive or (limits.subjects_can_jump and outcome.stuck and not last.subject_jumps)
+    starts_jumping = outcome.calls_for_jumps or (limits.subjects_can_jump and outcome.stuck and not last.subject_jumps)
+    new_jumps = starts_jumping or (outcome.stuck and last.subject_jumps and not last.renewed_jumps)
     # Jumps reach what a trajectory cannot, so a rare divergence before them is no reason for small steps.
-    diverged = any(outcome.divergences) and not (starts_jumping and outcome.few_divergences)
+    diverged = any(outcome.divergences) and not (new_jumps and outcome.few_divergences)
     saturated = outcome.saturated > MOST_SATURATED
     following = replace(
         last,
@@ -144,10 +156,10 @@ def next_attempt(last: Attempt, outcome: Outcome, limits: Limits) -> Attempt | N
         max_tree_depth=DEEPEST_TREE if saturated else last.max_tree_depth,
         # An overflow shows as a divergence that small steps do not cure.
         double_precision=last.double_precision or outcome.imprecise or (diverged and last.target_accept > 0.9),
-        subject_jumps=last.subject_jumps or starts_jumping or outcome.rival_subject_modes,
+        subject_jumps=last.subject_jumps or starts_jumping,
         fewest_draws=0,
         renewed_jumps=last.subject_jumps,
-        peak_jumps=last.peak_jumps or outcome.rival_peaks,
+        peak_jumps=last.peak_jumps or needs_peak_jumps(last, outcome),
     )
     if limits.has_ridges and following.subject_jumps:
         # Thousands of offsets turn a trajectory back long before the population has crossed such a ridge.

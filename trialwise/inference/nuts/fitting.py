@@ -36,7 +36,6 @@ from trialwise.results.fit import Fit
 DRAWS = 1000
 TUNE, SMALL_TUNE, TUNE_WITH_PATHS = 60, 100, 400
 TUNE_BEFORE_JUMPS = 30  # of a large cohort, where a posterior that needs more is handed to the subjects' jumps
-RIVAL_WITHIN = 6.0  # nats of a subject's best mode
 
 
 def fit_nuts(
@@ -79,7 +78,7 @@ def fit_nuts(
         outcome = _run(sampling, attempt, limits, repairable)
         # The expensive checks wait for draws that may be the last.
         if outcome.sound or not repairable:
-            result = _assess(sampling, attempt, limits, outcome, reweight=training is None)
+            result = _assess(sampling, outcome, reweight=training is None)
             outcome = result.outcome
         records.append(_record(sampling, attempt, outcome))
         following = next_attempt(attempt, outcome, limits) if repairable else None
@@ -107,6 +106,10 @@ def _run(sampling: Sampling, attempt: Attempt, limits: Limits, repairable: bool)
             scalars = posterior.population(sampling.design, posterior.as_dataset(sampling.design, sampling.effects))
             outcome = _with_mixing(outcome, posterior.mixing_of_suspects(scalars))
             del scalars  # views of these draws, which would stay in memory beside the next
+            if limits.subjects_can_jump and sampling.has_labels:
+                # A subject's states may match the others' in a second way, which NUTS can miss without a sign.
+                rivals = not attempt.subject_jumps and sampling.has_rival_subject_modes
+                outcome = replace(outcome, subjects_have_states=True, rival_subject_modes=rivals)
             if repairable and slower_than_jumps(attempt, outcome, statistics["n_steps"].mean(), limits):
                 outcome = replace(outcome, expensive=sampling.fresh_points() is not None)
             if long_enough(outcome) or (repairable and failing(attempt, outcome, limits)):
@@ -147,7 +150,7 @@ class _Result:
     details: dict[str, Any]
 
 
-def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, outcome: Outcome, reweight: bool) -> _Result:
+def _assess(sampling: Sampling, outcome: Outcome, reweight: bool) -> _Result:
     design, effects = sampling.design, sampling.effects
     statistics = sampling.statistics()
     # A faulty trajectory counts, whether or not reweighting keeps its draw.
@@ -166,20 +169,12 @@ def _assess(sampling: Sampling, attempt: Attempt, limits: Limits, outcome: Outco
     mixing = posterior.mixing(posterior.population(design, draws))
     problems += posterior.mixing_problem(mixing)
 
-    # A subject's states may match the others' in a second way, which NUTS can miss without a sign.
-    rival_subject_modes = (
-        limits.subjects_can_jump
-        and sampling.has_labels
-        and not attempt.subject_jumps
-        and sampling.subject_modes().any_rival(RIVAL_WITHIN)
-    )
-    if rival_subject_modes:
+    if outcome.rival_subject_modes:
         problems.append("Some subject's states match the others' in two ways, which were not weighed: allow a repair.")
 
-    outcome = replace(_with_mixing(outcome, mixing), rival_subject_modes=rival_subject_modes)
     variables = {name: (posterior.SAMPLE, each) for name, each in statistics.items()}
     by_draw = xr.Dataset(variables, {name: draws[name] for name in posterior.SAMPLE})
-    return _Result(draws, by_draw, outcome, problems, details)
+    return _Result(draws, by_draw, _with_mixing(outcome, mixing), problems, details)
 
 
 def _divergence_problem(design: Design, effects: np.ndarray, diverging: np.ndarray) -> list[str]:

@@ -16,7 +16,7 @@ from trialwise.inference.optimise.newton import times
 from trialwise.models.categories import draw_categories
 
 FRESH_POINTS, FRESH_POINTS_IF_EXPENSIVE = 8, 4
-CANDIDATES = 8  # modes tried for each subject, its present one among them
+CANDIDATES = 12  # modes tried for each subject, its present one among them
 SPARE_WEIGHT, WIDENING = 0.2, 2.0  # of the components that may grow to cover what the modes leave out
 FAR_OUT = 1.0  # sds of the population
 # Effective draws a proposal, for all but the worst tenth of the subjects. Real bandit cohorts have 0.3 and more.

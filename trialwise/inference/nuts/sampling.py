@@ -40,6 +40,7 @@ from trialwise.results.relabelling import relabel, relabel_within
 # Of a jump from a lesser peak to the main one. Below it, chains would seldom enter that peak whatever its mass.
 SMALLEST_JUMP_CHANCE = 0.02
 NEGLIGIBLE = 0.02  # a share of the draws
+RIVAL_WITHIN = 6.0  # nats of a subject's best mode
 PRECISION_POINTS = 16
 SHORT_TRAJECTORIES = 0.75  # of the usual duration, where fresh points do most of the work
 
@@ -60,6 +61,7 @@ class Sampling:
         self._modes: Modes | None = None
         self._fresh_points: FreshPoints | None = None
         self._fresh_points_may_serve = True
+        self._subjects_jump = False
         self._groups: list[list[int]] = []  # of chains that share a mode
         self._unvisited: list[Peak] = []
         self._stretches: list[np.ndarray] = []  # of the chains of earlier attempts
@@ -70,6 +72,11 @@ class Sampling:
         """Whether there are modes that the chains have no way to move between."""
         return self._peak_jumps is None and len(self._groups) + len(self._unvisited) > 1
 
+    @functools.cached_property
+    def has_rival_subject_modes(self) -> bool:
+        """Asked once, since the search is expensive and needs only a rough idea of the population."""
+        return self.subject_modes().any_rival(RIVAL_WITHIN)
+
     def statistics(self) -> dict[str, np.ndarray]:
         return {name: np.array([each.statistics[name] for each in self.chains]) for name in self.chains[0].statistics}
 
@@ -77,12 +84,8 @@ class Sampling:
         """Sample, and pause at each of the attempt's looks with the draws so far in `effects`."""
         # The peaks that chains jump between stay as they are, so that none is lost for having been little visited.
         if self.chains and self._peak_jumps is None:
-            flat = (self.effects[group].reshape(-1, self.design.size) for group in self._groups)
-            self.peaks = [Peak.around(self.laplace, draws) for draws in flat] + self._unvisited
-            # A chain that was given up early may still have been on its way in, which is no mode.
-            if self.effects.shape[1] >= STRETCHES * DRAWS_A_STRETCH:
-                self._stretches += stretches(self.effects)
-            self.chains = [Chain(own, each.statistics) for own, each in zip(self.effects, self.chains, strict=True)]
+            self._learn_from_draws(attempt)
+        self._subjects_jump = attempt.subject_jumps
         starts = [each.effects[-1].copy() for each in self.chains]
         self.sampled = self.objective
         if not attempt.double_precision:
@@ -95,6 +98,22 @@ class Sampling:
                 yield from self._extend(attempt, tune, lambda number, run: sampler.chain(starts[number], run))
             else:
                 yield from self._run_nuts(attempt, starts, shared)
+
+    def _learn_from_draws(self, following: Attempt) -> None:
+        """Take the peaks from the draws, note where the chains have stayed, and give the chains the common labels."""
+        groups = self._groups if following.peak_jumps else [list(range(self.count))]
+        flat = (self.effects[group].reshape(-1, self.design.size) for group in groups)
+        self.peaks = [Peak.around(self.laplace, draws) for draws in flat] + self._unvisited
+        # A chain that was given up early may still have been on its way in, which is no mode.
+        if self.effects.shape[1] >= STRETCHES * DRAWS_A_STRETCH:
+            stayed = stretches(self.effects)
+            # The jumps begin where the chains end. If they never return, it had little mass, however long NUTS stayed.
+            if following.subject_jumps and not self._subjects_jump:
+                population = population_effects(self.design)
+                ends = self.effects[:, -self.effects.shape[1] // STRETCHES :, population]
+                stayed = [stayed[index] for index in lost(ends, np.median(stayed, axis=1)[:, population])]
+            self._stretches += stayed
+        self.chains = [Chain(own, each.statistics) for own, each in zip(self.effects, self.chains, strict=True)]
 
     def _for_sampling(self, draws: np.ndarray) -> Objective:
         return self.objective.for_sampling(thinned(draws, PRECISION_POINTS))
@@ -113,6 +132,9 @@ class Sampling:
 
     def fresh_points(self) -> FreshPoints | None:
         """For the subjects to jump to, unless they have once proved inefficient."""
+        # Between the ways to match a subject's states, a jump that keeps the place crosses far more often.
+        if self.has_labels and self.has_rival_subject_modes:
+            return None
         if self._fresh_points is None and self._fresh_points_may_serve:
             fresh = FreshPoints(self.subject_modes(), Subjects(self.sampled), self.rng)
             self._fresh_points_may_serve = fresh.are_efficient
@@ -120,7 +142,7 @@ class Sampling:
         return self._fresh_points
 
     def _jumping_sampler(self, attempt: Attempt, objective: Objective) -> JumpingSampler:
-        peak_jumps = PeakJumps(objective, self.peaks)
+        peak_jumps = PeakJumps(objective, self.peaks if attempt.peak_jumps else self.peaks[:1])
         self._peak_jumps = peak_jumps if attempt.peak_jumps else None
         if not attempt.subject_jumps:
             return JumpingSampler(peak_jumps, None)

@@ -20,6 +20,7 @@ MOST_ITERATIONS = 50
 GAIN_TOLERANCE = 1e-3
 MOST_MODES = 32
 FAINTEST = 20.0  # nats below a subject's best mode
+HIGHER = 1.0  # nats, well past where a climb stops
 SAME_MODE = 4.0  # a squared distance, in sds
 
 
@@ -148,6 +149,8 @@ class Modes:
         ]
         peaks = np.array([each.points for each in maxima])
         remaining = np.array([each.log_density for each in maxima])
+        # How far the mode that the draws are in lies below the best.
+        self.shortfall = np.nanmax(remaining, axis=0) - np.nanmedian(remaining[: len(picked)], axis=0)
         remaining[~(remaining >= remaining.max(axis=0) - FAINTEST)] = -np.inf
 
         # Take each subject's highest peak that remains, and strike out those that are the same mode.
@@ -164,6 +167,6 @@ class Modes:
         self.log_weight = self.log_density - np.log(np.diagonal(self.root, axis1=-2, axis2=-1)).sum(axis=-1)
 
     def any_rival(self, nats: float) -> bool:
-        """Whether some subject has a second mode within this much of its best."""
+        """Whether some subject has a second mode within this much of its best, or a higher one than the draws' own."""
         near_best = self.log_weight > self.log_weight.max(axis=1, keepdims=True) - nats
-        return bool((near_best.sum(axis=1) > 1).any())
+        return bool((near_best.sum(axis=1) > 1).any() or (self.shortfall > HIGHER).any())

@@ -53,6 +53,8 @@ def fit_with(python, name, seed):
 
 def compared(name, before, now):
     old, new = before["summary"], now["summary"]
+    if "curiosity_start" in new.index.difference(old.index):  # the first trial's, which was called `curiosity`
+        old = old.rename(index={"curiosity": "curiosity_start"})
     new = new.loc[new.index.intersection(old.index)]
     distance = (new["mean"] - old["mean"]).abs() / old["sd"]
     error = np.sqrt(1 / old["ess_bulk"] + 1 / new["ess_bulk"])

@@ -55,9 +55,8 @@ def trialwise() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     _print_any_text()
     _collect_garbage_seldom()
-    os.environ.setdefault(
-        "OPENBLAS_THREAD_TIMEOUT", "16"
-    )  # or each idle thread spins for 0.1 s as NumPy and SciPy load
+    # Or each idle thread spins for 0.1 s as NumPy and SciPy load.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
         return trialwise.main(arguments, "trialwise", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:

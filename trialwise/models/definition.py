@@ -10,9 +10,10 @@ from typing import Any
 
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown
-from trialwise.models.base import Model, as_list
+from trialwise.models.base import Model
 from trialwise.models.drift.declaring import Drift
 from trialwise.models.drift.walks import Walk
+from trialwise.models.given import as_list
 from trialwise.models.inputs import LAST_TRIAL, Input, Label, Stimulus
 from trialwise.models.responses import response_class
 from trialwise.models.responses.base import CHOICE_RULE, Response

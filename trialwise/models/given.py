@@ -1,6 +1,6 @@
-"""Parameter values as a caller gives them, to `log_likelihood`, `latents`, `simulate` or `observe`."""
+"""Parameter values and names as a caller gives them, to `log_likelihood`, `latents`, `simulate` or `observe`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,3 +55,7 @@ def checked(parameter: Parameter, value: Any) -> np.ndarray:
     if (outside := ~(np.isfinite(array) & (array >= low) & (array <= high))).any():
         raise InputError(f"{parameter.name} must be finite and within [{low:g}, {high:g}], not {array[outside][0]:g}.")
     return array
+
+
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

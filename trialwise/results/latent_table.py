@@ -9,7 +9,8 @@ import xarray as xr
 
 from trialwise.data import Trials
 from trialwise.errors import InputError, unknown, whole_number
-from trialwise.models.base import Latents, as_list
+from trialwise.models.base import Latents
+from trialwise.models.given import as_list
 from trialwise.models.trial.latents import AT_OUTCOME
 from trialwise.results import posterior
 from trialwise.results.sample import Sample

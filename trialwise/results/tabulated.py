@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from trialwise.errors import InputError, unknown
-from trialwise.models.base import as_list
+from trialwise.models.given import as_list
 from trialwise.results import apart, bids, individuals, latent_table, tables
 from trialwise.results.contrasts import contrasts
 from trialwise.results.new_data.applied import Applied

@@ -17,8 +17,10 @@ from trialwise.compiler.likelihood import SIGNATURE
 from trialwise.compiler.loops.differentiation import Loop, Plan
 from trialwise.compiler.loops.memory import Banks
 from trialwise.compiler.loops.streamlining import Columns
-from trialwise.compiler.machine.lanes import FUSE, INDEX, Lanes
+from trialwise.compiler.machine.arithmetic import FUSE
+from trialwise.compiler.machine.lanes import Lanes
 from trialwise.compiler.machine.precision import Precision
+from trialwise.compiler.machine.vectors import INDEX
 from trialwise.compiler.step import Memory
 
 TILE_BYTES = 128  # of a sequence that runs alone

@@ -9,9 +9,10 @@ import numpy as np
 
 from trialwise.compiler import expression as ex
 from trialwise.compiler.loops.memory import Banks
-from trialwise.compiler.machine.lanes import INDEX, Lanes
+from trialwise.compiler.machine.lanes import Lanes
 from trialwise.compiler.machine.linking import function_address
 from trialwise.compiler.machine.native import Arguments, aligned
+from trialwise.compiler.machine.vectors import INDEX
 from trialwise.compiler.step import Step
 
 WIDTH = 16

@@ -16,7 +16,7 @@ from trialwise.diagnostics.curves import FREE_RUNNING, ONE_STEP, Curve, joined
 from trialwise.errors import InputError, unknown, whole_number
 from trialwise.models import registry, tasks
 from trialwise.models.agent import Agent
-from trialwise.models.base import as_list
+from trialwise.models.given import as_list
 from trialwise.models.protocols import PlaysTask
 from trialwise.parameters.design import Design
 from trialwise.results.fit import Fit

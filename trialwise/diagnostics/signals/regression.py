@@ -16,7 +16,7 @@ from trialwise.diagnostics.signals.joining import Recording, joined
 from trialwise.diagnostics.signals.pooling import described
 from trialwise.diagnostics.signals.series import Estimate, Series
 from trialwise.errors import ConvergenceWarning, InputError, unknown, whole_number
-from trialwise.models.base import as_list
+from trialwise.models.given import as_list
 from trialwise.parameters.formulas.parsing import Formula, parse_formula
 from trialwise.progress import track
 from trialwise.results.fit import Fit

@@ -12,7 +12,7 @@ from trialwise.diagnostics import style
 from trialwise.diagnostics.checks.splits import By, Split, column_names, is_continuous
 from trialwise.diagnostics.style import Margins, Ticks, Width
 from trialwise.errors import InputError, unknown
-from trialwise.models.base import as_list
+from trialwise.models.given import as_list
 from trialwise.models.responses.report_curves import means_by
 from trialwise.parameters.formulas.covariates import combined
 from trialwise.report.conditions import covariates, is_between_subjects

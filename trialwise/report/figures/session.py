@@ -14,7 +14,7 @@ from trialwise.data import Trials
 from trialwise.diagnostics import style
 from trialwise.diagnostics.style import ACCENT, GREY, SMALL_TYPE, Key, Margins, Width, band, colour, plain
 from trialwise.errors import unknown
-from trialwise.models.base import as_list
+from trialwise.models.given import as_list
 from trialwise.models.trial.latents import AT_OUTCOME
 from trialwise.results.fit import Fit
 

@@ -64,7 +64,7 @@ def fit_the_rat(python, cache, seed):
     return np.array([*([spent.elapsed, spent.children_user + spent.children_system] - rivals), *rivals])
 
 
-def against(baseline, rounds=3):
+def against(baseline, rounds=5):
     """The best of some rounds, in each of which both start from an empty cache. They take turns."""
     pythons = {"before": Path(baseline).absolute(), "now": sys.executable}
     times = {(cache, commit): [] for cache in ("cold", "warm") for commit in pythons}

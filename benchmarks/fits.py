@@ -41,7 +41,9 @@ def fit_here(name, seed):
     began = time.process_time()
     fit = tw.fit(model, trials, seed=seed, cores=1, progress=False, **settings)
     seconds = time.process_time() - began
-    print(json.dumps({"seconds": seconds, "converged": fit.converged, "summary": fit.summary().to_dict()}))
+    summary = fit.summary().to_dict()
+    times = {"seconds": seconds, "with summary": time.process_time() - began}
+    print(json.dumps(times | {"converged": fit.converged, "summary": summary}))
 
 
 def fit_with(python, name, seed):
@@ -63,6 +65,7 @@ def compared(name, before, now):
         "before, s": before["seconds"],
         "now, s": now["seconds"],
         "ratio": before["seconds"] / now["seconds"],
+        "with the summary": before["with summary"] / now["with summary"],
         "converged": (before["converged"], now["converged"]),
         "smallest ESS": (int(old["ess_bulk"].min()), int(new["ess_bulk"].min())),
         "largest shift, sd": distance.max(),

@@ -142,9 +142,8 @@ class Emitter:
         """In one pass, each loop just behind the one before. So the processor has one's work while another waits."""
         builder = self.code.builder
         per_tile = self.tile_size // self.code.width
-        steps: list[
-            tuple[Callable[[Any], None], int, int]
-        ] = []  # each with its lag, and how many steps it takes at once
+        # Each with its lag, and how many steps it takes at once.
+        steps: list[tuple[Callable[[Any], None], int, int]] = []
         lag = 0
         for loop in loops:
             stride = per_tile if loop.order == "any" else 1

@@ -18,7 +18,7 @@ from common import SHARED, show
 
 import trialwise as tw
 
-SEEDS = 1, 2, 3  # ours stops when it has converged, so its time depends on the seed
+SEEDS = 1, 2, 3, 4, 5  # ours stops when it has converged, so its time depends on the seed
 MAZE = ["cues", "laser", "previous_choice", "previous_rewarded_choice"]
 CASES = {
     "mice_q": ("mice.csv.gz", "q-learning", {}),

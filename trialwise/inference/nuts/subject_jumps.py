@@ -18,7 +18,7 @@ from trialwise.inference.nuts.subject_modes import Subjects
 from trialwise.inference.objective import natural
 
 SWEEPS = 2000  # in all, of subjects: the more they are, the less any one of them moves the population
-FEWEST_SWEEPS = 10
+FEWEST_SWEEPS = 6
 SD_STEP = 1.6  # of a proposed sd on its link scale, over the root of the number of subjects
 RANDOM_EVERY = 5  # sweeps
 MEAN, SD = 0, 1  # the rows of a population, whose columns are the parameters

@@ -33,9 +33,8 @@ def file_checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def encode(record: dict[str, Any], tables: dict[str, pd.DataFrame]) -> str:
-    """The tables have a checksum of their own: they can be computed again, and the rest cannot."""
-    stored = _plain({name: _columns(table) for name, table in tables.items()})
+def encode(record: dict[str, Any], stored: dict[str, Any]) -> str:
+    """`stored` has the tables `as_columns`. Their checksum is their own: they can be computed again, the rest not."""
     sealed = _plain(record) | {"not_finite": list(_not_finite(record)), "tables_checksum": _json_checksum(stored)}
     return json.dumps(sealed | {"checksum": _json_checksum(sealed), "tables": stored}, indent=1, allow_nan=False)
 
@@ -66,12 +65,12 @@ def _json_checksum(value: Any) -> str:
     return checksum(json.dumps(value).encode())
 
 
-def _columns(table: pd.DataFrame) -> dict[str, Any]:
+def as_columns(table: pd.DataFrame) -> dict[str, Any]:
     columns = {}
     for name, column in table.items():
         dtype = str(column.dtype) if column.dtype.kind in "biuf" else "str"
         columns[name] = {"dtype": dtype, "values": column.astype(dtype).tolist()}
-    return columns
+    return _plain(columns)
 
 
 def _table(columns: dict[str, Any]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -38,7 +39,7 @@ class SavedFit[F: Tabulated]:
         self.fit = fit
         self.displaced = ""
         self._versions = {name: version(name) for name in LIBRARIES}
-        self._tables: dict[str, pd.DataFrame] = {}
+        self._tables: dict[str, Any] = {}  # converted once, since the record is written again for each file
         if callable(fit.tables.get("latents")):
             # They may be waiting in the very folder that is about to be replaced.
             with contextlib.suppress(InputError):
@@ -143,7 +144,7 @@ class SavedFit[F: Tabulated]:
         }
 
     def _add_table(self, key: str, name: str, table: pd.DataFrame) -> None:
-        self._tables[key] = table
+        self._tables[key] = record.as_columns(table)
         if len(table):
             self.add(name, partial(write_csv, table))
 
